@@ -1,0 +1,1 @@
+//! Handshakes and ciphers, as byte transformers. No sockets.

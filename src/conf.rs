@@ -1,0 +1,1 @@
+//! Spark's settings: keys, units and file syntax.

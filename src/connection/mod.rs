@@ -1,0 +1,1 @@
+//! One peer's protocol state. Bytes in, actions out, time supplied by the caller.

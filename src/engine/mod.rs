@@ -1,0 +1,1 @@
+//! The acceptor, the core loops, the disk lanes and the transfer between them.

@@ -1,0 +1,1 @@
+//! Bounds on handshakes and ciphers.

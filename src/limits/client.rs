@@ -1,0 +1,1 @@
+//! Bounds in the wire client and the bench.

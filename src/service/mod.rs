@@ -1,0 +1,1 @@
+//! Settings, start order, drain and takeover.

@@ -1,0 +1,60 @@
+//! Where Spark's block manager puts a file: a function of the file's name alone.
+
+use std::fmt::{self, Display, Write};
+use std::path::{Path, PathBuf};
+
+/// A file that faro serves. Names are rebuilt from numbers, never taken from a client's text.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum FileName {
+    Data { shuffle_id: i32, map_id: i64 },
+    Index { shuffle_id: i32, map_id: i64 },
+    Rdd { rdd_id: i32, split: i32 },
+}
+
+impl Display for FileName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Data { shuffle_id, map_id } => write!(f, "shuffle_{shuffle_id}_{map_id}_0.data"),
+            Self::Index { shuffle_id, map_id } => {
+                write!(f, "shuffle_{shuffle_id}_{map_id}_0.index")
+            }
+            Self::Rdd { rdd_id, split } => write!(f, "rdd_{rdd_id}_{split}"),
+        }
+    }
+}
+
+/// One of an executor's directories, and a sub-directory of it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Placement {
+    pub dir: usize,
+    pub sub_dir: u32,
+}
+
+impl Placement {
+    /// Both counts must be positive.
+    pub fn of(name: &impl Display, dirs: usize, sub_dirs: u32) -> Self {
+        let hash = java_hash(name).checked_abs().unwrap_or(0) as usize;
+        Self { dir: hash % dirs, sub_dir: (hash / dirs) as u32 % sub_dirs }
+    }
+
+    /// The file's path, given the directory that `self.dir` chose.
+    pub fn path(self, dir: &Path, name: &impl Display) -> PathBuf {
+        dir.join(format!("{:02x}/{name}", self.sub_dir))
+    }
+}
+
+/// Java's `String.hashCode`, computed as the name is formatted so that nothing is allocated.
+pub fn java_hash(name: &impl Display) -> i32 {
+    struct Hash(i32);
+    impl Write for Hash {
+        fn write_str(&mut self, text: &str) -> fmt::Result {
+            for unit in text.encode_utf16() {
+                self.0 = self.0.wrapping_mul(31).wrapping_add(unit.into());
+            }
+            Ok(())
+        }
+    }
+    let mut hash = Hash(0);
+    let _ = write!(hash, "{name}");
+    hash.0
+}

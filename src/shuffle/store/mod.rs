@@ -1,0 +1,1 @@
+//! The state store: what must outlive the process.

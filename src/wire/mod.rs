@@ -1,0 +1,13 @@
+//! Spark's transport frames and block-transfer messages, to and from bytes. No I/O.
+
+mod block_id;
+mod codec;
+mod frame;
+mod message;
+
+pub use block_id::{BlockId, ParseBlockIdError};
+pub use codec::{DecodeError, Reader, Writer};
+pub use frame::{CHUNK_BODY_BYTES_MAX, Frame, FrameError};
+pub use message::{
+    CorruptionCause, DiagnoseCorruption, FetchShuffleBlocks, Message, RegisterExecutor,
+};

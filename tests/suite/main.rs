@@ -1,0 +1,1 @@
+//! Tests that drive faro from outside, as one binary so that they link once.
