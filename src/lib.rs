@@ -16,6 +16,9 @@ mod service;
 mod shuffle;
 mod wire;
 
+#[doc(hidden)]
+pub use cli::main;
+
 /// Private modules, opened to this repository's tests, benchmarks and fuzz targets. Not stable.
 #[cfg(feature = "internals")]
 #[doc(hidden)]

@@ -1,1 +1,88 @@
-//! The command line.
+//! The `faro` command: a file per subcommand.
+
+mod logging;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::conf::{ConfError, SparkConf};
+
+/// How a subcommand ends. An error is printed on one line, so its message must hold its cause.
+type Outcome = Result<ExitCode, Box<dyn std::error::Error + Send + Sync>>;
+
+/// A replacement for Apache Spark's External Shuffle Service
+#[derive(Parser)]
+#[command(name = "faro", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    log: logging::LogArgs,
+}
+
+#[derive(Subcommand)]
+enum Command {}
+
+impl Command {
+    fn run(self) -> Outcome {
+        match self {}
+    }
+}
+
+/// Runs the `faro` command. It exits with 1 on a failure and with 2 on wrong usage.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    cli.log.install();
+    cli.command.run().unwrap_or_else(|error| {
+        let _ = writeln!(std::io::stderr(), "faro: {}", one_line(&error.to_string()));
+        ExitCode::FAILURE
+    })
+}
+
+/// Escapes line breaks and terminal codes, since a message may quote a peer.
+fn one_line(message: &str) -> String {
+    let escaped = |c: char| if c.is_control() { c.escape_debug().to_string() } else { c.into() };
+    message.chars().map(escaped).collect()
+}
+
+/// Runs a subcommand's future on a plain, single-threaded tokio runtime.
+fn block_on(command: impl Future<Output = Outcome>) -> Outcome {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(command);
+    // Dropping the runtime would wait for any blocking call that is stuck on a disk.
+    runtime.shutdown_background();
+    outcome
+}
+
+/// The flags that take Spark's own settings.
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Spark settings")]
+pub struct ConfArgs {
+    /// A file of Spark settings, such as spark-defaults.conf
+    #[arg(long, value_name = "FILE")]
+    properties_file: Option<PathBuf>,
+    /// A Spark setting; it beats the file. May be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
+    conf: Vec<(String, String)>,
+}
+
+impl ConfArgs {
+    pub fn load(&self) -> Result<SparkConf, ConfError> {
+        let mut conf = match &self.properties_file {
+            Some(path) => SparkConf::from_file(path)?,
+            None => SparkConf::default(),
+        };
+        self.conf.iter().for_each(|(key, value)| conf.set(key, value));
+        Ok(conf)
+    }
+}
+
+fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
+    match text.split_once('=') {
+        Some((key, value)) if !key.trim().is_empty() => Ok((key.into(), value.into())),
+        _ => Err("write it as KEY=VALUE"),
+    }
+}
