@@ -1,1 +1,25 @@
 //! Handshakes and ciphers, as byte transformers. No sockets.
+//!
+//! A connection may have TLS from its first byte. Inside that, or without it, the client proves its
+//! application's secret by [`sasl`], or by the key [`exchange`], which also starts a [`Cipher`].
+
+mod cipher;
+mod client;
+mod ctr;
+pub mod exchange;
+mod gate;
+pub mod gcm;
+mod primitives;
+pub mod sasl;
+mod secret;
+mod server;
+mod settings;
+mod tls;
+mod tls_config;
+
+pub use cipher::{Cipher, CipherError};
+pub use client::{ClientAuth, ClientHandshake, ClientStep, HandshakeError};
+pub use gate::{Gate, Step};
+pub use secret::{Secret, SecretError};
+pub use server::ServerAuth;
+pub use tls_config::TlsError;

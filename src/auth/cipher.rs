@@ -1,0 +1,99 @@
+//! What encrypts a connection, for a server and a client alike.
+
+use std::fmt;
+
+use bytes::BytesMut;
+
+use super::ctr::Ctr;
+use super::gcm::Gcm;
+use super::tls::Tls;
+
+/// Both directions of one connection. Frames need not line up with calls.
+///
+/// Send every byte that a method appends, in the order of the calls. After an error, close.
+pub struct Cipher(Box<Kind>);
+
+pub(super) enum Kind {
+    Ctr(Ctr),
+    Gcm(Gcm),
+    Tls(Box<Tls>),
+}
+
+/// Each message gives the likely cause, for the log.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub enum CipherError {
+    #[error(
+        "the peer seems to use {0}; spark.network.crypto.cipher must be the same on both sides"
+    )]
+    OtherCipher(&'static str),
+    #[error(
+        "the peer seems to use another key; \
+         spark.network.crypto.authEngineVersion must be the same on both sides"
+    )]
+    OtherVersion,
+    #[error("an AES-GCM record fails its integrity check: it was altered or damaged on the way")]
+    Altered,
+    #[error("the peer does not speak TLS; spark.ssl.rpc.enabled must be the same on both sides")]
+    NotTls,
+    #[error("a TLS record fails its integrity check: it was altered or damaged on the way")]
+    TlsAltered,
+    #[error("TLS failed: {0}")]
+    Tls(String),
+    #[error("the encryption library failed")]
+    Library,
+}
+
+impl Cipher {
+    pub(super) fn new(kind: Kind) -> Self {
+        Self(Box::new(kind))
+    }
+
+    /// Takes all of `wire`, and appends to `plain` as much as can be decrypted and verified so far.
+    /// TLS appends its handshake messages, or an alert, to `reply`.
+    pub fn open(
+        &mut self,
+        wire: &[u8],
+        plain: &mut BytesMut,
+        reply: &mut Vec<u8>,
+    ) -> Result<(), CipherError> {
+        match &mut *self.0 {
+            Kind::Ctr(ctr) => ctr.open(wire, plain),
+            Kind::Gcm(gcm) => gcm.open(wire, plain),
+            Kind::Tls(tls) => tls.open(wire, plain, reply),
+        }
+    }
+
+    /// Appends `plain`, encrypted, to `wire`.
+    ///
+    /// A TLS client's first call also appends its greeting. Until the TLS handshake ends `plain` is
+    /// kept, and leaves in the `reply` of the [`open`](Self::open) that ends it.
+    pub fn seal(&mut self, plain: &[u8], wire: &mut Vec<u8>) -> Result<(), CipherError> {
+        match &mut *self.0 {
+            Kind::Ctr(ctr) => ctr.seal(plain, wire),
+            Kind::Gcm(gcm) => gcm.seal(plain, wire),
+            Kind::Tls(tls) => tls.seal(plain, wire),
+        }
+    }
+
+    /// Appends what announces an orderly end, if the cipher has such a thing.
+    pub fn close(&mut self, wire: &mut Vec<u8>) {
+        if let Kind::Tls(tls) = &mut *self.0 {
+            tls.close(wire);
+        }
+    }
+
+    /// Whether a TLS handshake has yet to end.
+    pub fn is_handshaking(&self) -> bool {
+        matches!(&*self.0, Kind::Tls(tls) if tls.is_handshaking())
+    }
+}
+
+impl fmt::Debug for Cipher {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match *self.0 {
+            Kind::Ctr(_) => "AES-CTR",
+            Kind::Gcm(_) => "AES-GCM",
+            Kind::Tls(_) => "TLS",
+        })
+    }
+}

@@ -1,0 +1,178 @@
+//! One connection's way from unauthenticated to bound to an application.
+
+use std::fmt::Display;
+use std::mem;
+use std::sync::Arc;
+
+use tracing::warn;
+
+use super::exchange::{self, Ephemeral};
+use super::settings::{AUTHENTICATE, CRYPTO, SASL_FALLBACK};
+use super::{Cipher, Secret, ServerAuth, sasl};
+use crate::limits::auth::HANDSHAKE_STEPS_MAX;
+
+/// The one reply to a wrong secret and to an unknown application, so that neither shows.
+pub(super) const FAILED: &str = "Authentication failed.";
+
+pub struct Gate {
+    auth: Arc<ServerAuth>,
+    state: State,
+    steps: u8,
+}
+
+enum State {
+    Fresh,
+    Challenged {
+        app_id: String,
+        nonce: String,
+    },
+    Bound(String),
+    /// Refused for good. Requests that were sent ahead get no second try.
+    Shut,
+}
+
+/// The answer to an `RpcRequest` at a gate that is not open.
+#[derive(Debug)]
+pub enum Step {
+    /// Send an `RpcResponse`. The handshake goes on.
+    Reply(Vec<u8>),
+    /// Send an `RpcResponse`, as the last frame outside `cipher`. Input that follows the request is
+    /// already under `cipher`, **even if it has been received**. The gate is now open.
+    Done { reply: Vec<u8>, cipher: Option<Cipher> },
+    /// Send an `RpcFailure` with `reply`, and log `cause`.
+    Refuse { reply: String, cause: String, close: bool },
+}
+
+impl Step {
+    /// A refusal that hides nothing, after which Spark's client may try another mechanism.
+    fn decline(reply: String) -> Self {
+        Self::Refuse { cause: reply.clone(), reply, close: false }
+    }
+
+    fn fail(cause: impl Display) -> Self {
+        Self::Refuse { reply: FAILED.to_owned(), cause: cause.to_string(), close: true }
+    }
+}
+
+impl Gate {
+    pub(super) fn new(auth: Arc<ServerAuth>, app_id: Option<String>) -> Self {
+        Self { auth, state: app_id.map_or(State::Fresh, State::Bound), steps: 0 }
+    }
+
+    /// Whether requests may pass: authentication is off, or done.
+    pub fn is_open(&self) -> bool {
+        !self.auth.is_required() || self.app_id().is_some()
+    }
+
+    /// The only application that the peer may name, once it has authenticated.
+    pub fn app_id(&self) -> Option<&str> {
+        match &self.state {
+            State::Bound(app_id) => Some(app_id),
+            _ => None,
+        }
+    }
+
+    /// Whether the gate holds state that a successor could not resume from.
+    pub fn is_mid_handshake(&self) -> bool {
+        matches!(self.state, State::Challenged { .. })
+    }
+
+    /// Takes the body of an `RpcRequest`, while the gate is not open.
+    pub fn handle_rpc(&mut self, body: &[u8]) -> Step {
+        self.steps = self.steps.saturating_add(1);
+        let mut step = match (mem::replace(&mut self.state, State::Fresh), body.first()) {
+            (State::Shut | State::Bound(_), _) => Step::fail("a handshake step after the last"),
+            (State::Challenged { app_id, nonce }, Some(&sasl::TAG)) => {
+                self.finish_sasl(app_id, &nonce, body)
+            }
+            (State::Challenged { .. }, _) => Step::fail("the peer abandoned its SASL handshake"),
+            (State::Fresh, Some(&sasl::TAG)) => self.start_sasl(body),
+            (State::Fresh, Some(&exchange::TAG)) => self.exchange_keys(body),
+            (State::Fresh, Some(&exchange::LEGACY_TAG)) => Step::decline(format!(
+                "The key exchange that {CRYPTO} selects in Spark 3.1.2 and older is not supported: \
+                 it leaks the key (CVE-2021-38296)."
+            )),
+            (State::Fresh, _) => Step::decline(format!(
+                "Authentication is required: set {AUTHENTICATE}=true in the application."
+            )),
+        };
+        if let Step::Refuse { close, .. } = &mut step {
+            *close |= self.steps >= HANDSHAKE_STEPS_MAX;
+            if *close {
+                self.state = State::Shut;
+            }
+        }
+        step
+    }
+
+    fn start_sasl(&mut self, body: &[u8]) -> Step {
+        let settings = &self.auth.settings;
+        if settings.suite.is_some() && settings.sasl_fallback != Some(true) {
+            let reply = format!(
+                "This shuffle service requires encryption, and SASL has none. Set {CRYPTO}=true in \
+                 the application (Spark 3.1.3 or later), or allow unencrypted connections with \
+                 {SASL_FALLBACK}=true in the service."
+            );
+            return Step::Refuse { cause: reply.clone(), reply, close: true };
+        }
+        match sasl::Request::decode(body) {
+            Ok(sasl::Request { app_id, token: [] }) => {
+                let nonce = sasl::nonce();
+                let challenge = sasl::challenge(&nonce);
+                self.state = State::Challenged { app_id, nonce };
+                Step::Reply(challenge.into_bytes())
+            }
+            Ok(_) => Step::fail("a SASL answer came before any challenge"),
+            Err(error) => Step::fail(format_args!("malformed SASL message: {error}")),
+        }
+    }
+
+    fn finish_sasl(&mut self, app_id: String, nonce: &str, body: &[u8]) -> Step {
+        let token = match sasl::Request::decode(body) {
+            Ok(request) if request.app_id == app_id => request.token,
+            Ok(_) => return Step::fail("the application changed during the SASL handshake"),
+            Err(error) => return Step::fail(format_args!("malformed SASL message: {error}")),
+        };
+        let step = self.prove(&app_id, |secret| {
+            sasl::verify(secret, nonce, token).map(|proof| (proof.into_bytes(), None))
+        });
+        if self.is_open() && self.auth.settings.suite.is_some() {
+            warn!(app = ?app_id, "a client connected without encryption, as {SASL_FALLBACK} allows");
+        }
+        step
+    }
+
+    fn exchange_keys(&mut self, body: &[u8]) -> Step {
+        let Some(suite) = self.auth.settings.suite else {
+            let why = if self.auth.settings.tls { "is replaced by TLS" } else { "is off" };
+            return Step::decline(format!("{CRYPTO} {why} in this shuffle service: use SASL."));
+        };
+        match exchange::Message::decode(body) {
+            Ok(request) => self.prove(&request.app_id, |secret| {
+                exchange::respond(secret, &request, Ephemeral::random(), suite)
+                    .map(|(reply, cipher)| (reply, Some(cipher)))
+            }),
+            Err(error) => Step::fail(format_args!("malformed key exchange: {error}")),
+        }
+    }
+
+    /// Binds the connection if `check` passes with the application's secret.
+    fn prove<E: Display>(
+        &mut self,
+        app_id: &str,
+        check: impl FnOnce(&Secret) -> Result<(Vec<u8>, Option<Cipher>), E>,
+    ) -> Step {
+        // An unknown application costs the same work as a known one, so that timing shows nothing.
+        let (known, decoy) = (self.auth.secret_of(app_id), Secret::unguessable());
+        match (check(known.as_ref().unwrap_or(&decoy)), known) {
+            (Ok((reply, cipher)), Some(_)) => {
+                self.state = State::Bound(app_id.to_owned());
+                Step::Done { reply, cipher }
+            }
+            (Err(error), Some(_)) => Step::fail(format_args!("application {app_id:?}: {error}")),
+            (_, None) => {
+                Step::fail(format_args!("application {app_id:?}: no secret is known for it"))
+            }
+        }
+    }
+}

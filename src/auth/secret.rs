@@ -1,0 +1,82 @@
+//! A shared secret, and the places that Spark takes one from.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+use std::sync::Arc;
+use std::{env, fmt};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::primitives::random;
+use crate::conf::{ConfError, SparkConf};
+use crate::limits::auth::SECRET_BYTES_MAX;
+
+const SECRET_VARIABLE: &str = "_SPARK_AUTH_SECRET";
+const SECRET_KEY: &str = "spark.authenticate.secret";
+const SECRET_FILE_KEY: &str = "spark.authenticate.secret.file";
+pub(super) const SECRET_SOURCES: &str =
+    "_SPARK_AUTH_SECRET, spark.authenticate.secret or spark.authenticate.secret.file";
+
+/// Has no `Display` and a blank `Debug`, so that it cannot reach a log by accident.
+#[derive(Clone)]
+pub struct Secret(Arc<str>);
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum SecretError {
+    #[error("the secret is empty")]
+    Empty,
+    #[error("the secret is longer than {SECRET_BYTES_MAX} bytes")]
+    TooLong,
+}
+
+impl Secret {
+    pub fn new(text: &str) -> Result<Self, SecretError> {
+        match text.len() {
+            0 => Err(SecretError::Empty),
+            1..=SECRET_BYTES_MAX => Ok(Self(text.into())),
+            _ => Err(SecretError::TooLong),
+        }
+    }
+
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+
+    /// One that no peer holds.
+    pub(super) fn unguessable() -> Self {
+        Self(hex::encode(random::<32>()).into())
+    }
+
+    /// The cluster's secret, from the first of Spark's sources that has one.
+    pub(super) fn from_conf(conf: &SparkConf) -> Result<Option<Self>, ConfError> {
+        let variable = env::var(SECRET_VARIABLE).ok().filter(|text| !text.is_empty());
+        let (key, text) = match (variable, conf.get(SECRET_KEY), conf.get(SECRET_FILE_KEY)) {
+            (Some(text), ..) => (SECRET_VARIABLE, text),
+            (_, Some(text), _) => (SECRET_KEY, text.to_owned()),
+            (.., Some(path)) => {
+                let bytes = read_bounded(Path::new(path), SECRET_BYTES_MAX).map_err(|error| {
+                    conf.invalid(SECRET_FILE_KEY, format!("cannot read {path:?}: {error}"))
+                })?;
+                (SECRET_FILE_KEY, BASE64_STANDARD.encode(bytes))
+            }
+            _ => return Ok(None),
+        };
+        Self::new(&text).map(Some).map_err(|error| conf.invalid(key, error))
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("Secret(..)")
+    }
+}
+
+pub(super) fn read_bounded(path: &Path, bytes_max: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(bytes_max as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > bytes_max {
+        return Err(io::Error::other(format!("it is longer than {bytes_max} bytes")));
+    }
+    Ok(bytes)
+}

@@ -1,0 +1,126 @@
+//! What all of a server's connections share: its settings, secrets and certificate.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use rustls::{ServerConfig, ServerConnection};
+use tracing::warn;
+
+use super::exchange::Mode;
+use super::secret::SECRET_SOURCES;
+use super::settings::{AUTHENTICATE, SASL_FALLBACK, Settings};
+use super::tls::Tls;
+use super::tls_config::Identity;
+use super::{Cipher, Gate, Secret, TlsError};
+use crate::conf::{ConfError, SparkConf};
+
+pub struct ServerAuth {
+    pub(super) settings: Settings,
+    cluster_secret: Option<Secret>,
+    app_secrets: RwLock<HashMap<String, Secret>>,
+    tls: Option<(Identity, RwLock<Arc<ServerConfig>>)>,
+}
+
+impl ServerAuth {
+    pub fn disabled() -> Self {
+        Self {
+            settings: Settings::default(),
+            cluster_secret: None,
+            app_secrets: RwLock::default(),
+            tls: None,
+        }
+    }
+
+    /// Reads the secret file and the PEM files, so it blocks.
+    pub fn from_conf(conf: &SparkConf) -> Result<Self, ConfError> {
+        let auth = Self::without_cluster_secret(conf)?;
+        if !auth.is_required() {
+            return Ok(auth);
+        }
+        let cluster_secret = Secret::from_conf(conf)?;
+        if cluster_secret.is_none() {
+            warn!(
+                "{AUTHENTICATE} is on with no secret in {SECRET_SOURCES}: \
+                 only applications whose secrets come through the control socket can connect"
+            );
+        }
+        Ok(Self { cluster_secret, ..auth })
+    }
+
+    /// For YARN, where every application has a secret of its own and no other may open it.
+    pub fn without_cluster_secret(conf: &SparkConf) -> Result<Self, ConfError> {
+        let mut auth = Self { settings: Settings::from_conf(conf)?, ..Self::disabled() };
+        if auth.settings.tls {
+            let identity = Identity::from_conf(conf)?;
+            let config = identity.load().map_err(|error| error.in_conf(conf))?;
+            auth.tls = Some((identity, RwLock::new(config)));
+        }
+        auth.warn_of_weaknesses();
+        Ok(auth)
+    }
+
+    fn warn_of_weaknesses(&self) {
+        let Settings { authenticate, suite, sasl_fallback, tls } = &self.settings;
+        if *tls && !authenticate {
+            warn!("TLS authenticates no client: without {AUTHENTICATE}, anyone can connect");
+        }
+        if suite.is_some_and(|suite| suite.mode == Mode::Ctr) {
+            warn!(
+                "AES-CTR does not detect altered traffic (CVE-2025-55039): prefer AES-GCM or TLS"
+            );
+        }
+        if suite.is_some() && *sasl_fallback == Some(true) {
+            warn!("{SASL_FALLBACK} is on: clients may connect without encryption");
+        }
+    }
+
+    /// Whether a peer must authenticate.
+    pub fn is_required(&self) -> bool {
+        self.settings.authenticate
+    }
+
+    /// The gate for a new connection.
+    pub fn gate(self: &Arc<Self>) -> Gate {
+        Gate::new(self.clone(), None)
+    }
+
+    /// The gate for a plain connection from a predecessor, with the application that it proved.
+    pub fn resume(self: &Arc<Self>, app_id: Option<String>) -> Gate {
+        Gate::new(self.clone(), app_id)
+    }
+
+    /// Gives an application a secret of its own. The cluster's secret then no longer opens it.
+    pub fn set_app_secret(&self, app_id: &str, secret: Secret) {
+        self.app_secrets.write().insert(app_id.to_owned(), secret);
+    }
+
+    /// Returns whether there was one. Connections that have proved it stay open.
+    pub fn remove_app_secret(&self, app_id: &str) -> bool {
+        self.app_secrets.write().remove(app_id).is_some()
+    }
+
+    /// The applications that have a secret of their own.
+    pub fn apps_with_secrets(&self) -> Vec<String> {
+        self.app_secrets.read().keys().cloned().collect()
+    }
+
+    pub(super) fn secret_of(&self, app_id: &str) -> Option<Secret> {
+        self.app_secrets.read().get(app_id).or(self.cluster_secret.as_ref()).cloned()
+    }
+
+    /// The TLS session for a new connection, when TLS is on.
+    pub fn tls(&self) -> Option<Cipher> {
+        let config = self.tls.as_ref()?.1.read().clone();
+        Some(Tls::cipher(ServerConnection::new(config).expect("the record size is the default")))
+    }
+
+    /// Reads the certificate and key again for new connections, so it blocks. Returns whether TLS is
+    /// on. After an error the old ones stay in use.
+    pub fn reload_tls(&self) -> Result<bool, TlsError> {
+        let Some((identity, current)) = &self.tls else { return Ok(false) };
+        let config = identity.load()?;
+        *current.write() = config;
+        Ok(true)
+    }
+}

@@ -1,0 +1,75 @@
+//! The security settings that a server and a client both read.
+
+use tracing::warn;
+
+use super::exchange::{Mode, Suite, Version};
+use crate::conf::{ConfError, SparkConf};
+
+pub const AUTHENTICATE: &str = "spark.authenticate";
+pub const CRYPTO: &str = "spark.network.crypto.enabled";
+pub const SASL_FALLBACK: &str = "spark.network.crypto.saslFallback";
+pub const TLS: &str = "spark.ssl.rpc.enabled";
+const VERSION: &str = "spark.network.crypto.authEngineVersion";
+const CIPHER: &str = "spark.network.crypto.cipher";
+const SASL_ENCRYPTION: [&str; 2] =
+    ["spark.authenticate.enableSaslEncryption", "spark.network.sasl.serverAlwaysEncrypt"];
+
+#[derive(Default)]
+pub struct Settings {
+    pub authenticate: bool,
+    /// Set when the key exchange is in use.
+    pub suite: Option<Suite>,
+    /// The default depends on the side.
+    pub sasl_fallback: Option<bool>,
+    pub tls: bool,
+}
+
+impl Settings {
+    pub fn from_conf(conf: &SparkConf) -> Result<Self, ConfError> {
+        let is_on = |key| conf.bool(key).map(|value| value.unwrap_or(false));
+        let (authenticate, tls) = (is_on(AUTHENTICATE)?, is_on(TLS)?);
+        if !authenticate {
+            for key in SASL_ENCRYPTION.into_iter().chain([CRYPTO]) {
+                if is_on(key)? {
+                    warn!("{key} encrypts nothing without {AUTHENTICATE}");
+                }
+            }
+            return Ok(Self { tls, ..Self::default() });
+        }
+        for key in SASL_ENCRYPTION {
+            if is_on(key)? {
+                let why = format!(
+                    "faro does not support SASL's own encryption (3DES and RC4). \
+                     Turn it off, and encrypt with {CRYPTO} or {TLS}"
+                );
+                return Err(conf.invalid(key, why));
+            }
+        }
+        let crypto = is_on(CRYPTO)?;
+        if crypto && tls {
+            warn!("{CRYPTO} is ignored, since TLS encrypts the connection");
+        }
+        Ok(Self {
+            authenticate,
+            suite: (crypto && !tls).then(|| suite(conf)).transpose()?,
+            sasl_fallback: conf.bool(SASL_FALLBACK)?,
+            tls,
+        })
+    }
+}
+
+fn suite(conf: &SparkConf) -> Result<Suite, ConfError> {
+    let version = match conf.int(VERSION)? {
+        None | Some(1) => Version::One,
+        Some(2) => Version::Two,
+        Some(_) => return Err(conf.invalid(VERSION, "expected 1 or 2")),
+    };
+    let mode = match conf.get(CIPHER).map(str::to_ascii_lowercase).as_deref() {
+        None | Some("aes/ctr/nopadding") => Mode::Ctr,
+        Some("aes/gcm/nopadding") => Mode::Gcm,
+        Some(_) => {
+            return Err(conf.invalid(CIPHER, "expected AES/CTR/NoPadding or AES/GCM/NoPadding"));
+        }
+    };
+    Ok(Suite { version, mode })
+}
