@@ -1,0 +1,26 @@
+"""Real Spark on one machine: its jars, its shuffle service ("stock"), its jobs, and faro."""
+
+from .application import Application, Tally
+from .cache import ToolError
+from .layout import MapFiles
+from .process import Process, wait_until
+from .servers import Faro, Metrics, Server, Stock, faro_binary
+from .toolchain import SPARK_2, SPARK_3, SPARK_4, Spark
+
+__all__ = [
+    "SPARK_2",
+    "SPARK_3",
+    "SPARK_4",
+    "Application",
+    "Faro",
+    "MapFiles",
+    "Metrics",
+    "Process",
+    "Server",
+    "Spark",
+    "Stock",
+    "Tally",
+    "ToolError",
+    "faro_binary",
+    "wait_until",
+]

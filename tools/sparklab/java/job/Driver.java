@@ -1,0 +1,150 @@
+package sparklab;
+
+import com.fasterxml.jackson.databind.JsonNode;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.Callable;
+import org.apache.spark.HashPartitioner;
+import org.apache.spark.ShuffleDependency;
+import org.apache.spark.SparkConf;
+import org.apache.spark.api.java.JavaPairRDD;
+import org.apache.spark.api.java.JavaRDD;
+import org.apache.spark.api.java.JavaSparkContext;
+import org.apache.spark.rdd.RDD;
+import org.apache.spark.scheduler.cluster.CoarseGrainedSchedulerBackend;
+import org.apache.spark.sql.SparkSession;
+import org.apache.spark.sql.functions;
+import org.apache.spark.storage.StorageLevel;
+
+/** A Spark application that runs one job for each command. Settings are system properties. */
+public final class Driver {
+  /** Stored data, and the job that reads it and tells whether it is right. */
+  private record Named(RDD<?> rdd, Callable<Boolean> read) {}
+
+  private final JavaSparkContext spark = new JavaSparkContext(new SparkConf());
+  private final Tally tally = new Tally();
+  private final Map<String, Named> named = new HashMap<>();
+
+  private Driver() {
+    spark.sc().addSparkListener(tally);
+  }
+
+  public static void main(String[] arguments) throws Exception {
+    Driver driver;
+    try {
+      driver = new Driver();
+    } catch (Exception e) {
+      // The threads of a half-started cluster would keep the JVM alive.
+      e.printStackTrace();
+      System.exit(1);
+      return;
+    }
+    Commands.serve(driver::handle);
+  }
+
+  private Map<String, ?> handle(String op, JsonNode arguments) throws Exception {
+    String name = arguments.path("name").asText();
+    return switch (op) {
+      case "await" -> awaitExecutors(arguments.get("executors").asInt());
+      case "kill" -> killExecutors();
+      case "write" -> job(() -> write(name, records(arguments)));
+      case "persist" -> job(() -> persist(name, records(arguments)));
+      case "query" -> job(() -> query(name, arguments));
+      case "read" -> job(named.get(name).read());
+      case "remove" -> job(() -> remove(named.remove(name).rdd()));
+      case "stop" -> {
+        spark.stop();
+        yield Map.of();
+      }
+      default -> throw new IllegalArgumentException("unknown command " + op);
+    };
+  }
+
+  private static Records records(JsonNode arguments) {
+    return new Records(
+        arguments.get("maps").asInt(),
+        arguments.get("reducers").asInt(),
+        arguments.get("block_bytes").asInt());
+  }
+
+  private Map<String, ?> job(Callable<Boolean> work) throws Exception {
+    long start = System.nanoTime();
+    boolean right = work.call();
+    double seconds = (System.nanoTime() - start) / 1e9;
+    spark.sc().listenerBus().waitUntilEmpty(600_000);
+    Map<String, Object> reply = tally.take();
+    reply.put("right", right);
+    reply.put("seconds", seconds);
+    return reply;
+  }
+
+  /** Runs the map stage of a shuffle, and no reducer. */
+  private boolean write(String name, Records records) throws Exception {
+    JavaPairRDD<Long, byte[]> shuffled =
+        records.generate(spark).partitionBy(new HashPartitioner(records.reducers()));
+    named.put(name, new Named(shuffled.rdd(), () -> records.areAllIn(shuffled)));
+    var shuffle = (ShuffleDependency<?, ?, ?>) shuffled.rdd().dependencies().head();
+    return spark.sc().submitMapStage(shuffle).get().bytesByPartitionId().length
+        == records.reducers();
+  }
+
+  /** Stores RDD blocks on the executors' disks. */
+  private boolean persist(String name, Records records) {
+    JavaPairRDD<Long, byte[]> stored = records.generate(spark).persist(StorageLevel.DISK_ONLY());
+    named.put(name, new Named(stored.rdd(), () -> records.areAllIn(stored)));
+    return records.areAllIn(stored);
+  }
+
+  /**
+   * Runs the map stage of a SQL shuffle of the numbers below {@code rows}. Adaptive execution joins
+   * its small partitions, and so reads it in batches.
+   */
+  private boolean query(String name, JsonNode arguments) {
+    long rows = arguments.get("rows").asLong();
+    JavaRDD<Long> numbers =
+        SparkSession.builder()
+            .getOrCreate()
+            .range(0, rows, 1, arguments.get("maps").asInt())
+            .repartition(functions.col("id"))
+            .javaRDD();
+    long sum = rows * (rows - 1) / 2;
+    named.put(name, new Named(numbers.rdd(), () -> numbers.fold(0L, Long::sum) == sum));
+    return true;
+  }
+
+  private boolean remove(RDD<?> rdd) {
+    rdd.cleanShuffleDependencies(true);
+    rdd.unpersist(true);
+    return true;
+  }
+
+  private Map<String, ?> awaitExecutors(int count) throws InterruptedException {
+    while (executors().size() != count) {
+      pause();
+    }
+    return Map.of("app_id", spark.sc().applicationId(), "executors", executors());
+  }
+
+  /** Under a local cluster the executors are this JVM's children. */
+  private Map<String, ?> killExecutors() throws InterruptedException {
+    List<String> doomed = executors();
+    ProcessHandle.current().children().forEach(ProcessHandle::destroyForcibly);
+    while (executors().stream().anyMatch(doomed::contains)) {
+      pause();
+    }
+    return Map.of();
+  }
+
+  private void pause() throws InterruptedException {
+    spark.sc().assertNotStopped();
+    Thread.sleep(50);
+  }
+
+  private List<String> executors() {
+    var backend = (CoarseGrainedSchedulerBackend) spark.sc().schedulerBackend();
+    return List.of(backend.getExecutorIds().mkString(" ").split(" ")).stream()
+        .filter(id -> !id.isEmpty())
+        .toList();
+  }
+}
