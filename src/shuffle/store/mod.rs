@@ -1,22 +1,210 @@
-//! The state store.
+//! The state store: what must outlive the process, in SQLite.
+//!
+//! Memory is the truth while faro runs, and the store follows it. A disk that is full, slow or
+//! damaged therefore makes faro degraded, and never makes it refuse a request.
 
+mod database;
+mod queue;
+mod reader;
+mod record;
+mod writer;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::{Condvar, Mutex};
+use tokio::sync::Notify;
+
+use self::queue::{Queue, Ticket};
+pub use self::record::{Change, ExecutorRecord, FenceRecord, Record, RowId, SecretRecord};
+use self::writer::Writer;
+use crate::limits::service::STORE_WAIT_MAX;
 use crate::wire::RegisterExecutor;
 
-#[derive(Clone)]
-pub struct Store;
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error(
+        "{} has format {format}, and this faro reads up to {}: run the release that wrote it, or \
+         move the file away to start empty",
+        path.display(),
+        database::FORMAT
+    )]
+    NewerFormat { path: PathBuf, format: u32 },
+    #[error("cannot open {}: {cause}", path.display())]
+    Unreadable { path: PathBuf, cause: String },
+}
 
 /// The store was closed for a takeover or a stop, and the change was not taken.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[error("this faro is stopping and takes no more changes")]
 pub struct StoreClosed;
 
+/// A handle to the store. Its writer thread ends at [`Store::close`].
+#[derive(Clone)]
+pub struct Store(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    state: Mutex<State>,
+    /// Wakes the writer.
+    work: Condvar,
+    /// Wakes those who wait for the writer or for another mode.
+    progress: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    mode: Mode,
+    queue: Queue,
+    has_writer: bool,
+    /// Whether the writer has the file open, or may be about to.
+    is_writer_active: bool,
+    is_slow: bool,
+    /// Why the last write failed.
+    failure: Option<String>,
+    damage: Option<String>,
+}
+
+#[derive(Default, Clone, Copy, PartialEq)]
+enum Mode {
+    /// Another process may be the writer. Changes wait to learn whether this one goes on.
+    #[default]
+    Paused,
+    Open,
+    Closed,
+}
+
 impl Store {
     /// A store that writes nothing.
     pub fn in_memory() -> Self {
-        Self
+        let store = Self(Arc::default());
+        store.resume();
+        store
     }
 
-    pub async fn save_executor(&self, _: &RegisterExecutor) -> Result<(), StoreClosed> {
+    /// Gives the records in `dir` to `visit`, and returns the store paused. This blocks, changes
+    /// nothing, and may run while another process writes.
+    pub fn load(dir: &Path, mut visit: impl FnMut(Change)) -> Result<Self, StoreError> {
+        let path = dir.join(database::FILE_NAME);
+        let damage = reader::read(&path, &mut visit)?;
+        if let Some(cause) = &damage {
+            tracing::error!(?path, cause, "the state store is damaged; using what is readable");
+        }
+        let writer = Writer { dir: dir.into(), database: None, must_rebuild: damage.is_some() };
+        let state = Mutex::new(State { has_writer: true, damage, ..State::default() });
+        let shared = Arc::new(Shared { state, ..Shared::default() });
+        let store = Self(shared.clone());
+        std::thread::Builder::new()
+            .name("faro-store".into())
+            .spawn(move || writer.run(&shared))
+            .map_err(|error| StoreError::Unreadable { path, cause: error.to_string() })?;
+        Ok(store)
+    }
+
+    pub async fn save_executor(&self, registration: &RegisterExecutor) -> Result<(), StoreClosed> {
+        self.save(Change::put(&ExecutorRecord::from(registration))).await
+    }
+
+    /// Returns once the change is durable. If that fails or takes too long it returns all the
+    /// same, and the store is degraded until it has caught up.
+    pub async fn save(&self, change: Change) -> Result<(), StoreClosed> {
+        let mut change = Some(change);
+        let taken = self.until(|state| match state.mode {
+            Mode::Paused => None,
+            Mode::Open => change.take().map(|change| Ok(self.push(state, change))),
+            Mode::Closed => Some(Err(StoreClosed)),
+        });
+        let Some(ticket) = taken.await? else { return Ok(()) };
+        let settled = self.until(|state| {
+            (state.queue.is_written(ticket) || state.failure.is_some()).then_some(())
+        });
+        if tokio::time::timeout(STORE_WAIT_MAX, settled).await.is_err() {
+            let mut state = self.0.state.lock();
+            if !state.queue.is_written(ticket) && !std::mem::replace(&mut state.is_slow, true) {
+                drop(state);
+                tracing::warn!("the state store is slow; acknowledging from memory");
+            }
+        }
         Ok(())
+    }
+
+    /// Queues a change without waiting. Fails unless this process is the writer just now.
+    pub fn save_later(&self, change: Change) -> Result<(), StoreClosed> {
+        let mut state = self.0.state.lock();
+        if state.mode != Mode::Open {
+            return Err(StoreClosed);
+        }
+        self.push(&mut state, change);
+        Ok(())
+    }
+
+    fn push(&self, state: &mut State, change: Change) -> Option<Ticket> {
+        self.0.work.notify_one();
+        state.has_writer.then(|| state.queue.push(change))?
+    }
+
+    /// Why a restart now could lose records, or why some may already be lost.
+    pub fn degraded(&self) -> Option<String> {
+        let state = self.0.state.lock();
+        if let Some(cause) = &state.failure {
+            Some(format!("the state store cannot be written: {cause}"))
+        } else if state.is_slow {
+            Some("the state store is slow to write".into())
+        } else if state.queue.has_overflowed() {
+            Some("the state store fell so far behind that it dropped records".into())
+        } else {
+            state.damage.as_ref().map(|cause| format!("the state store was damaged: {cause}"))
+        }
+    }
+
+    /// Makes this process the writer. The caller must hold the state directory's lock.
+    pub fn resume(&self) {
+        self.set_mode(Mode::Open);
+    }
+
+    /// Takes no more changes for now, and returns when the file is closed.
+    pub async fn pause(&self) {
+        self.set_mode(Mode::Paused);
+        self.idle().await;
+    }
+
+    /// Refuses the changes that wait and all later ones.
+    pub fn close(&self) {
+        self.set_mode(Mode::Closed);
+    }
+
+    /// Returns when a paused or closed store has written what it can and closed its file.
+    pub async fn idle(&self) {
+        self.until(|state| (!state.is_writer_active).then_some(())).await;
+    }
+
+    /// Starts to collect what a successor that reads the file from now on could miss.
+    pub fn start_journal(&self) {
+        self.0.state.lock().queue.start_journal();
+    }
+
+    /// Returns nothing if more changed than the journal can hold.
+    pub fn end_journal(&self) -> Option<Vec<Arc<Change>>> {
+        self.0.state.lock().queue.end_journal()
+    }
+
+    fn set_mode(&self, mode: Mode) {
+        let mut state = self.0.state.lock();
+        if state.mode != Mode::Closed {
+            state.mode = mode;
+            state.is_writer_active |= state.has_writer && mode == Mode::Open;
+        }
+        self.0.work.notify_one();
+        self.0.progress.notify_waiters();
+    }
+
+    async fn until<T>(&self, mut check: impl FnMut(&mut State) -> Option<T>) -> T {
+        loop {
+            let progress = self.0.progress.notified();
+            if let Some(value) = check(&mut self.0.state.lock()) {
+                return value;
+            }
+            progress.await;
+        }
     }
 }
