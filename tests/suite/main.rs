@@ -1,1 +1,3 @@
 //! Tests that drive faro from outside, as one binary so that they link once.
+
+pub mod support;
