@@ -1,3 +1,4 @@
 //! Tests that drive faro from outside, as one binary so that they link once.
 
+mod auth;
 pub mod support;
