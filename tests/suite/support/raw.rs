@@ -7,12 +7,14 @@ use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 
 use bytes::{Bytes, BytesMut};
+use faro::internals::auth::{Cipher, ClientAuth, ClientStep, HandshakeError};
 use faro::internals::wire::{Frame, Message, RegisterExecutor};
 
 use super::PATIENCE;
 
 pub struct RawConnection {
     pub socket: TcpStream,
+    pub cipher: Option<Cipher>,
     input: BytesMut,
     last_request_id: i64,
 }
@@ -23,13 +25,53 @@ impl RawConnection {
         socket.set_nodelay(true).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         socket.set_write_timeout(Some(PATIENCE)).unwrap();
-        Self { socket, input: BytesMut::new(), last_request_id: 0 }
+        Self { socket, cipher: None, input: BytesMut::new(), last_request_id: 0 }
+    }
+
+    /// Starts TLS and authenticates as `app_id`, as far as `auth` asks for either.
+    pub fn secure(mut self, auth: &ClientAuth, app_id: &str) -> Result<Self, HandshakeError> {
+        self.cipher = auth.tls().unwrap();
+        let mut step = auth.start(app_id);
+        loop {
+            let (request, handshake) = match step {
+                ClientStep::Send { request, handshake } => (request, handshake),
+                ClientStep::Done(cipher) => {
+                    return Ok(Self { cipher: cipher.or(self.cipher), ..self });
+                }
+            };
+            self.send(&Frame::RpcRequest { request_id: 0, body: request.into() });
+            step = match self.receive_rpc(0) {
+                Ok(body) => handshake.handle_response(&body)?,
+                Err(error) => handshake.handle_failure(&error)?,
+            };
+        }
     }
 
     pub fn send(&mut self, frame: &Frame) {
-        let mut bytes = Vec::new();
-        frame.encode(&mut bytes);
+        let bytes = self.encode(frame);
         self.socket.write_all(&bytes).unwrap();
+    }
+
+    /// The bytes that `send` would write.
+    pub fn encode(&mut self, frame: &Frame) -> Vec<u8> {
+        let (mut plain, mut sealed) = (Vec::new(), Vec::new());
+        frame.encode(&mut plain);
+        let Some(cipher) = &mut self.cipher else { return plain };
+        cipher.seal(&plain, &mut sealed).unwrap();
+        sealed
+    }
+
+    /// Reads once from the socket into `input`. Returns whether the connection is still open.
+    fn fill(&mut self) -> io::Result<bool> {
+        let (mut buffer, mut reply) = ([0; 4096], Vec::new());
+        let len = self.socket.read(&mut buffer)?;
+        match &mut self.cipher {
+            Some(cipher) => cipher
+                .open(&buffer[..len], &mut self.input, &mut reply)
+                .map_err(io::Error::other)?,
+            None => self.input.extend_from_slice(&buffer[..len]),
+        }
+        self.socket.write_all(&reply).map(|()| len > 0)
     }
 
     /// The next frame, and the block that follows it if any.
@@ -57,10 +99,8 @@ impl RawConnection {
             if let Some(frame) = Frame::decode(&mut self.input, usize::MAX).unwrap() {
                 return Ok(frame);
             }
-            let mut buffer = [0; 4096];
-            match self.socket.read(&mut buffer)? {
-                0 => return Err(io::ErrorKind::UnexpectedEof.into()),
-                len => self.input.extend_from_slice(&buffer[..len]),
+            if !self.fill()? {
+                return Err(io::ErrorKind::UnexpectedEof.into());
             }
         }
     }
@@ -150,9 +190,10 @@ impl RawConnection {
 
 impl Read for RawConnection {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.input.is_empty() {
+        if self.input.is_empty() && self.cipher.is_none() {
             return self.socket.read(buffer);
         }
+        while self.input.is_empty() && self.fill()? {}
         let len = buffer.len().min(self.input.len());
         buffer[..len].copy_from_slice(&self.input.split_to(len));
         Ok(len)
