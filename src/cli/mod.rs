@@ -1,6 +1,9 @@
 //! The `faro` command: a file per subcommand.
 
+mod fetch;
 mod logging;
+mod register;
+mod remote;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -24,11 +27,19 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Tell a shuffle service where an executor keeps its files
+    Register(register::RegisterArgs),
+    /// Fetch blocks from a shuffle service
+    Fetch(fetch::FetchArgs),
+}
 
 impl Command {
     fn run(self) -> Outcome {
-        match self {}
+        match self {
+            Self::Register(args) => register::run(args),
+            Self::Fetch(args) => fetch::run(args),
+        }
     }
 }
 
