@@ -1,1 +1,161 @@
-//! The workload generator and its reports.
+//! `faro bench`: a data set in Spark's layout, a load on it, and reports of what that cost.
+
+mod content;
+mod data_set;
+pub mod hdr_log;
+mod layout;
+mod load;
+mod report;
+mod server;
+pub mod svg;
+mod terminal;
+mod units;
+mod usage;
+mod workload;
+
+use std::io;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use nix::sched::{CpuSet, sched_setaffinity};
+use nix::unistd::Pid;
+
+use self::data_set::DataSet;
+use self::layout::Layout;
+use self::load::Load;
+pub use self::report::Report;
+use self::report::Totals;
+use self::server::OwnServer;
+use self::usage::Process;
+pub use self::workload::{Cache, Sizes, Workload};
+use crate::client::{self, Client};
+
+/// Nothing recovers from an error here, so it is only a line for the user.
+pub type Error = Box<dyn std::error::Error + Send + Sync>;
+type Result<T, E = Error> = std::result::Result<T, E>;
+type Histogram = hdrhistogram::Histogram<u64>;
+
+pub struct Bench<'a> {
+    pub workload: Workload,
+    pub server: Server,
+    pub data: Data,
+    pub client_threads: usize,
+    pub client_cpus: Option<CpuSet>,
+    /// Makes a client with one connection to an address.
+    pub client: &'a dyn Fn(&str) -> Result<Client, client::Error>,
+}
+
+pub enum Server {
+    /// A `faro serve` command, which the bench gives its ports and directories.
+    Own {
+        command: Box<Command>,
+        cpus: Option<CpuSet>,
+    },
+    Running {
+        address: String,
+        pid: Option<i32>,
+    },
+}
+
+pub enum Data {
+    /// Written beneath these roots.
+    New { roots: Vec<PathBuf>, keep: bool },
+    /// The directories of a data set that was kept, as the server sees them.
+    Kept(Vec<PathBuf>),
+}
+
+impl Bench<'_> {
+    /// Dropping the future stops the bench's own server and removes the data set.
+    pub async fn run(self) -> Result<Report> {
+        let Self { workload, server, data, client_threads, client_cpus, client } = self;
+        let layout = Arc::new(Layout::new(&workload)?);
+        let mut data_set = DataSet::new(data, layout, workload.cache)?;
+        let (own_server, address, pid) = match server {
+            Server::Own { command, cpus } => {
+                let own = OwnServer::start(*command, cpus, data_set.dirs()).await?;
+                let (address, pid) = (own.address.clone(), own.pid());
+                (Some(own), address, Some(pid))
+            }
+            Server::Running { address, pid } => (None, address, pid),
+        };
+        let server_process = pid.map(Process::open).transpose()?;
+
+        // Whatever is wrong with the server shows before the data is written.
+        let first = client(&address)?;
+        first.register(data_set.registration()?).await?;
+        let load = Load::connect(&workload, &data_set, &first, client_threads, client_cpus).await?;
+        drop(first);
+        data_set.write().await?;
+
+        let started = SystemTime::now();
+        let totals = measure(&workload, &data_set, &load, server_process.as_ref()).await?;
+        let own_name = || format!("faro {}", env!("CARGO_PKG_VERSION"));
+        let server = own_server.as_ref().map_or(address, |_| own_name());
+        let kept = data_set.keep();
+        Ok(Report::new(workload, &data_set.layout, server, started, totals, kept))
+    }
+}
+
+/// The warm-up, then the run. A cold run is many passes over the data set, each after an eviction,
+/// with the clocks stopped in between.
+async fn measure(
+    workload: &Workload,
+    data_set: &DataSet,
+    load: &Load,
+    server: Option<&Process>,
+) -> Result<Totals> {
+    const TICK: Duration = Duration::from_millis(200);
+    let client = Process::open(Pid::this().as_raw())?;
+    let pass = (workload.cache == Cache::Cold).then(|| data_set.layout.fetches_per_pass());
+    let mut totals = Totals::default();
+    for (name, duration) in [("warming up", workload.warmup), ("measuring", workload.duration)] {
+        totals = Totals::default();
+        let bar = progress_bar(name, duration.as_millis() as u64, "{msg}");
+        while totals.elapsed < duration {
+            if pass.is_some() {
+                data_set.evict().await?;
+            }
+            let before = (client.usage()?, server.map(Process::usage).transpose()?);
+            let mut round = load.start(duration - totals.elapsed, pass);
+            loop {
+                let ended = tokio::time::timeout(TICK, round.finish()).await.ok().transpose()?;
+                totals.add(round.take_tally());
+                if let Some(server) = server {
+                    totals.resident_bytes = totals.resident_bytes.max(server.resident_bytes()?);
+                }
+                bar.set_position(totals.elapsed.as_millis() as u64);
+                bar.set_message(terminal::throughput(totals.blocks, totals.bytes, totals.elapsed));
+                if ended.is_some() {
+                    break;
+                }
+            }
+            totals.client.add_between(before.0, client.usage()?);
+            if let (Some(server), Some(before)) = (server, before.1) {
+                totals.server.get_or_insert_default().add_between(before, server.usage()?);
+            }
+        }
+    }
+    Ok(totals)
+}
+
+/// Drawn only on a terminal, and gone when dropped.
+fn progress_bar(name: &str, len: u64, detail: &str) -> ProgressBar {
+    let template = format!("{name:<11} {{bar:24}} {{percent:>3}}%  {detail}");
+    let style = ProgressStyle::with_template(&template).expect("the templates are fixed");
+    ProgressBar::new(len).with_style(style).with_finish(ProgressFinish::AndClear)
+}
+
+/// Confines the calling thread, and whatever it starts from now on.
+fn pin_thread(cpus: Option<CpuSet>) -> io::Result<()> {
+    let Some(cpus) = cpus else { return Ok(()) };
+    sched_setaffinity(Pid::from_raw(0), &cpus)
+        .map_err(|_| io::Error::other("none of the CPUs that were asked for is available"))
+}
+
+/// Latencies in nanoseconds, to three significant digits, growing to fit any value.
+fn new_histogram() -> Histogram {
+    Histogram::new(3).expect("three digits are within the library's range")
+}

@@ -1,5 +1,6 @@
 //! The `faro` command: a file per subcommand.
 
+mod bench;
 mod fetch;
 mod logging;
 mod register;
@@ -32,6 +33,8 @@ enum Command {
     Register(register::RegisterArgs),
     /// Fetch blocks from a shuffle service
     Fetch(fetch::FetchArgs),
+    /// Measure a shuffle service: throughput, latency, CPU and memory
+    Bench(Box<bench::BenchArgs>),
 }
 
 impl Command {
@@ -39,18 +42,34 @@ impl Command {
         match self {
             Self::Register(args) => register::run(args),
             Self::Fetch(args) => fetch::run(args),
+            Self::Bench(args) => bench::run(*args),
         }
     }
 }
 
 /// Runs the `faro` command. It exits with 1 on a failure and with 2 on wrong usage.
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return report_usage(&error),
+    };
     cli.log.install();
     cli.command.run().unwrap_or_else(|error| {
         let _ = writeln!(std::io::stderr(), "faro: {}", one_line(&error.to_string()));
         ExitCode::FAILURE
     })
+}
+
+/// Prints help in full, and a mistake on one line like any other error.
+fn report_usage(error: &clap::Error) -> ExitCode {
+    let text = error.to_string();
+    let Some(mistake) = text.strip_prefix("error: ") else { error.exit() };
+    let is_footer = |line: &&str| line.starts_with("Usage:") || line.starts_with("For more");
+    let lines = mistake.lines().take_while(|line| !is_footer(line));
+    let line = lines.flat_map(str::split_whitespace).collect::<Vec<_>>().join(" ");
+    let line = one_line(&line.replace(" tip: ", "; "));
+    let _ = writeln!(std::io::stderr(), "faro: {line} (see --help)");
+    ExitCode::from(2)
 }
 
 /// Escapes line breaks and terminal codes, since a message may quote a peer.

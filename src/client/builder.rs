@@ -2,10 +2,12 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::Client;
 use super::error::Error;
+use crate::auth::ClientAuth;
 use crate::conf::{ConfError, SparkConf};
 use crate::limits::client::CONNECTIONS_MAX;
 
@@ -28,7 +30,9 @@ pub struct Settings {
     pub address: String,
     pub app_id: String,
     pub connections: usize,
+    pub auth: ClientAuth,
     pub connect_timeout: Duration,
+    pub handshake_timeout: Duration,
     pub timeout: Duration,
     pub max_retries: u32,
     pub retry_wait: Duration,
@@ -107,10 +111,16 @@ impl Builder {
             .unwrap_or(Duration::from_secs(120));
         let connect_timeout =
             self.timeout.or(conf.duration("spark.shuffle.io.connectionCreationTimeout")?);
+        let handshake_timeout = (self.timeout)
+            .or(conf.duration("spark.network.auth.rpcTimeout")?)
+            .or(conf.duration("spark.shuffle.sasl.timeout")?)
+            .unwrap_or(Duration::from_secs(30));
         let limit = |timeout: Duration| if timeout.is_zero() { Duration::MAX } else { timeout };
-        Ok(Client::new(Settings {
+        Ok(Client::new(Arc::new(Settings {
             connections,
             connect_timeout: limit(connect_timeout.unwrap_or(timeout)),
+            handshake_timeout: limit(handshake_timeout),
+            auth: ClientAuth::from_conf(conf)?,
             timeout: limit(timeout),
             max_retries: self.max_retries.or(conf.int("spark.shuffle.io.maxRetries")?).unwrap_or(3),
             retry_wait: (self.retry_wait)
@@ -119,7 +129,7 @@ impl Builder {
             old_protocol: conf.bool("spark.shuffle.useOldFetchProtocol")?.unwrap_or(false),
             address: self.address,
             app_id: self.app_id,
-        }))
+        })))
     }
 }
 

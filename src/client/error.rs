@@ -27,7 +27,7 @@ pub enum ErrorKind {
     TimedOut,
     /// The service answered with a failure.
     Refused,
-    /// One side did not accept the other's secret or certificate.
+    /// A secret or a certificate was not accepted, or a reply could not be decrypted.
     Authentication,
     /// The service sent something that the protocol does not allow.
     Protocol,
@@ -52,6 +52,10 @@ impl Error {
 
     pub(super) fn invalid(why: impl Display) -> Self {
         Self::new(ErrorKind::Invalid, why)
+    }
+
+    pub(super) fn authentication(why: impl Display) -> Self {
+        Self::new(ErrorKind::Authentication, why)
     }
 
     pub(super) fn closed(why: impl Display) -> Self {

@@ -64,9 +64,14 @@ impl Client {
         Builder::new(address.into(), app_id.into())
     }
 
-    fn new(settings: Settings) -> Self {
+    fn new(settings: Arc<Settings>) -> Self {
         let slots = (0..settings.connections).map(|_| Mutex::default()).collect();
-        Self(Arc::new(Pool { settings: Arc::new(settings), slots, turn: AtomicUsize::new(0) }))
+        Self(Arc::new(Pool { settings, slots, turn: AtomicUsize::new(0) }))
+    }
+
+    /// A client with the same settings that shares no connection with this one.
+    pub(crate) fn with_own_pool(&self) -> Self {
+        Self::new(self.0.settings.clone())
     }
 
     /// Opens and authenticates every connection now rather than on its first use. Tries once.

@@ -1,4 +1,4 @@
-//! A connected socket and its two buffers.
+//! A connected and authenticated socket, its cipher and its buffers.
 
 use bytes::BytesMut;
 use futures_util::FutureExt;
@@ -7,15 +7,19 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::builder::Settings;
-use super::error::{Error, ErrorKind};
-use crate::limits::client::READ_BYTES;
+use super::error::{Error, ErrorKind, quote};
+use crate::auth::{Cipher, ClientStep};
+use crate::limits::client::{READ_BYTES, REPLY_FRAME_BYTES_MAX};
+use crate::wire::Frame;
 
 pub struct Transport {
-    /// Received and not yet consumed.
+    /// Plain bytes, received and not yet consumed.
     pub input: BytesMut,
-    /// Appended here to be sent.
+    /// Plain bytes are appended here to be sent.
     pub output: Vec<u8>,
     socket: TcpStream,
+    cipher: Option<Cipher>,
+    ciphertext: BytesMut,
     /// The bytes on their way out, of which the first `sent` are gone.
     sending: Vec<u8>,
     sent: usize,
@@ -36,8 +40,47 @@ impl Transport {
             .map_err(|error| {
                 Error::new(ErrorKind::Unreachable, format!("cannot connect to {address}: {error}"))
             })?;
-        let input = BytesMut::with_capacity(READ_BYTES);
-        Ok(Self { input, output: Vec::new(), socket, sending: Vec::new(), sent: 0 })
+        let mut transport = Self {
+            input: BytesMut::with_capacity(READ_BYTES),
+            output: Vec::new(),
+            socket,
+            cipher: settings.auth.tls().map_err(Error::authentication)?,
+            ciphertext: BytesMut::new(),
+            sending: Vec::new(),
+            sent: 0,
+        };
+        transport.authenticate(settings).await?;
+        Ok(transport)
+    }
+
+    async fn authenticate(&mut self, settings: &Settings) -> Result<(), Error> {
+        let mut step = settings.auth.start(&settings.app_id);
+        loop {
+            let (request, handshake) = match step {
+                ClientStep::Send { request, handshake } => (request, handshake),
+                ClientStep::Done(cipher) => {
+                    self.cipher = cipher.or(self.cipher.take());
+                    return Ok(());
+                }
+            };
+            Frame::RpcRequest { request_id: 0, body: request.into() }.encode(&mut self.output);
+            let reply = timeout(settings.handshake_timeout, self.next_frame()).await;
+            step = match reply.map_err(|_| Error::timed_out(settings.handshake_timeout))?? {
+                Frame::RpcResponse { body, .. } => handshake.handle_response(&body),
+                Frame::RpcFailure { error, .. } => handshake.handle_failure(&quote(&error)),
+                _ => return Err(Error::protocol("it is not a step of the handshake")),
+            }
+            .map_err(Error::authentication)?;
+        }
+    }
+
+    async fn next_frame(&mut self) -> Result<Frame, Error> {
+        loop {
+            match Frame::decode(&mut self.input, REPLY_FRAME_BYTES_MAX).map_err(Error::protocol)? {
+                Some(frame) => return Ok(frame),
+                None => self.exchange(true).await?,
+            };
+        }
     }
 
     pub fn is_readable(&self) -> bool {
@@ -47,28 +90,51 @@ impl Transport {
     /// Sends or, if `may_receive`, receives some bytes: whichever is possible first. Cancel safe.
     pub async fn exchange(&mut self, may_receive: bool) -> Result<Progress, Error> {
         if self.sent == self.sending.len() {
-            self.sending.clear();
-            self.sent = 0;
-            std::mem::swap(&mut self.sending, &mut self.output);
+            self.take_output()?;
         }
         let unsent = &self.sending[self.sent..];
         let (mut reader, mut writer) = self.socket.split();
+        let is_plain = self.cipher.is_none();
         let receive = async {
             make_room(&mut self.input).await;
-            reader.read_buf(&mut self.input).await
+            if is_plain {
+                return reader.read_buf(&mut self.input).await;
+            }
+            self.ciphertext.clear();
+            self.ciphertext.reserve(READ_BYTES / 2);
+            reader.read_buf(&mut self.ciphertext).await
         };
-        tokio::select! {
+        let received = tokio::select! {
             biased;
             sent = writer.write(unsent), if !unsent.is_empty() => {
                 self.sent += sent.map_err(Error::closed)?;
-                Ok(Progress::Sent)
+                return Ok(Progress::Sent);
             }
-            received = receive, if may_receive => match received.map_err(Error::closed)? {
-                0 => Err(Error::closed("the service hung up")),
-                _ => Ok(Progress::Received),
-            },
+            received = receive, if may_receive => received.map_err(Error::closed)?,
             else => std::future::pending().await,
+        };
+        if received == 0 {
+            return Err(Error::closed("the service hung up"));
         }
+        if let Some(cipher) = &mut self.cipher {
+            let opened = cipher.open(&self.ciphertext, &mut self.input, &mut self.sending);
+            opened.map_err(Error::authentication)?;
+        }
+        Ok(Progress::Received)
+    }
+
+    fn take_output(&mut self) -> Result<(), Error> {
+        self.sending.clear();
+        self.sent = 0;
+        match &mut self.cipher {
+            _ if self.output.is_empty() => {}
+            Some(cipher) => {
+                cipher.seal(&self.output, &mut self.sending).map_err(Error::authentication)?;
+                self.output.clear();
+            }
+            None => std::mem::swap(&mut self.sending, &mut self.output),
+        }
+        Ok(())
     }
 }
 

@@ -18,3 +18,18 @@ pub const CONNECTIONS_MAX: usize = 65_535;
 
 /// What an error quotes of a service's text. Spark's service sends whole stack traces.
 pub const QUOTED_CHARS_MAX: usize = 500;
+
+/// Blocks in the bench's data set. It keeps an offset for each, so this is 256 MiB.
+pub const BENCH_BLOCKS_MAX: u64 = 32 << 20;
+
+/// Map outputs in the bench's data set, two files each: ten times a very large executor's.
+pub const BENCH_MAPS_MAX: u64 = 1_000_000;
+
+/// Fetches that the bench has in flight, a few KiB of its memory each.
+pub const BENCH_STREAMS_MAX: u64 = 1_000_000;
+
+/// Fetches a second that the bench can be asked for. One thread paces them.
+pub const BENCH_RATE_MAX: u64 = 1_000_000;
+
+/// A latency log to plot. A day of one-second intervals takes about 100 MiB.
+pub const BENCH_LOG_BYTES_MAX: u64 = 1 << 30;

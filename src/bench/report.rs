@@ -1,0 +1,172 @@
+//! The result of a run. Its serialised form is the JSON report, whose names are promised.
+
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use serde::Serialize;
+
+use super::hdr_log::Log;
+use super::layout::Layout;
+use super::load::Tally;
+use super::usage::Usage;
+use super::{Histogram, Workload, new_histogram};
+
+/// The sums of a run in progress.
+pub struct Totals {
+    pub elapsed: Duration,
+    pub fetches: u64,
+    pub blocks: u64,
+    pub bytes: u64,
+    pub unsent: u64,
+    pub client: Usage,
+    pub server: Option<Usage>,
+    pub resident_bytes: u64,
+    latency: Histogram,
+    log: Log,
+}
+
+#[derive(Serialize)]
+pub struct Report {
+    pub target: String,
+    pub workload: Workload,
+    pub data_set: DataSetReport,
+    pub seconds: f64,
+    pub fetches: u64,
+    pub blocks: u64,
+    pub bytes: u64,
+    pub unsent_fetches: u64,
+    pub fetches_per_second: f64,
+    pub blocks_per_second: f64,
+    pub bytes_per_second: f64,
+    pub latency_us: Latency,
+    pub server: Option<ServerReport>,
+    pub client: Cpu,
+    #[serde(skip)]
+    pub histogram: Histogram,
+    #[serde(skip)]
+    pub log: Log,
+    #[serde(skip)]
+    pub started: SystemTime,
+}
+
+#[derive(Serialize)]
+pub struct DataSetReport {
+    pub partitions: usize,
+    pub bytes: u64,
+    pub kept: Vec<PathBuf>,
+}
+
+#[derive(Serialize)]
+pub struct Latency {
+    pub min: f64,
+    pub mean: f64,
+    pub p50: f64,
+    pub p90: f64,
+    pub p99: f64,
+    pub p99_9: f64,
+    pub p99_99: f64,
+    pub max: f64,
+}
+
+#[derive(Serialize)]
+pub struct ServerReport {
+    #[serde(flatten)]
+    pub cpu: Cpu,
+    pub resident_bytes: u64,
+    pub disk_read_bytes: Option<u64>,
+}
+
+#[derive(Serialize)]
+pub struct Cpu {
+    pub cpu_seconds: f64,
+    pub cpu_us_per_block: f64,
+    pub cpu_seconds_per_gib: f64,
+}
+
+impl Default for Totals {
+    fn default() -> Self {
+        Self {
+            elapsed: Duration::ZERO,
+            fetches: 0,
+            blocks: 0,
+            bytes: 0,
+            unsent: 0,
+            client: Usage::default(),
+            server: None,
+            resident_bytes: 0,
+            latency: new_histogram(),
+            log: Log::default(),
+        }
+    }
+}
+
+impl Totals {
+    pub fn add(&mut self, tally: Tally) {
+        self.elapsed += tally.elapsed;
+        self.fetches += tally.fetches;
+        self.blocks += tally.blocks;
+        self.bytes += tally.bytes;
+        self.unsent += tally.unsent;
+        self.latency += &tally.latency;
+        self.log.add(&tally.latency, tally.elapsed);
+    }
+
+    fn cpu(&self, usage: Usage) -> Cpu {
+        let cpu_seconds = usage.cpu.as_secs_f64();
+        Cpu {
+            cpu_seconds,
+            cpu_us_per_block: cpu_seconds * 1e6 / self.blocks as f64,
+            cpu_seconds_per_gib: cpu_seconds * f64::from(1 << 30) / self.bytes as f64,
+        }
+    }
+}
+
+impl Report {
+    pub(super) fn new(
+        workload: Workload,
+        layout: &Layout,
+        target: String,
+        started: SystemTime,
+        totals: Totals,
+        kept: Vec<PathBuf>,
+    ) -> Self {
+        let seconds = totals.elapsed.as_secs_f64();
+        let at = |quantile| totals.latency.value_at_quantile(quantile) as f64 / 1e3;
+        Self {
+            target,
+            workload,
+            data_set: DataSetReport {
+                partitions: layout.partitions,
+                bytes: layout.total_bytes(),
+                kept,
+            },
+            seconds,
+            fetches: totals.fetches,
+            blocks: totals.blocks,
+            bytes: totals.bytes,
+            unsent_fetches: totals.unsent,
+            fetches_per_second: totals.fetches as f64 / seconds,
+            blocks_per_second: totals.blocks as f64 / seconds,
+            bytes_per_second: totals.bytes as f64 / seconds,
+            latency_us: Latency {
+                min: at(0.0),
+                mean: totals.latency.mean() / 1e3,
+                p50: at(0.5),
+                p90: at(0.9),
+                p99: at(0.99),
+                p99_9: at(0.999),
+                p99_99: at(0.9999),
+                max: at(1.0),
+            },
+            server: totals.server.map(|usage| ServerReport {
+                cpu: totals.cpu(usage),
+                resident_bytes: totals.resident_bytes,
+                disk_read_bytes: usage.disk_read_bytes,
+            }),
+            client: totals.cpu(totals.client),
+            histogram: totals.latency,
+            log: totals.log,
+            started,
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! The bench's own server. It is a child process, so that its CPU and memory are its alone.
+
+use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
+use std::process::{Child, ChildStderr, Command, Stdio};
+use std::thread;
+
+use nix::sched::CpuSet;
+use tempfile::TempDir;
+use tokio::sync::oneshot;
+
+use super::{Result, pin_thread};
+
+pub struct OwnServer {
+    pub address: String,
+    child: Child,
+    _state_dir: TempDir,
+}
+
+impl OwnServer {
+    pub async fn start(
+        mut serve: Command,
+        cpus: Option<CpuSet>,
+        roots: &[PathBuf],
+    ) -> Result<Self> {
+        let state_dir = TempDir::with_prefix("faro-bench-state-")?;
+        serve.args(["--bind=127.0.0.1", "--port=0", "--admin=127.0.0.1:0"]);
+        serve.args(["--log-level=info", "--log-format=plain", "--state-dir"]).arg(state_dir.path());
+        for root in roots {
+            serve.arg("--local-dir").arg(root);
+        }
+        // If the bench runs under systemd, what systemd passes is not meant for this child.
+        serve.env_remove("NOTIFY_SOCKET").env_remove("LISTEN_FDS");
+        serve.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
+        // A child inherits the CPUs of the thread that starts it.
+        let starter = thread::spawn(move || pin_thread(cpus).and_then(|()| serve.spawn()));
+        let mut child = (starter.join().expect("starting a process does not panic"))
+            .map_err(|error| format!("cannot start the server: {error}"))?;
+
+        let log = child.stderr.take().expect("standard error was piped");
+        let mut server = Self { address: String::new(), child, _state_dir: state_dir };
+        let (announce, announced) = oneshot::channel();
+        thread::spawn(move || follow(log, announce));
+        server.address =
+            announced.await?.map_err(|why| format!("cannot start the server: {why}"))?;
+        Ok(server)
+    }
+
+    pub fn pid(&self) -> i32 {
+        self.child.id().cast_signed()
+    }
+}
+
+impl Drop for OwnServer {
+    fn drop(&mut self) {
+        // It holds nothing worth a drain.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+/// Announces the address that the server logs, or its last words. Reads on, so that it never blocks.
+fn follow(log: ChildStderr, announce: oneshot::Sender<Result<String, String>>) {
+    let lines = BufReader::new(log).lines().map_while(Result::ok);
+    let mut lines = lines.inspect(|line| tracing::debug!("server: {line}"));
+    let mut last = String::from("it exited without a word");
+    let address = lines.find_map(|line| {
+        let address = line.split_whitespace().find_map(|word| word.strip_prefix("shuffle="));
+        let address = address.filter(|_| line.contains("listening")).map(String::from);
+        last = line;
+        address
+    });
+    let _ = announce.send(address.ok_or_else(|| last.trim_start_matches("faro: ").to_owned()));
+    lines.for_each(drop);
+}
