@@ -4,5 +4,128 @@ pub mod auth;
 pub mod client;
 pub mod service;
 
-/// Array elements in one message: a map id, a list and two reduce ids for each of a million blocks.
-pub const ARRAY_ELEMENTS_MAX: usize = 4 << 20;
+use std::time::Duration;
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+
+// Requests
+
+/// Holds an `OpenBlocks` for a million blocks. A longer frame closes its connection.
+pub const FRAME_BYTES_MAX: usize = 32 * MIB;
+/// Blocks in one fetch. A reducer asks one executor for at most one block per map task it ran.
+pub const FETCH_BLOCKS_MAX: usize = 1 << 20;
+/// Array elements in one message: a map id, a list and two reduce ids for each block.
+pub const ARRAY_ELEMENTS_MAX: usize = 4 * FETCH_BLOCKS_MAX;
+/// An application id, an executor id or a stream id. Real ones are below 100 bytes.
+pub const ID_BYTES_MAX: usize = KIB;
+/// A registered directory or a shuffle manager's name; Linux's own limit on a path.
+pub const PATH_BYTES_MAX: usize = 4 * KIB;
+/// The text of a failure reply, which may quote a client's.
+pub const FAILURE_BYTES_MAX: usize = 2 * KIB;
+
+// The registry
+
+/// Roots, and directories of one executor. Dense nodes have a few dozen disks.
+pub const DISKS_MAX: usize = 256;
+/// All registrations together: over a million of the usual size.
+pub const REGISTRY_BYTES_MAX: usize = 1024 * MIB;
+/// How long start-up waits to resolve the roots. One that hangs is resolved at its first use.
+pub const ROOT_RESOLVE_DEADLINE: Duration = Duration::from_secs(1);
+
+// One connection
+
+/// Frames up to this size are read at once; longer ones wait for room in `LARGE_FRAMES_BYTES_MAX`.
+pub const SMALL_FRAME_BYTES_MAX: usize = 64 * KIB;
+/// The block lists of one connection's streams, at 16 bytes a block. Further fetches wait.
+pub const CONNECTION_STREAM_BYTES_MAX: usize = 256 * MIB;
+/// Fetches that wait for room or for a successor. Past this the connection closes; Spark retries.
+pub const HELD_BYTES_MAX: usize = 4 * MIB;
+/// Unanswered control requests, each counted as at least 1 KiB. Past this, reading pauses.
+pub const CALL_BYTES_MAX: usize = 4 * MIB;
+/// Unsent control replies. Past this, reading pauses.
+pub const REPLY_BYTES_MAX: usize = 64 * KIB;
+/// Requested chunks not yet answered, at 24 bytes each. Past this, reading pauses.
+pub const WANTS_MAX: usize = 256 * KIB;
+/// The same, while the peer is not reading what it has been sent.
+pub const WANTS_WHILE_BLOCKED_MAX: usize = 2 * KIB;
+/// What the kernel may queue unsent for one peer. Without it, each stalled reader costs 4 MB.
+pub const SOCKET_UNSENT_BYTES_MAX: u32 = 512 * 1024;
+/// How long a closing connection waits for its last bytes to be acknowledged.
+pub const LINGER: Duration = Duration::from_secs(2);
+
+// All connections together
+
+/// Connections; fewer if descriptors are short. Further ones wait in the listener's backlog.
+pub const CONNECTIONS_MAX: usize = 100_000;
+/// Large frames being received or acted on.
+pub const LARGE_FRAMES_BYTES_MAX: usize = 256 * MIB;
+/// The block lists of all open streams: 64 million blocks.
+pub const STREAM_BYTES_MAX: usize = 1024 * MIB;
+/// Open files kept for reuse; fewer if descriptors are short.
+pub const CACHED_FILES_MAX: usize = 64 * KIB;
+/// Cached files, pipes and buffers are released after between one and two of these without use.
+pub const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
+/// How long passing trouble, such as a lack of descriptors, delays the next attempt.
+pub const RETRY_DELAY: Duration = Duration::from_millis(25);
+/// I/O errors on one block before it counts as lost and gets a failure reply.
+pub const READ_FAULTS_MAX: u8 = 4;
+
+// Batches
+
+/// Blocks in one trip to a disk lane, which spreads that trip's cost of about 5 µs.
+pub const BATCH_BLOCKS_MAX: usize = 128;
+/// Bytes in one batch, and so the size of a pooled buffer and of a pipe.
+pub const BATCH_BYTES_MAX: usize = MIB;
+/// A reader that has stalled starts again with batches of this size, doubling from there.
+pub const BATCH_BYTES_MIN: usize = 32 * KIB;
+/// Batches whose blocks average less than this are copied: splicing them costs more.
+pub const GATHER_BELOW_BYTES: u64 = 24 * 1024;
+/// Blocks from this size go by `sendfile`, which saves the trip through a pipe.
+pub const SENDFILE_FROM_BYTES: u64 = 512 * 1024;
+/// Bytes in one `sendfile` job, so that a huge block does not keep a lane's thread.
+pub const SENDFILE_JOB_BYTES_MAX: u64 = 8 << 20;
+/// How far a batch that met cold data reads ahead over the blocks requested behind it.
+pub const READ_AHEAD_BYTES_MAX: u64 = 8 << 20;
+/// Buffers in use. Past this, batches shrink to `SCARCE_BUFFER_BYTES` rather than wait.
+pub const BUFFER_BYTES_MAX: usize = 64 * MIB;
+pub const SCARCE_BUFFER_BYTES: usize = 16 * KIB;
+/// Pipes; fewer if descriptors are short. They take three quarters of the 64 MiB that Linux allows
+/// an unprivileged user by default. Without a pipe, a batch is copied.
+pub const PIPES_MAX: usize = 48;
+/// How long a reader that takes nothing keeps its prepared batches.
+pub const STALL_PATIENCE: Duration = Duration::from_secs(1);
+/// The same, while buffers or pipes are nearly used up.
+pub const STALL_PATIENCE_UNDER_PRESSURE: Duration = Duration::from_millis(100);
+
+// Threads
+
+/// Core loops.
+pub const LOOPS_MAX: usize = 1024;
+/// A disk's lane has as many threads as there are loops, within these bounds, and one for control.
+pub const LANE_THREADS_MIN: usize = 4;
+pub const LANE_THREADS_MAX: usize = 32;
+/// Operations on one ring. A full queue would cut a linked chain in two, so none are ever added
+/// past it; the lane fills the pipe instead.
+pub const RING_ENTRIES: u32 = 1024;
+const _: () = assert!(2 * BATCH_BLOCKS_MAX < RING_ENTRIES as usize);
+
+/// Shares of the process's descriptor limit. Connections leave room for files and pipes, so that
+/// the connections that faro has can always be served.
+#[derive(Debug, Clone, Copy)]
+pub struct Descriptors {
+    pub connections: usize,
+    pub cached_files: usize,
+    pub pipes: usize,
+}
+
+impl Descriptors {
+    pub fn within(limit: usize, loops: usize) -> Self {
+        let spare = limit.saturating_sub(32 + 5 * loops);
+        Self {
+            connections: (spare / 4 * 3).clamp(1, CONNECTIONS_MAX),
+            cached_files: (spare / 2).min(CACHED_FILES_MAX),
+            pipes: (spare / 32).min(PIPES_MAX),
+        }
+    }
+}

@@ -1,1 +1,99 @@
-//! Counters and histograms.
+//! Counters and gauges, in Prometheus's text format.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use prometheus_client::encoding::text;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+
+/// How a block's bytes reached the socket.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum TransferPath {
+    Gather,
+    Splice,
+    Sendfile,
+}
+
+impl TransferPath {
+    const LABELS: [&str; 3] = ["gather", "splice", "sendfile"];
+}
+
+type Labelled = Family<[(&'static str, &'static str); 1], Counter>;
+type Sampler = Box<dyn Fn(&Metrics) + Send>;
+
+pub struct Metrics {
+    registry: Registry,
+    samplers: Mutex<Vec<Sampler>>,
+    served_bytes: [Counter; 3],
+    served_blocks: [Counter; 3],
+    errors: Labelled,
+    pub connections: Gauge,
+    pub open_streams: Gauge,
+    pub open_blocks: Gauge,
+    pub pipes_in_use: Gauge,
+    pub buffer_bytes: Gauge,
+    pub open_files: Gauge,
+    pub executors: Gauge,
+    pub index_cache_bytes: Gauge,
+}
+
+impl Metrics {
+    pub fn new() -> Arc<Self> {
+        let mut registry = Registry::with_prefix("faro");
+        let mut family = |name, help| {
+            let family = Labelled::default();
+            registry.register(name, help, family.clone());
+            family
+        };
+        let by_path = |family: Labelled| {
+            TransferPath::LABELS.map(|path| family.get_or_create(&[("path", path)]).clone())
+        };
+        let served_bytes = by_path(family("served_bytes", "Block bytes sent"));
+        let served_blocks = by_path(family("served_blocks", "Blocks sent to their end"));
+        let errors = family("errors", "Failure replies and closes, by cause");
+        let mut gauge = |name, help| {
+            let gauge = Gauge::default();
+            registry.register(name, help, gauge.clone());
+            gauge
+        };
+        Arc::new(Self {
+            served_bytes,
+            served_blocks,
+            errors,
+            connections: gauge("connections", "Open connections"),
+            open_streams: gauge("open_streams", "Streams with chunks not yet sent"),
+            open_blocks: gauge("open_blocks", "Blocks that the open streams name"),
+            pipes_in_use: gauge("pipes_in_use", "Pipes that hold a batch"),
+            buffer_bytes: gauge("buffer_bytes", "Bytes of the buffers that hold a batch"),
+            open_files: gauge("open_files", "Open data files"),
+            executors: gauge("executors", "Registered executors"),
+            index_cache_bytes: gauge("index_cache_bytes", "Memory held by cached indexes"),
+            samplers: Mutex::default(),
+            registry,
+        })
+    }
+
+    pub fn served(&self, path: TransferPath, blocks: u64, bytes: u64) {
+        self.served_blocks[path as usize].inc_by(blocks);
+        self.served_bytes[path as usize].inc_by(bytes);
+    }
+
+    pub fn error(&self, cause: &'static str) {
+        self.errors.get_or_create(&[("cause", cause)]).inc();
+    }
+
+    /// Runs `sampler` before each scrape, to set gauges that are cheaper to read than to maintain.
+    pub fn on_scrape(&self, sampler: impl Fn(&Metrics) + Send + 'static) {
+        self.samplers.lock().push(Box::new(sampler));
+    }
+
+    pub fn encode(&self) -> String {
+        self.samplers.lock().iter().for_each(|sample| sample(self));
+        let mut page = String::new();
+        text::encode(&mut page, &self.registry).expect("writing to a string cannot fail");
+        page
+    }
+}

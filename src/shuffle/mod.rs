@@ -1,4 +1,64 @@
 //! Spark's files and who wrote them. What touches a disk here blocks, so the loops never call it.
 
+mod beneath;
+pub mod checksum;
+mod disks;
+mod error;
+mod index;
+pub mod index_cache;
+mod locate;
+mod open_files;
 pub mod placement;
+mod registry;
+mod removal;
 pub mod store;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub use beneath::{FileIdentity, Stamp};
+pub use disks::{Disk, DiskId, Disks};
+pub use error::ReadError;
+pub use index::Settling;
+use index_cache::IndexCache;
+pub use locate::{Block, Locator, Lookup, Segment};
+pub use open_files::OpenFile;
+pub use registry::{App, Confinement, Executor, RegisterError, Registry};
+
+pub struct ShuffleOptions {
+    /// The roots that registered directories must lie under, one for each disk.
+    pub roots: Vec<PathBuf>,
+    pub index_cache_bytes: u64,
+}
+
+/// What all cores share.
+pub struct Shuffle {
+    pub disks: Arc<Disks>,
+    pub registry: Registry,
+    pub indexes: IndexCache,
+    settling: Settling,
+}
+
+impl Shuffle {
+    pub fn new(options: ShuffleOptions) -> Arc<Self> {
+        Self::with_settling(options, Settling::default())
+    }
+
+    pub fn with_settling(options: ShuffleOptions, settling: Settling) -> Arc<Self> {
+        let disks = Arc::new(Disks::new(&options.roots));
+        Arc::new(Self {
+            registry: Registry::new(disks.clone()),
+            disks,
+            indexes: IndexCache::new(options.index_cache_bytes),
+            settling,
+        })
+    }
+
+    /// Drops the cached indexes of executors that were removed or registered anew.
+    pub fn drop_retired_indexes(&self) {
+        let retired = self.registry.take_retired();
+        if !retired.is_empty() {
+            self.indexes.retain(|key| !retired.contains(&key.executor));
+        }
+    }
+}

@@ -3,6 +3,8 @@
 use std::fmt::{self, Display, Write};
 use std::path::{Path, PathBuf};
 
+use crate::wire::BlockId;
+
 /// A file that faro serves. Names are rebuilt from numbers, never taken from a client's text.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum FileName {
@@ -19,6 +21,22 @@ impl Display for FileName {
                 write!(f, "shuffle_{shuffle_id}_{map_id}_0.index")
             }
             Self::Rdd { rdd_id, split } => write!(f, "rdd_{rdd_id}_{split}"),
+        }
+    }
+}
+
+impl FileName {
+    pub fn parse(name: &str) -> Option<Self> {
+        let (stem, extension) = name.split_once('.').unwrap_or((name, ""));
+        match (stem.parse().ok()?, extension) {
+            (BlockId::Shuffle { shuffle_id, map_id, reduce_id: 0 }, "data") => {
+                Some(Self::Data { shuffle_id, map_id })
+            }
+            (BlockId::Shuffle { shuffle_id, map_id, reduce_id: 0 }, "index") => {
+                Some(Self::Index { shuffle_id, map_id })
+            }
+            (BlockId::Rdd { rdd_id, split }, "") => Some(Self::Rdd { rdd_id, split }),
+            _ => None,
         }
     }
 }

@@ -1,0 +1,146 @@
+//! One disk's cache of open data files.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+use nix::sys::stat::fstat;
+use parking_lot::Mutex;
+
+use super::placement::FileName;
+use super::{ReadError, Stamp, beneath};
+
+const SHARDS: usize = 32;
+
+/// Open data files on all disks, and how many may be kept for reuse.
+#[derive(Default)]
+pub struct FileCount {
+    open: AtomicUsize,
+    cached_max: AtomicUsize,
+}
+
+impl FileCount {
+    pub fn get(&self) -> usize {
+        self.open.load(Relaxed)
+    }
+
+    pub fn set_cached_max(&self, files: usize) {
+        self.cached_max.store(files, Relaxed);
+    }
+}
+
+/// Files that nobody uses any more. Closing may wait for the disk, so it is left to its lane.
+type Unused = Mutex<Vec<File>>;
+
+/// An open data file. It may be dropped on any thread.
+pub struct OpenFile {
+    file: Option<File>,
+    pub stamp: Stamp,
+    used: AtomicBool,
+    unused: Arc<Unused>,
+}
+
+impl OpenFile {
+    /// Whether its name still leads to it, unchanged: a rename or an unlink moves the change time.
+    fn is_current(&self) -> bool {
+        fstat(self).is_ok_and(|stat| stat.st_nlink > 0 && Stamp::of(&stat) == self.stamp)
+    }
+}
+
+impl AsFd for OpenFile {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_ref().expect("only drop takes the file").as_fd()
+    }
+}
+
+impl Drop for OpenFile {
+    fn drop(&mut self) {
+        self.unused.lock().extend(self.file.take());
+    }
+}
+
+type Key = (u64, FileName);
+type Shard = Mutex<HashMap<Key, Arc<OpenFile>>>;
+
+pub struct OpenFiles {
+    shards: [Shard; SHARDS],
+    hasher: RandomState,
+    unused: Arc<Unused>,
+    count: Arc<FileCount>,
+}
+
+impl OpenFiles {
+    pub(super) fn new(count: Arc<FileCount>) -> Self {
+        Self {
+            shards: Default::default(),
+            hasher: RandomState::new(),
+            unused: Arc::default(),
+            count,
+        }
+    }
+
+    fn shard(&self, key: &Key) -> &Shard {
+        &self.shards[self.hasher.hash_one(key) as usize % SHARDS]
+    }
+
+    /// Blocks. Returns the file that has this name now.
+    pub(super) fn open(
+        &self,
+        key: Key,
+        path: impl FnOnce() -> Result<PathBuf, ReadError>,
+    ) -> Result<Arc<OpenFile>, ReadError> {
+        let shard = self.shard(&key);
+        let cached = shard.lock().get(&key).cloned();
+        if let Some(file) = cached {
+            if file.is_current() {
+                file.used.store(true, Relaxed);
+                return Ok(file);
+            }
+            shard.lock().remove(&key);
+        }
+        let (file, stamp) = beneath::open_regular(&path()?)?;
+        let file = Arc::new(OpenFile {
+            file: Some(file),
+            stamp,
+            used: AtomicBool::new(true),
+            unused: self.unused.clone(),
+        });
+        // A full cache keeps what it has: reducers cycle through the maps, which defeats eviction.
+        if self.count.open.fetch_add(1, Relaxed) < self.count.cached_max.load(Relaxed) {
+            shard.lock().insert(key, file.clone());
+        }
+        Ok(file)
+    }
+
+    pub(super) fn forget(&self, key: &Key) {
+        self.shard(key).lock().remove(key);
+    }
+
+    /// Lets go of the files not used since the last sweep: an open deleted file keeps its space.
+    pub fn sweep(&self) {
+        for shard in &self.shards {
+            shard.lock().retain(|_, file| file.used.swap(false, Relaxed));
+        }
+    }
+
+    /// Lets go of every file.
+    pub fn shed(&self) {
+        self.shards.iter().for_each(|shard| shard.lock().clear());
+    }
+
+    pub fn has_unused(&self) -> bool {
+        !self.unused.lock().is_empty()
+    }
+
+    /// Blocks.
+    pub fn close_unused(&self) {
+        let files = std::mem::take(&mut *self.unused.lock());
+        let count = files.len();
+        drop(files);
+        self.count.open.fetch_sub(count, Relaxed);
+    }
+}

@@ -1,0 +1,260 @@
+//! Which executors have registered, and where their directories are. Never touches a disk.
+
+use std::collections::{HashMap, HashSet};
+use std::fmt::Display;
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+
+use super::placement::Placement;
+use super::{DiskId, Disks, ReadError};
+use crate::limits::{DISKS_MAX, ID_BYTES_MAX, PATH_BYTES_MAX, REGISTRY_BYTES_MAX};
+use crate::wire::RegisterExecutor;
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum RegisterError {
+    #[error("localDirs has {0} entries; it needs between 1 and {DISKS_MAX}")]
+    DirCount(usize),
+    #[error("subDirsPerLocalDir is {0}; it must be positive")]
+    SubDirCount(i32),
+    #[error("{field} is longer than the limit of {max} bytes")]
+    TooLong { field: &'static str, max: usize },
+    #[error("local directory {0:?} must be an absolute path without \"..\"")]
+    NotPlain(String),
+    #[error(
+        "local directory {0:?} is not under any of faro's roots; add its root with --local-dir"
+    )]
+    OutsideRoots(String),
+    #[error("local directory {0:?} is not in the application's own appcache directory")]
+    OutsideAppCache(String),
+    #[error("the registry is full: it holds {REGISTRY_BYTES_MAX} bytes of registrations")]
+    Full,
+}
+
+/// Where, beneath a root, an application may register directories.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Confinement {
+    #[default]
+    Roots,
+    /// Only in `usercache/<user>/appcache/<its id>`, as YARN lays them out.
+    AppCache,
+}
+
+#[derive(Debug)]
+pub struct App {
+    pub id: String,
+    /// Unique in this process.
+    pub key: u64,
+}
+
+#[derive(Debug)]
+pub struct LocalDir {
+    pub disk: DiskId,
+    /// From the disk's root; plain names only.
+    pub relative: PathBuf,
+}
+
+#[derive(Debug)]
+pub struct Executor {
+    pub registration: RegisterExecutor,
+    pub app: Arc<App>,
+    /// Unique in this process, so that caches never confuse two registrations.
+    pub key: u64,
+    dirs: Box<[LocalDir]>,
+}
+
+impl Executor {
+    pub fn dirs(&self) -> &[LocalDir] {
+        &self.dirs
+    }
+
+    fn place(&self, name: &impl Display) -> Placement {
+        Placement::of(name, self.dirs.len(), self.registration.sub_dirs_per_local_dir as u32)
+    }
+
+    pub fn disk_of(&self, name: &impl Display) -> DiskId {
+        match &*self.dirs {
+            [only] => only.disk,
+            dirs => dirs[self.place(name).dir].disk,
+        }
+    }
+
+    /// Blocks if the root has not been resolved yet.
+    pub fn path_of(&self, name: &impl Display, disks: &Disks) -> Result<PathBuf, ReadError> {
+        let placement = self.place(name);
+        let dir = &self.dirs[placement.dir];
+        Ok(placement.path(&disks[dir.disk].resolve()?.join(&dir.relative), name))
+    }
+
+    fn weight(&self) -> usize {
+        let r = &self.registration;
+        let dirs: usize = r.local_dirs.iter().map(|dir| 96 + 2 * dir.len()).sum();
+        320 + 2 * (r.app_id.len() + r.exec_id.len()) + r.shuffle_manager.len() + dirs
+    }
+}
+
+struct AppEntry {
+    app: Arc<App>,
+    executors: HashMap<String, Arc<Executor>>,
+}
+
+#[derive(Default)]
+struct State {
+    apps: HashMap<String, AppEntry>,
+    volatile_apps: HashSet<String>,
+    confinement: Confinement,
+    retired: HashSet<u64>,
+    next_key: u64,
+    bytes: usize,
+}
+
+impl State {
+    fn retire(&mut self, executor: &Executor) {
+        self.bytes -= executor.weight();
+        self.retired.insert(executor.key);
+    }
+}
+
+pub struct Registry {
+    disks: Arc<Disks>,
+    state: RwLock<State>,
+}
+
+impl Registry {
+    pub(super) fn new(disks: Arc<Disks>) -> Self {
+        Self { disks, state: RwLock::default() }
+    }
+
+    /// Checks only the text of each path. Containment is enforced when a file is opened.
+    pub fn register(&self, registration: RegisterExecutor) -> Result<Arc<Executor>, RegisterError> {
+        check_bounds(&registration)?;
+        let confinement = self.state.read().confinement;
+        let dirs = registration
+            .local_dirs
+            .iter()
+            .map(|dir| self.local_dir(dir, &registration.app_id, confinement))
+            .collect::<Result<_, _>>()?;
+
+        let state = &mut *self.state.write();
+        if state.bytes >= REGISTRY_BYTES_MAX {
+            return Err(RegisterError::Full);
+        }
+        state.next_key += 1;
+        let key = state.next_key;
+        let entry = state.apps.entry(registration.app_id.clone()).or_insert_with_key(|id| {
+            AppEntry { app: Arc::new(App { id: id.clone(), key }), executors: HashMap::new() }
+        });
+        let exec_id = registration.exec_id.clone();
+        let executor = Arc::new(Executor { registration, app: entry.app.clone(), key, dirs });
+        state.bytes += executor.weight();
+        if let Some(replaced) = entry.executors.insert(exec_id, executor.clone()) {
+            state.retire(&replaced);
+        }
+        Ok(executor)
+    }
+
+    fn local_dir(
+        &self,
+        dir: &str,
+        app_id: &str,
+        confinement: Confinement,
+    ) -> Result<LocalDir, RegisterError> {
+        let path = Path::new(dir);
+        let climbs = path.components().any(|part| part == Component::ParentDir);
+        if !path.is_absolute() || climbs || dir.contains('\0') {
+            return Err(RegisterError::NotPlain(dir.into()));
+        }
+        let (disk, relative) =
+            self.disks.containing(path).ok_or_else(|| RegisterError::OutsideRoots(dir.into()))?;
+        if confinement == Confinement::AppCache && !is_in_app_cache(relative, app_id) {
+            return Err(RegisterError::OutsideAppCache(dir.into()));
+        }
+        Ok(LocalDir { disk, relative: relative.into() })
+    }
+
+    pub fn get(&self, app_id: &str, exec_id: &str) -> Option<Arc<Executor>> {
+        self.state.read().apps.get(app_id)?.executors.get(exec_id).cloned()
+    }
+
+    pub fn executors(&self) -> Vec<Arc<Executor>> {
+        let state = self.state.read();
+        state.apps.values().flat_map(|entry| entry.executors.values().cloned()).collect()
+    }
+
+    pub fn executor_count(&self) -> usize {
+        self.state.read().apps.values().map(|entry| entry.executors.len()).sum()
+    }
+
+    /// Removes `executor` unless it has registered anew since.
+    pub fn remove(&self, executor: &Arc<Executor>) -> bool {
+        let RegisterExecutor { app_id, exec_id, .. } = &executor.registration;
+        let state = &mut *self.state.write();
+        let Some(entry) = state.apps.get_mut(app_id) else { return false };
+        if entry.executors.get(exec_id).is_none_or(|current| current.key != executor.key) {
+            return false;
+        }
+        entry.executors.remove(exec_id);
+        if entry.executors.is_empty() {
+            state.apps.remove(app_id);
+        }
+        state.retire(executor);
+        true
+    }
+
+    pub fn remove_app(&self, app_id: &str) -> Vec<Arc<Executor>> {
+        let state = &mut *self.state.write();
+        state.volatile_apps.remove(app_id);
+        let entry = state.apps.remove(app_id);
+        let executors: Vec<_> = entry.into_iter().flat_map(|e| e.executors.into_values()).collect();
+        executors.iter().for_each(|executor| state.retire(executor));
+        executors
+    }
+
+    pub fn set_confinement(&self, confinement: Confinement) {
+        self.state.write().confinement = confinement;
+    }
+
+    /// A volatile application's registrations are never written to the state store.
+    pub fn set_volatile(&self, app_id: &str, volatile: bool) {
+        let apps = &mut self.state.write().volatile_apps;
+        if volatile {
+            apps.insert(app_id.into());
+        } else {
+            apps.remove(app_id);
+        }
+    }
+
+    pub fn is_volatile(&self, app_id: &str) -> bool {
+        self.state.read().volatile_apps.contains(app_id)
+    }
+
+    pub(super) fn take_retired(&self) -> HashSet<u64> {
+        std::mem::take(&mut self.state.write().retired)
+    }
+}
+
+fn check_bounds(r: &RegisterExecutor) -> Result<(), RegisterError> {
+    if !(1..=DISKS_MAX).contains(&r.local_dirs.len()) {
+        return Err(RegisterError::DirCount(r.local_dirs.len()));
+    }
+    if r.sub_dirs_per_local_dir <= 0 {
+        return Err(RegisterError::SubDirCount(r.sub_dirs_per_local_dir));
+    }
+    let texts = [
+        ("appId", &r.app_id, ID_BYTES_MAX),
+        ("execId", &r.exec_id, ID_BYTES_MAX),
+        ("shuffleManager", &r.shuffle_manager, PATH_BYTES_MAX),
+    ];
+    let dirs = r.local_dirs.iter().map(|dir| ("a local directory", dir, PATH_BYTES_MAX));
+    match texts.into_iter().chain(dirs).find(|(_, text, max)| text.len() > *max) {
+        Some((field, _, max)) => Err(RegisterError::TooLong { field, max }),
+        None => Ok(()),
+    }
+}
+
+fn is_in_app_cache(relative: &Path, app_id: &str) -> bool {
+    let mut names = relative.iter().map(|name| name.to_str());
+    let start = std::array::from_fn(|_| names.next().flatten());
+    matches!(start, [Some("usercache"), Some(_), Some("appcache"), Some(id)] if id == app_id)
+}
