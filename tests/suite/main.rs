@@ -1,4 +1,6 @@
 //! Tests that drive faro from outside, as one binary so that they link once.
 
 mod auth;
+mod client;
 pub mod support;
+mod wire;

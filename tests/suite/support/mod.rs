@@ -5,13 +5,17 @@ mod outputs;
 mod process;
 mod raw;
 
+use std::net::SocketAddr;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 pub use launcher::{Launcher, NOBODY, faro_command};
 pub use nix::sys::signal::Signal;
 pub use outputs::{ExecutorDirs, random_bytes};
 pub use process::{Faro, Process};
+use proptest::test_runner::{Config, RngSeed};
 pub use raw::RawConnection;
+use socket2::{Domain, Socket, Type};
 
 /// Longer than anything should take, even on a machine that is very busy.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -32,4 +36,27 @@ pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
 #[track_caller]
 pub fn wait_until(what: &str, mut check: impl FnMut() -> bool) {
     wait_for(what, || check().then_some(()));
+}
+
+/// Settings for a property test that tries the same cases in every run.
+pub fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(7337), failure_persistence: None, ..Config::default() }
+}
+
+/// An address that refuses connections for as long as the socket is kept.
+pub fn refusing_address() -> (Socket, SocketAddr) {
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    socket.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+    let address = socket.local_addr().unwrap().as_socket().unwrap();
+    (socket, address)
+}
+
+/// Runs a command that must fail cleanly with one line, and returns the line.
+#[track_caller]
+pub fn error_line(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    let error = String::from_utf8(output.stderr).unwrap();
+    assert!(matches!(output.status.code(), Some(1 | 2)), "{}: {error}", output.status);
+    assert!(error.starts_with("faro: ") && error.lines().count() == 1, "{error}");
+    error
 }
