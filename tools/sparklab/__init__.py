@@ -2,6 +2,7 @@
 
 from .application import Application, Tally
 from .cache import ToolError
+from .client import SparkClient
 from .layout import MapFiles
 from .process import Process, wait_until
 from .servers import Faro, Metrics, Server, Stock, faro_binary
@@ -18,6 +19,7 @@ __all__ = [
     "Process",
     "Server",
     "Spark",
+    "SparkClient",
     "Stock",
     "Tally",
     "ToolError",

@@ -1,0 +1,1 @@
+"""The comparison of faro with stock that `tools/compare.py` runs."""

@@ -1,0 +1,54 @@
+"""The table as an SVG bar chart."""
+
+from collections.abc import Sequence
+from html import escape
+
+from .report import Line, number
+from .trials import STOCK
+
+_STOCK_COLOUR = "#9aa0a6"
+_FARO_COLOURS = ("#1a73e8", "#e8710a", "#188038", "#a142f4")
+_WIDTH, _BARS_LEFT, _BAR_WIDTH, _BAR_HEIGHT, _GAP = 800, 320, 400, 15, 12
+
+
+def svg(lines: Sequence[Line]) -> str:
+    """A group of bars for each line, scaled to its own longest, with the range as a whisker."""
+    colours = {STOCK: _STOCK_COLOUR}
+    for index, label in enumerate(lines[0].outcomes):
+        colours[label] = _FARO_COLOURS[index % len(_FARO_COLOURS)]
+
+    parts, x = [], _BARS_LEFT
+    for label in lines[0].values:
+        parts += [_bar(x, 12, 14, colours[label]), _text(x + 20, 24, label)]
+        x += 44 + 7 * len(label)
+
+    y = 44
+    for line in lines:
+        parts.append(_text(_BARS_LEFT - 10, y + 11, line.work.replace("`", ""), anchor="end"))
+        parts.append(_text(_BARS_LEFT - 10, y + 26, line.figure, anchor="end", colour="#5f6368"))
+        scale = _BAR_WIDTH / max(value.high for value in line.values.values())
+        for index, (label, value) in enumerate(line.values.items()):
+            top = y + index * _BAR_HEIGHT
+            low, high = _BARS_LEFT + value.low * scale, _BARS_LEFT + value.high * scale
+            parts += [
+                _bar(_BARS_LEFT, top, value.median * scale, colours[label]),
+                f'<path d="M{low:.1f} {top + 7}H{high:.1f}" stroke="#202124"/>',
+                _text(high + 6, top + 11, number(value.median)),
+            ]
+        y += max(len(line.values), 2) * _BAR_HEIGHT + _GAP
+
+    head = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{y}" '
+        f'viewBox="0 0 {_WIDTH} {y}" font-family="sans-serif" font-size="12">'
+    )
+    return "\n".join([head, '<rect width="100%" height="100%" fill="#fff"/>', *parts, "</svg>\n"])
+
+
+def _bar(x: float, y: float, width: float, colour: str) -> str:
+    return f'<rect x="{x}" y="{y}" width="{width:.1f}" height="{_BAR_HEIGHT - 1}" fill="{colour}"/>'
+
+
+def _text(x: float, y: float, words: str, anchor: str = "start", colour: str = "#202124") -> str:
+    return (
+        f'<text x="{x:.1f}" y="{y}" text-anchor="{anchor}" fill="{colour}">{escape(words)}</text>'
+    )

@@ -1,0 +1,87 @@
+"""Samples, boiled down to the lines of a table."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from .rig import Sample
+from .rows import Goal, Row
+from .trials import STOCK, Samples, baseline_of
+
+
+@dataclass(frozen=True)
+class Spread:
+    median: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"{number(self.median)} ({number(self.low)} to {number(self.high)})"
+
+
+@dataclass(frozen=True)
+class Line:
+    row: str
+    work: str
+    figure: str
+    target: str
+    values: dict[str, Spread]
+    outcomes: dict[str, str]
+    """For each faro, how it compares with what the target names."""
+    met: dict[str, bool]
+    """For each faro that could be judged, whether its median meets the target."""
+
+
+def number(value: float) -> str:
+    """Three significant digits, without an exponent."""
+    rounded = float(f"{value:.3g}")
+    return f"{rounded:,.0f}" if rounded >= 100 else f"{rounded:g}"
+
+
+def summarise(row: Row, goal: Goal, samples: Samples, faros: Sequence[str]) -> Line:
+    values = {label: _spread(runs, goal.figure.key) for label, runs in samples.items()}
+    outcomes, met = {}, {}
+    for label in faros:
+        own, notes = values[label].median, []
+        if STOCK in values:
+            stock = values[STOCK].median
+            gain = own / stock if goal.figure.more_is_better else stock / own
+            notes.append(f"{number(gain)}x")
+            if goal.times is not None:
+                met[label] = gain >= goal.times
+        if goal.under is not None:
+            met[label] = own < goal.under
+        if goal.within is not None:
+            excess = own / values[baseline_of(label)].median - 1
+            notes.append(f"{excess:+.0%} on its baseline")
+            met[label] = excess <= goal.within
+        outcomes[label] = ", ".join(notes)
+    shown = {label: values[label] for label in (STOCK, *faros) if label in values}
+    return Line(row.name, row.work, goal.figure.label, _target(goal), shown, outcomes, met)
+
+
+def markdown(lines: Sequence[Line]) -> str:
+    faros = list(lines[0].outcomes)
+    gains = [f"Gain, {label}" for label in faros] if len(faros) > 1 else ["Gain"] * len(faros)
+    header = ["Work", "Figure", *lines[0].values, *gains, "Target"]
+    table = [header, ["---"] * len(header)]
+    for line, previous in zip(lines, [None, *lines], strict=False):
+        work = "" if previous and previous.row == line.row else line.work
+        verdicts = ", ".join("met" if met else "**missed**" for met in line.met.values())
+        target = f"{line.target}: {verdicts}" if verdicts else line.target
+        values = map(str, line.values.values())
+        table.append([work, line.figure, *values, *line.outcomes.values(), target])
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in table)
+
+
+def _spread(runs: Sequence[Sample], key: str) -> Spread:
+    values = [run[key] for run in runs]
+    return Spread(statistics.median(values), min(values), max(values))
+
+
+def _target(goal: Goal) -> str:
+    if goal.times is not None:
+        return f"{goal.times:g}x"
+    if goal.under is not None:
+        return f"under {goal.under:g}"
+    return "" if goal.within is None else f"within {goal.within:.0%}"

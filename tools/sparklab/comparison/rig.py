@@ -1,0 +1,216 @@
+"""The processes of a comparison: one client and the servers, each side on a CPU of its own."""
+
+import itertools
+import os
+import secrets
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ..cache import ToolError, run
+from ..process import Helper
+from ..servers import Faro, Server, Stock
+from ..toolchain import SPARK_4
+from . import usage
+from .rows import Blocks, Mode, Trial
+
+Sample = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One way to run faro."""
+
+    label: str
+    binary: Path
+    flags: tuple[str, ...]
+    env: Mapping[str, str]
+
+
+def progress(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
+
+
+class Rig(ExitStack):
+    """Owns the data sets in `folder`, the client's JVM, and stock's JVM for the mode in use."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        cpus = sorted(os.sched_getaffinity(0))
+        if len(cpus) < 2:
+            raise ToolError("the comparison needs two CPUs, one for the server, one for the client")
+        self.server_cpu, self.client_cpu = cpus[0], cpus[-1]
+        self.folder = folder
+        self.local_dir = folder / "local"
+        self._numbers = itertools.count()
+        self._stock: tuple[Mode, Stock] | None = None
+
+    @cached_property
+    def client(self) -> Helper:
+        options = ["-Xms1g", "-Xmx1g", "-XX:+AlwaysPreTouch", "-XX:MaxDirectMemorySize=4g"]
+        command = SPARK_4.java("sparklab.Load", [SPARK_4.helper("load")], options=options)
+        pinned = [*_pin(self.client_cpu), *command]
+        return self.enter_context(Helper(pinned, self.folder / "client.log"))
+
+    def fresh_folder(self) -> Path:
+        return self.folder / str(next(self._numbers))
+
+    def data(self, blocks: Blocks) -> Path:
+        folder = self.local_dir / blocks.name
+        if not folder.exists():
+            self.client.call("write", dir=str(folder), blocks=asdict(blocks))
+            # Dirty pages cannot be evicted, and writing them back would disturb a run.
+            run("flush the data set", ["sync", "--file-system", folder])
+        return folder
+
+    def start_faro(self, variant: Variant, trial: Trial, port: int = 0) -> Faro:
+        flags = list(variant.flags)
+        for name in set(trial.flags[::2]).intersection(flags):
+            del flags[flags.index(name) : flags.index(name) + 2]
+        return Faro(
+            self.fresh_folder(),
+            self.conf(trial.mode),
+            flags=[*flags, *trial.flags],
+            local_dir=self.local_dir,
+            binary=variant.binary,
+            env=variant.env,
+            prefix=_pin(self.server_cpu),
+            port=port,
+        )
+
+    def start_stock(self, mode: Mode, port: int = 0) -> Stock:
+        return Stock(
+            self.fresh_folder(),
+            self.conf(mode),
+            local_dir=self.local_dir,
+            java_options=(),
+            prefix=_pin(self.server_cpu),
+            port=port,
+        )
+
+    def shared_stock(self, mode: Mode) -> Stock:
+        """Stock in that mode, kept from row to row so that it stays warm."""
+        if self._stock and self._stock[0] != mode:
+            self._stock[1].process.kill()
+            self._stock = None
+        self._stock = self._stock or (mode, self.enter_context(self.start_stock(mode)))
+        return self._stock[1]
+
+    @contextmanager
+    def connect(self, server: Server, trial: Trial) -> Iterator["Session"]:
+        reply = self.client.call(
+            "connect",
+            port=server.port,
+            conf=self.conf(trial.mode),
+            connections=trial.connections,
+            executor=trial.blocks.name,
+            dir=str(self.data(trial.blocks)),
+            blocks=asdict(trial.blocks),
+        )
+        yield Session(self, server, trial, reply["session"])
+        self.client.call("close", session=reply["session"])
+
+    def conf(self, mode: Mode) -> dict[str, str]:
+        if mode == "plain":
+            return {}
+        if mode == "tls":
+            return self._tls
+        conf = {"spark.authenticate": "true", "spark.authenticate.secret": self._secret}
+        if mode != "sasl":
+            conf["spark.network.crypto.enabled"] = "true"
+            conf["spark.network.crypto.cipher"] = f"AES/{mode.upper()}/NoPadding"
+            conf["spark.network.crypto.saslFallback"] = "false"
+        return conf
+
+    @cached_property
+    def _secret(self) -> str:
+        return secrets.token_hex(32)
+
+    @cached_property
+    def _tls(self) -> dict[str, str]:
+        key, chain = self.folder / "key.pem", self.folder / "chain.pem"
+        request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=faro"]
+        run("make a certificate", [*request, "-keyout", key, "-out", chain])
+        return {
+            "spark.ssl.rpc.enabled": "true",
+            # Native BoringSSL in place of the JDK's TLS: stock at its best.
+            "spark.ssl.rpc.openSslEnabled": "true",
+            "spark.ssl.rpc.privateKey": str(key),
+            "spark.ssl.rpc.certChain": str(chain),
+        }
+
+
+@dataclass(frozen=True)
+class Session:
+    """The client's connections to one server, for one trial."""
+
+    rig: Rig
+    server: Server
+    trial: Trial
+    number: int
+
+    def run(self, seconds: float, seed: int = 0, rate: float | None = None) -> Sample:
+        """Fetch for that long: as fast as possible, or at `rate` fetches a second."""
+        pid, blocks = self.server.process.pid, self.trial.blocks
+        if self.trial.kind == "cold":
+            passes: list[dict[str, Any]] = []
+            while sum(done["seconds"] for done in passes) < seconds:
+                usage.evict(self.rig.data(blocks))
+                # A quarter of the blocks: any more, and read-ahead would have warmed many of them.
+                quarter = blocks.maps * blocks.reducers // 4
+                passes.append(self._pass(seconds, seed * 1000 + len(passes), None, quarter))
+        else:
+            usage.preload(self.rig.data(blocks))
+            passes = [self._pass(seconds, seed, rate, None)]
+
+        def total(key: str) -> float:
+            return float(sum(done[key] for done in passes))
+
+        count = total("blocks")
+        if self.trial.kind == "cold" and total("disk_bytes") < count * blocks.bytes / 2:
+            raise ToolError("a cold run hardly read the disk: choose a --dir that is not in memory")
+        return {
+            "cpu_us_per_block": total("cpu") / count * 1e6,
+            "client_cpu_us_per_block": total("client_cpu") / count * 1e6,
+            "blocks_per_s": count / total("seconds"),
+            "disk_bytes_per_block": total("disk_bytes") / count,
+            "threads_off_cpu": usage.threads_off_cpu(pid, self.rig.server_cpu),
+            **{key: passes[-1][key] for key in ("p50_ms", "p99_ms", "resident_mb")},
+        }
+
+    def _pass(
+        self, seconds: float, seed: int, rate: float | None, blocks_max: int | None
+    ) -> dict[str, Any]:
+        client, pid = self.rig.client, self.server.process.pid
+
+        def counters() -> dict[str, float]:
+            return {
+                "cpu": usage.cpu_seconds(pid),
+                "client_cpu": usage.cpu_seconds(client.pid),
+                "disk_bytes": usage.disk_bytes(pid),
+            }
+
+        before = counters()
+        client.send(
+            "run",
+            session=self.number,
+            seconds=seconds,
+            seed=seed,
+            rate=rate,
+            streams=self.trial.streams,
+            blocks_per_fetch=self.trial.blocks.per_fetch,
+            blocks_max=blocks_max,
+        )
+        client.has_reply(timeout=seconds * 0.9)
+        resident = usage.resident_mb(pid)
+        reply = client.receive()
+        used = {key: value - before[key] for key, value in counters().items()}
+        return {**reply, **used, "resident_mb": resident}
+
+
+def _pin(cpu: int) -> list[str]:
+    return ["taskset", "--cpu-list", str(cpu)]
