@@ -1,1 +1,280 @@
 //! The acceptor, the core loops, the disk lanes and the transfer between them.
+
+mod acceptor;
+mod calls;
+mod core;
+mod driver;
+mod fair;
+mod lanes;
+mod line;
+pub mod session;
+pub mod sys;
+pub mod transfer;
+
+use std::io;
+use std::net::TcpStream;
+use std::sync::{Arc, Weak, mpsc as blocking};
+use std::time::{Duration, Instant};
+
+use nix::sys::resource::{Resource, getrlimit};
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, mpsc, oneshot};
+
+use self::core::{Command, CoreHandle};
+use self::lanes::{Class, Lanes};
+use self::transfer::Resources;
+pub use self::transfer::Transfer;
+use crate::auth::ServerAuth;
+use crate::connection::{Mode, Node};
+use crate::limits::{Descriptors, LOOPS_MAX, SWEEP_INTERVAL};
+use crate::metrics::Metrics;
+use crate::shuffle::store::Store;
+use crate::shuffle::{DiskId, Shuffle};
+
+/// What the loops run on.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Io {
+    /// io_uring where the host allows it, else epoll
+    #[default]
+    Auto,
+    /// Each loop has a ring, which splices file segments into pipes
+    Uring,
+    /// No ring: the disks' threads do the splicing
+    Epoll,
+}
+
+impl Io {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::Uring => "uring",
+            Self::Epoll => "epoll",
+        }
+    }
+
+    fn choose(self) -> Result<Self, EngineError> {
+        let (io, why) = match (self, (self != Self::Epoll).then(probe_uring)) {
+            (_, None) => (Self::Epoll, "it was asked for".into()),
+            (_, Some(Ok(()))) => (Self::Uring, "a ring can be created".into()),
+            (Self::Uring, Some(Err(error))) => return Err(error),
+            (_, Some(Err(error))) => (Self::Epoll, error.to_string()),
+        };
+        tracing::info!(io = %io.name(), "using {}: {why}", io.name());
+        Ok(io)
+    }
+}
+
+pub fn probe_uring() -> Result<(), EngineError> {
+    sys::ring::probe().map_err(|error| {
+        let hint = match error.raw_os_error() {
+            Some(libc::EPERM | libc::EACCES) => {
+                "a seccomp profile or kernel.io_uring_disabled forbids it"
+            }
+            Some(libc::ENOSYS) => "the kernel is older than 5.1, or a seccomp profile hides it",
+            Some(libc::ENOMEM) => "the limit on locked memory, ulimit -l, may be too low",
+            _ => "the kernel may be too old",
+        };
+        EngineError::NoUring { error, hint }
+    })
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum EngineError {
+    #[error("io_uring is not available: {error}; {hint}")]
+    NoUring { error: io::Error, hint: &'static str },
+    #[error("cannot start the core loops: {0}")]
+    Start(#[from] io::Error),
+}
+
+#[derive(Debug, Clone)]
+pub struct EngineOptions {
+    pub threads: usize,
+    pub io: Io,
+    pub transfer: Transfer,
+    pub idle_timeout: Duration,
+}
+
+pub struct Parts {
+    pub shuffle: Arc<Shuffle>,
+    pub store: Store,
+    pub auth: Arc<ServerAuth>,
+    pub metrics: Arc<Metrics>,
+}
+
+/// A quiet, plain connection on its way to another process.
+#[derive(Debug)]
+pub struct Parcel {
+    pub socket: TcpStream,
+    /// Bytes that were received and not acted on.
+    pub held: Vec<u8>,
+    /// The application that it authenticated as.
+    pub app_id: Option<String>,
+}
+
+/// What all loops share.
+struct Shared {
+    resources: Arc<Resources>,
+    lanes: Lanes,
+    store: Store,
+    idle_timeout: Duration,
+}
+
+impl Shared {
+    fn shuffle(&self) -> &Arc<Shuffle> {
+        &self.resources.node.shuffle
+    }
+
+    fn metrics(&self) -> &Metrics {
+        &self.resources.node.metrics
+    }
+
+    /// Frees every descriptor that can be spared.
+    fn shed(&self) {
+        self.resources.shed();
+        self.lanes.tidy();
+    }
+}
+
+struct Running {
+    shared: Arc<Shared>,
+    cores: Vec<CoreHandle>,
+    seats: Arc<Semaphore>,
+    io: Io,
+    /// Disconnects when every loop has stopped.
+    loops_alive: Mutex<blocking::Receiver<()>>,
+    /// The sweeper runs until this is dropped.
+    sweeping: Mutex<Option<blocking::Sender<()>>>,
+}
+
+#[derive(Clone)]
+pub struct Engine(Arc<Running>);
+
+impl Engine {
+    /// Sizes itself by the descriptor limit, so raise that first.
+    pub fn start(options: EngineOptions, parts: Parts) -> Result<Self, EngineError> {
+        let (io, loops) = (options.io.choose()?, options.threads.clamp(1, LOOPS_MAX));
+        let (limit, _) = getrlimit(Resource::RLIMIT_NOFILE).map_err(io::Error::from)?;
+        let descriptors = Descriptors::within(limit as usize, loops);
+        parts.shuffle.disks.open_files.set_cached_max(descriptors.cached_files);
+
+        let lanes = Lanes::new(parts.shuffle.disks.clone(), loops);
+        let node = Arc::new(Node::new(parts.shuffle, parts.auth, parts.metrics));
+        let resources = Resources::new(node, options.transfer, descriptors.pipes);
+        let shared = Arc::new(Shared {
+            resources,
+            lanes,
+            store: parts.store,
+            idle_timeout: options.idle_timeout,
+        });
+
+        let (alive, loops_alive) = blocking::channel();
+        let spawn =
+            |index| CoreHandle::spawn(index, shared.clone(), io == Io::Uring, alive.clone());
+        let engine = Arc::new(Running {
+            cores: (0..loops).map(spawn).collect::<Result<_, _>>()?,
+            seats: Arc::new(Semaphore::new(descriptors.connections)),
+            io,
+            loops_alive: Mutex::new(loops_alive),
+            sweeping: Mutex::new(Some(spawn_sweeper(shared.clone())?)),
+            shared,
+        });
+        let weak = Arc::downgrade(&engine);
+        engine.shared.metrics().on_scrape(move |metrics| sample(&weak, metrics));
+        Ok(Self(engine))
+    }
+
+    /// The back end in use; never `Auto`.
+    pub fn io(&self) -> Io {
+        self.0.io
+    }
+
+    fn tell_all(&self, command: impl Fn() -> Command) {
+        self.0.cores.iter().for_each(|core| core.send(command()));
+    }
+
+    async fn ask_all(&self, command: fn(oneshot::Sender<()>) -> Command) {
+        let ask = |core: &CoreHandle| {
+            let (tell, told) = oneshot::channel();
+            core.send(command(tell));
+            told
+        };
+        futures_util::future::join_all(self.0.cores.iter().map(ask)).await;
+    }
+
+    /// Holds new fetches unanswered. Open streams and control requests go on.
+    pub fn drain(&self) {
+        self.tell_all(|| Command::SetMode(Mode::Draining));
+    }
+
+    /// Returns when no connection has an open stream or anything unsent.
+    pub async fn quiet(&self) {
+        self.ask_all(Command::TellWhenQuiet).await;
+    }
+
+    /// Yields each plain connection when its streams end; encrypted ones close at that point.
+    /// The channel ends when no connection is left, so stop accepting first.
+    pub fn hand_over(&self) -> mpsc::UnboundedReceiver<Parcel> {
+        let (successor, parcels) = mpsc::unbounded_channel();
+        self.tell_all(|| Command::HandOver(successor.clone()));
+        parcels
+    }
+
+    /// Sends what can be sent at once, and closes every connection.
+    pub async fn close(&self) {
+        self.ask_all(Command::CloseAll).await;
+    }
+
+    /// Blocks. Stops the loops, then the lanes, leaving behind any thread that outlasts `deadline`.
+    pub fn stop(&self, deadline: Duration) {
+        let deadline = Instant::now() + deadline;
+        self.0.sweeping.lock().take();
+        self.tell_all(|| Command::Stop);
+        let _ = self
+            .0
+            .loops_alive
+            .lock()
+            .recv_timeout(deadline.saturating_duration_since(Instant::now()));
+        self.0.shared.lanes.stop(deadline);
+    }
+
+    /// While a disk is fenced its blocks fail at once, those already waiting for it too.
+    pub fn fence(&self, disk: DiskId, fenced: bool) {
+        self.0.shared.shuffle().disks[disk].set_fenced(fenced);
+        self.tell_all(|| Command::WakeAll);
+    }
+
+    /// Runs blocking work on a disk's lane. `None` if the engine has stopped.
+    pub async fn on_disk<T: Send + 'static>(
+        &self,
+        disk: DiskId,
+        job: impl FnOnce() -> T + Send + 'static,
+    ) -> Option<T> {
+        self.0.shared.lanes.run(disk, Class::Control, job).await
+    }
+}
+
+fn spawn_sweeper(shared: Arc<Shared>) -> io::Result<blocking::Sender<()>> {
+    let (sweeping, stopped) = blocking::channel();
+    std::thread::Builder::new().name("faro-sweep".into()).spawn(move || {
+        while stopped.recv_timeout(SWEEP_INTERVAL) == Err(blocking::RecvTimeoutError::Timeout) {
+            shared.resources.sweep();
+            shared.lanes.tidy();
+        }
+    })?;
+    Ok(sweeping)
+}
+
+fn sample(engine: &Weak<Running>, metrics: &Metrics) {
+    let Some(engine) = engine.upgrade() else { return };
+    let (Shared { resources, lanes, .. }, shuffle) = (&*engine.shared, engine.shared.shuffle());
+    metrics.connections.set(engine.cores.iter().map(|core| core.load() as i64).sum());
+    metrics.pipes_in_use.set(resources.pipes.in_use() as i64);
+    metrics.buffer_bytes.set(resources.buffers.bytes_in_use() as i64);
+    metrics.open_files.set(shuffle.disks.open_files.get() as i64);
+    metrics.executors.set(shuffle.registry.executor_count() as i64);
+    metrics.index_cache_bytes.set(shuffle.indexes.bytes() as i64);
+    for disk in shuffle.disks.iter() {
+        let load = lanes.load(disk.id());
+        metrics.set_disk(disk.path(), load.queued, load.longest_wait, disk.is_fenced());
+    }
+}

@@ -53,6 +53,10 @@ pub const WANTS_WHILE_BLOCKED_MAX: usize = 2 * KIB;
 pub const SOCKET_UNSENT_BYTES_MAX: u32 = 512 * 1024;
 /// How long a closing connection waits for its last bytes to be acknowledged.
 pub const LINGER: Duration = Duration::from_secs(2);
+/// In a takeover, how long a connection that cannot be passed on must be quiet before it is closed.
+pub const UNPORTABLE_PATIENCE: Duration = Duration::from_millis(500);
+/// Bytes encrypted for one send, and so what a stalled reader of ciphertext holds.
+pub const SEAL_BYTES_MAX: usize = 128 * KIB;
 
 // All connections together
 
@@ -102,9 +106,10 @@ pub const STALL_PATIENCE_UNDER_PRESSURE: Duration = Duration::from_millis(100);
 
 /// Core loops.
 pub const LOOPS_MAX: usize = 1024;
-/// A disk's lane has as many threads as there are loops, within these bounds, and one for control.
+/// A disk's lane has as many threads as there are loops, within these bounds, and some for control.
 pub const LANE_THREADS_MIN: usize = 4;
 pub const LANE_THREADS_MAX: usize = 32;
+pub const LANE_CONTROL_THREADS: usize = 2;
 /// Operations on one ring. A full queue would cut a linked chain in two, so none are ever added
 /// past it; the lane fills the pipe instead.
 pub const RING_ENTRIES: u32 = 1024;

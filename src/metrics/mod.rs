@@ -1,6 +1,9 @@
 //! Counters and gauges, in Prometheus's text format.
 
+use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use prometheus_client::encoding::text;
@@ -22,6 +25,7 @@ impl TransferPath {
 }
 
 type Labelled = Family<[(&'static str, &'static str); 1], Counter>;
+type ByDisk<M> = Family<[(&'static str, String); 1], M>;
 type Sampler = Box<dyn Fn(&Metrics) + Send>;
 
 pub struct Metrics {
@@ -30,6 +34,9 @@ pub struct Metrics {
     served_bytes: [Counter; 3],
     served_blocks: [Counter; 3],
     errors: Labelled,
+    disk_queued: ByDisk<Gauge>,
+    disk_wait: ByDisk<Gauge<f64, AtomicU64>>,
+    disk_fenced: ByDisk<Gauge>,
     pub connections: Gauge,
     pub open_streams: Gauge,
     pub open_blocks: Gauge,
@@ -54,6 +61,19 @@ impl Metrics {
         let served_bytes = by_path(family("served_bytes", "Block bytes sent"));
         let served_blocks = by_path(family("served_blocks", "Blocks sent to their end"));
         let errors = family("errors", "Failure replies and closes, by cause");
+        let (disk_queued, disk_wait, disk_fenced) =
+            (ByDisk::default(), ByDisk::default(), ByDisk::default());
+        registry.register(
+            "disk_queued_jobs",
+            "Jobs waiting for the disk's lane",
+            disk_queued.clone(),
+        );
+        registry.register(
+            "disk_longest_job_seconds",
+            "Age of the oldest job under way on the disk",
+            disk_wait.clone(),
+        );
+        registry.register("disk_fenced", "1 while the disk is fenced", disk_fenced.clone());
         let mut gauge = |name, help| {
             let gauge = Gauge::default();
             registry.register(name, help, gauge.clone());
@@ -63,6 +83,9 @@ impl Metrics {
             served_bytes,
             served_blocks,
             errors,
+            disk_queued,
+            disk_wait,
+            disk_fenced,
             connections: gauge("connections", "Open connections"),
             open_streams: gauge("open_streams", "Streams with chunks not yet sent"),
             open_blocks: gauge("open_blocks", "Blocks that the open streams name"),
@@ -83,6 +106,13 @@ impl Metrics {
 
     pub fn error(&self, cause: &'static str) {
         self.errors.get_or_create(&[("cause", cause)]).inc();
+    }
+
+    pub fn set_disk(&self, root: &Path, queued: usize, longest_job: Duration, fenced: bool) {
+        let label = [("disk", root.display().to_string().escape_default().to_string())];
+        self.disk_queued.get_or_create(&label).set(queued as i64);
+        self.disk_wait.get_or_create(&label).set(longest_job.as_secs_f64());
+        self.disk_fenced.get_or_create(&label).set(fenced.into());
     }
 
     /// Runs `sampler` before each scrape, to set gauges that are cheaper to read than to maintain.

@@ -36,7 +36,7 @@ pub enum ReadError {
 }
 
 impl ReadError {
-    pub(super) fn of(path: &Path, error: impl Into<io::Error>) -> Self {
+    pub fn of(path: &Path, error: impl Into<io::Error>) -> Self {
         let error = error.into();
         match error.raw_os_error().map(Errno::from_raw) {
             Some(Errno::ENOENT | Errno::ENOTDIR) => Self::Missing(path.into()),

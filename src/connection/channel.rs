@@ -1,0 +1,105 @@
+//! A connection's bytes in both directions, and the cipher between them and the socket.
+
+use bytes::BytesMut;
+
+use crate::auth::{Cipher, CipherError};
+
+/// An idle connection keeps buffers up to this size.
+const KEPT_BYTES_MAX: usize = 4 << 10;
+
+#[derive(Default)]
+pub struct Channel {
+    cipher: Option<Cipher>,
+    /// Plain bytes received and not yet decoded.
+    pub(super) input: BytesMut,
+    input_grew: bool,
+    /// Whole plain frames, waiting for a gap between the frames of the data.
+    pub(super) replies: Vec<u8>,
+    /// Bytes for the socket, ahead of anything else.
+    output: Vec<u8>,
+    output_sent: usize,
+}
+
+impl Channel {
+    pub(super) fn new(cipher: Option<Cipher>) -> Self {
+        Self { cipher, ..Self::default() }
+    }
+
+    pub fn is_encrypted(&self) -> bool {
+        self.cipher.is_some()
+    }
+
+    pub(super) fn is_handshaking(&self) -> bool {
+        self.cipher.as_ref().is_some_and(Cipher::is_handshaking)
+    }
+
+    pub(super) fn receive(&mut self, bytes: &[u8]) -> Result<(), CipherError> {
+        match &mut self.cipher {
+            Some(cipher) => cipher.open(bytes, &mut self.input, &mut self.output)?,
+            None => self.input.extend_from_slice(bytes),
+        }
+        self.input_grew |= self.input.len() > KEPT_BYTES_MAX;
+        Ok(())
+    }
+
+    /// The replies so far go out as they are. All else in both directions is ciphertext.
+    pub(super) fn start_cipher(&mut self, cipher: Cipher) -> Result<(), CipherError> {
+        self.commit_replies()?;
+        self.cipher = Some(cipher);
+        let early = self.input.split();
+        self.receive(&early)
+    }
+
+    /// Call only between frames.
+    pub fn commit_replies(&mut self) -> Result<(), CipherError> {
+        if self.replies.is_empty() {
+            return Ok(());
+        }
+        let mut replies = std::mem::take(&mut self.replies);
+        let committed = self.commit(&replies);
+        replies.clear();
+        self.replies = replies;
+        committed
+    }
+
+    pub fn commit(&mut self, plain: &[u8]) -> Result<(), CipherError> {
+        match &mut self.cipher {
+            Some(cipher) => cipher.seal(plain, &mut self.output)?,
+            None => self.output.extend_from_slice(plain),
+        }
+        Ok(())
+    }
+
+    /// Tells the peer that nothing more will come, if the cipher has a word for it.
+    pub fn commit_end(&mut self) {
+        if let Some(cipher) = &mut self.cipher {
+            cipher.close(&mut self.output);
+        }
+    }
+
+    pub fn output(&self) -> &[u8] {
+        &self.output[self.output_sent..]
+    }
+
+    pub fn consume_output(&mut self, bytes: usize) {
+        self.output_sent += bytes;
+        if self.output_sent == self.output.len() {
+            self.output.clear();
+            self.output_sent = 0;
+        }
+    }
+
+    pub fn is_flushed(&self) -> bool {
+        self.output.is_empty() && self.replies.is_empty()
+    }
+
+    /// Gives back what a burst made the buffers grow to.
+    pub fn trim(&mut self) {
+        if self.input_grew && self.input.len() <= KEPT_BYTES_MAX {
+            self.input = BytesMut::from(&self.input[..]);
+            self.input_grew = false;
+        }
+        self.replies.shrink_to(KEPT_BYTES_MAX);
+        self.output.shrink_to(KEPT_BYTES_MAX);
+    }
+}

@@ -1,0 +1,261 @@
+//! What each request of an admitted peer leads to.
+
+use std::collections::HashSet;
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+
+use super::blocks::{Blocks, BlocksError};
+use super::{Action, CloseReason, Connection, Failure, Fetch, Lease, Mode, Request, Want};
+use crate::limits::ID_BYTES_MAX;
+use crate::shuffle::Executor;
+use crate::wire::{DiagnoseCorruption, Frame, Message, RegisterExecutor};
+
+/// A request that needs a disk or the state store.
+pub enum Call {
+    /// The registry has it already; the reply waits for the store.
+    Register(Arc<Executor>),
+    Remove(Arc<Executor>, Vec<String>),
+    Diagnose(Arc<Executor>, DiagnoseCorruption),
+}
+
+/// The request behind a [`Call`].
+pub struct Pending {
+    request: Request,
+    _leases: (Lease, Option<Lease>),
+}
+
+pub enum CallOutcome {
+    Reply(Bytes),
+    Failed(Failure),
+    /// This process may no longer write, so the request is held for the next.
+    ForSuccessor,
+}
+
+/// What a message leads to, unless it fails.
+enum Next {
+    Reply(Message),
+    Call(Call),
+    Hold,
+}
+
+fn unsupported(what: &str) -> Failure {
+    Failure::new("unsupported", what)
+}
+
+impl Connection {
+    pub(super) fn handle_admitted(&mut self, frame: Frame) -> Option<Action> {
+        match frame {
+            Frame::ChunkFetchRequest { stream_id, chunk_index } => {
+                match self.take_chunk(stream_id, chunk_index) {
+                    Ok(want) => return Some(Action::Serve(want)),
+                    Err(failure) => self.reply_failure(failure, |error| Frame::ChunkFetchFailure {
+                        stream_id,
+                        chunk_index,
+                        error,
+                    }),
+                }
+            }
+            Frame::StreamRequest { stream_id } if stream_id.len() > ID_BYTES_MAX => {
+                self.close(CloseReason::LongStreamId);
+            }
+            Frame::StreamRequest { stream_id } => {
+                let chunk =
+                    parse_stream_id(&stream_id).and_then(|(id, chunk)| self.take_chunk(id, chunk));
+                return Some(Action::Serve(Want::streamed(stream_id, chunk)));
+            }
+            Frame::RpcRequest { request_id, body } => {
+                return self.handle_request(Request { id: Some(request_id), body });
+            }
+            Frame::OneWayMessage { body } => {
+                return self.handle_request(Request { id: None, body });
+            }
+            Frame::UploadStream { request_id, .. } => {
+                self.refuse(Some(request_id), unsupported("Cannot handle shuffle block merge"));
+                self.close(CloseReason::Upload);
+            }
+            Frame::MergedBlockMetaRequest { request_id, .. } => {
+                self.refuse(Some(request_id), unsupported("Cannot handle shuffle block merge"));
+            }
+            // Spark's service ignores replies to requests that it never made.
+            Frame::ChunkFetchSuccess { body_len, .. } => self.bytes_to_skip = body_len,
+            Frame::ChunkFetchFailure { .. }
+            | Frame::RpcResponse { .. }
+            | Frame::RpcFailure { .. }
+            | Frame::StreamResponse { .. }
+            | Frame::StreamFailure { .. }
+            | Frame::MergedBlockMetaSuccess { .. } => {}
+        }
+        None
+    }
+
+    fn take_chunk(&mut self, stream_id: i64, chunk: i32) -> Result<Want, Failure> {
+        let fetch = self.streams.take_chunk(stream_id, chunk).map_err(Failure::bad_request)?;
+        if fetch.executor.get().is_none() {
+            let _ = fetch.executor.set(self.executor(&fetch.app_id, &fetch.exec_id)?);
+        }
+        Ok(Want::chunk(fetch, chunk as u32))
+    }
+
+    fn executor(&self, app_id: &str, exec_id: &str) -> Result<Arc<Executor>, Failure> {
+        let executor = self.node.shuffle.registry.get(app_id, exec_id);
+        executor.ok_or_else(|| Failure::unregistered(app_id, exec_id))
+    }
+
+    pub(super) fn handle_request(&mut self, request: Request) -> Option<Action> {
+        let message = Message::decode(&request.body).map_err(Failure::bad_request);
+        match message.and_then(|message| self.handle_message(message)) {
+            Ok(Next::Reply(reply)) => self.respond(request.id, reply.encode()),
+            Ok(Next::Hold) => self.hold(request),
+            Ok(Next::Call(call)) => {
+                let lease = self.call_bytes.lease(request.weight().max(1 << 10));
+                let pending = Pending { request, _leases: (lease, self.large_frame.take()) };
+                return Some(Action::Call(call, pending));
+            }
+            Err(failure) => self.refuse(request.id, failure),
+        }
+        None
+    }
+
+    pub fn handle_outcome(&mut self, Pending { request, .. }: Pending, outcome: CallOutcome) {
+        match outcome {
+            CallOutcome::Reply(body) => self.respond(request.id, body),
+            CallOutcome::Failed(failure) => self.refuse(request.id, failure),
+            CallOutcome::ForSuccessor => self.hold(request),
+        }
+    }
+
+    fn handle_message(&mut self, message: Message) -> Result<Next, Failure> {
+        if let Some(app_id) = message.app_id() {
+            self.authorize(app_id)?;
+        }
+        if self.must_hold(&message) {
+            return Ok(Next::Hold);
+        }
+        match message {
+            Message::OpenBlocks { app_id, exec_id, block_ids } => {
+                self.open_stream(app_id, exec_id, Blocks::named(&block_ids))
+            }
+            Message::FetchShuffleBlocks(request) => {
+                let blocks = Blocks::listed(&request);
+                self.open_stream(request.app_id, request.exec_id, blocks)
+            }
+            Message::RegisterExecutor(registration) => self.register(registration),
+            Message::GetLocalDirsForExecutors { app_id, exec_ids } => {
+                self.local_dirs(&app_id, exec_ids)
+            }
+            Message::RemoveBlocks { app_id, exec_id, block_ids } => {
+                Ok(Next::Call(Call::Remove(self.executor(&app_id, &exec_id)?, block_ids)))
+            }
+            Message::DiagnoseCorruption(request) => {
+                let executor = self.executor(&request.app_id, &request.exec_id)?;
+                Ok(Next::Call(Call::Diagnose(executor, request)))
+            }
+            Message::Push { .. } => Err(unsupported("Cannot handle shuffle block merge")),
+            Message::RegisterDriver { .. } | Message::ShuffleServiceHeartbeat { .. } => {
+                Err(unsupported("Unexpected message: faro does not serve Mesos"))
+            }
+            Message::UploadBlock { .. } | Message::UploadBlockStream { .. } => {
+                Err(unsupported("Unexpected message: blocks are uploaded to executors"))
+            }
+            Message::StreamHandle { .. }
+            | Message::BlocksRemoved { .. }
+            | Message::LocalDirsForExecutors { .. }
+            | Message::CorruptionCause(_) => {
+                Err(Failure::bad_request("Unexpected message: not a request"))
+            }
+        }
+    }
+
+    fn authorize(&self, app_id: &str) -> Result<(), Failure> {
+        match self.gate.app_id() {
+            Some(bound) if bound != app_id => {
+                let text =
+                    format_args!("Client for {bound} not authorized for application {app_id}.");
+                Err(Failure::new("unauthorized", text))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn must_hold(&self, message: &Message) -> bool {
+        let is_fetch =
+            matches!(message, Message::OpenBlocks { .. } | Message::FetchShuffleBlocks(_));
+        if is_fetch && !self.has_stream_room() {
+            return true;
+        }
+        match self.mode {
+            Mode::Serving => false,
+            Mode::Draining => is_fetch,
+            // An encrypted connection cannot follow, so holding its fetch would cost a retry.
+            Mode::HandingOver if is_fetch && !self.channel.is_encrypted() => true,
+            Mode::HandingOver => !self.knows_enough_for(message),
+        }
+    }
+
+    /// Executors that register with the successor are unknown here, and must not be refused.
+    fn knows_enough_for(&self, message: &Message) -> bool {
+        let knows = |app_id: &str, exec_id: &str| self.executor(app_id, exec_id).is_ok();
+        match message {
+            Message::OpenBlocks { app_id, exec_id, .. }
+            | Message::RemoveBlocks { app_id, exec_id, .. } => knows(app_id, exec_id),
+            Message::FetchShuffleBlocks(request) => knows(&request.app_id, &request.exec_id),
+            Message::GetLocalDirsForExecutors { app_id, exec_ids } => {
+                exec_ids.iter().all(|exec_id| knows(app_id, exec_id))
+            }
+            _ => false,
+        }
+    }
+
+    fn open_stream(
+        &mut self,
+        app_id: String,
+        exec_id: String,
+        blocks: Result<Blocks, BlocksError>,
+    ) -> Result<Next, Failure> {
+        let blocks = blocks.map_err(Failure::bad_request)?;
+        if app_id.len().max(exec_id.len()) > ID_BYTES_MAX {
+            let text = format_args!("an id is longer than the limit of {ID_BYTES_MAX} bytes");
+            return Err(Failure::bad_request(text));
+        }
+        let bytes = 2 * size_of::<Fetch>() + app_id.len() + exec_id.len() + blocks.bytes();
+        let _leases = [self.stream_bytes.lease(bytes), self.node.stream_bytes.lease(bytes)];
+        let (chunks, metrics) = (blocks.count(), self.node.metrics.clone());
+        metrics.open_streams.inc();
+        metrics.open_blocks.inc_by(chunks.into());
+        let stream_id = self.streams.open(chunks, |stream_id| {
+            let executor = OnceLock::new();
+            Arc::new(Fetch { stream_id, app_id, exec_id, executor, blocks, metrics, _leases })
+        });
+        Ok(Next::Reply(Message::StreamHandle { stream_id, num_chunks: chunks as i32 }))
+    }
+
+    fn register(&self, registration: RegisterExecutor) -> Result<Next, Failure> {
+        let executor = self.node.shuffle.registry.register(registration);
+        let executor = executor.map_err(|error| Failure::new("registration_refused", error))?;
+        let RegisterExecutor { app_id, exec_id, local_dirs, .. } = &executor.registration;
+        tracing::info!(app = ?app_id, executor = ?exec_id, dirs = ?local_dirs, "executor registered");
+        Ok(Next::Call(Call::Register(executor)))
+    }
+
+    fn local_dirs(&self, app_id: &str, mut exec_ids: Vec<String>) -> Result<Next, Failure> {
+        // Without duplicates, a short request cannot ask for more than the registry holds.
+        let mut seen = HashSet::new();
+        exec_ids.retain(|exec_id| seen.insert(exec_id.clone()));
+        let (mut dir_counts, mut dirs) = (Vec::new(), Vec::new());
+        for exec_id in &exec_ids {
+            let registered = &self.executor(app_id, exec_id)?.registration.local_dirs;
+            dir_counts.push(registered.len() as i32);
+            dirs.extend_from_slice(registered);
+        }
+        Ok(Next::Reply(Message::LocalDirsForExecutors { exec_ids, dir_counts, dirs }))
+    }
+}
+
+fn parse_stream_id(text: &str) -> Result<(i64, i32), Failure> {
+    let parsed = || {
+        let (stream_id, chunk) = text.split_once('_')?;
+        Some((stream_id.parse().ok()?, chunk.parse().ok()?))
+    };
+    parsed().ok_or_else(|| Failure::bad_request("A stream id must be <streamId>_<chunkIndex>"))
+}

@@ -1,0 +1,74 @@
+//! Taking connections off the listener, and giving each to the least loaded loop.
+
+use std::io;
+use std::net::{TcpListener, TcpStream};
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use nix::errno::Errno;
+use socket2::{SockRef, TcpKeepalive};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::{Engine, Parcel};
+use crate::connection::Handover;
+use crate::limits::{RETRY_DELAY, SOCKET_UNSENT_BYTES_MAX};
+
+impl Engine {
+    /// Accepts until the future is dropped, which loses no connection. `listener` must not block.
+    /// At the limit on connections, new ones wait in its backlog.
+    pub async fn accept(&self, listener: &TcpListener) {
+        loop {
+            let Err(error) = self.accept_until_error(listener).await;
+            match error.raw_os_error().map(Errno::from_raw) {
+                Some(Errno::ECONNABORTED | Errno::EINTR) => continue,
+                Some(Errno::EMFILE | Errno::ENFILE) => self.0.shared.shed(),
+                _ => tracing::warn!(%error, "cannot accept a connection"),
+            }
+            self.0.shared.metrics().error("accept");
+            tokio::time::sleep(RETRY_DELAY).await;
+        }
+    }
+
+    async fn accept_until_error(
+        &self,
+        listener: &TcpListener,
+    ) -> io::Result<std::convert::Infallible> {
+        let watched = AsyncFd::with_interest(listener.as_fd(), Interest::READABLE)?;
+        loop {
+            let permit = self.0.seats.clone().acquire_owned().await.ok();
+            let (socket, _) = watched.async_io(Interest::READABLE, |_| listener.accept()).await?;
+            self.seat(socket, None, permit);
+        }
+    }
+
+    /// Continues a connection that another process began.
+    pub fn adopt(&self, Parcel { socket, held, app_id }: Parcel) {
+        let permit = self.0.seats.clone().try_acquire_owned().ok();
+        self.seat(socket, Some(Handover { unread: held, app_id }), permit);
+    }
+
+    fn seat(
+        &self,
+        socket: TcpStream,
+        handover: Option<Handover>,
+        permit: Option<OwnedSemaphorePermit>,
+    ) {
+        if let Err(error) = configure(&socket) {
+            return tracing::debug!(%error, "a connection was lost as it arrived");
+        }
+        if let Some(core) = self.0.cores.iter().min_by_key(|core| core.load()) {
+            core.serve(socket, handover, permit);
+        }
+    }
+}
+
+fn configure(socket: &TcpStream) -> io::Result<()> {
+    socket.set_nonblocking(true)?;
+    socket.set_nodelay(true)?;
+    let socket = SockRef::from(socket);
+    socket.set_tcp_notsent_lowat(SOCKET_UNSENT_BYTES_MAX)?;
+    // Finds the peer that vanished while it waited on faro, which no idle timeout closes.
+    socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(120)))
+}

@@ -1,0 +1,194 @@
+//! Control requests that need a disk or the state store.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+
+use super::Shared;
+use super::lanes::Class;
+use crate::connection::{Call, CallOutcome, Failure};
+use crate::limits::{RETRY_DELAY, SENDFILE_JOB_BYTES_MAX};
+use crate::shuffle::checksum::Algorithm;
+use crate::shuffle::{Block, DiskId, Executor, Locator, Lookup, ReadError, Segment, Shuffle};
+use crate::wire::{CorruptionCause, DiagnoseCorruption, Message};
+
+/// Deletions in one job, so that a long list does not keep the lane's control threads.
+const REMOVALS_PER_JOB: usize = 64;
+
+pub async fn run(shared: &Shared, call: Call) -> CallOutcome {
+    let reply = match call {
+        Call::Register(executor) => return save(shared, &executor).await,
+        Call::Remove(executor, names) => remove(shared, executor, names).await,
+        Call::Diagnose(executor, request) => {
+            diagnose(shared, executor, request).await.map(Message::CorruptionCause)
+        }
+    };
+    reply.map_or_else(CallOutcome::Failed, |reply| CallOutcome::Reply(reply.encode()))
+}
+
+async fn save(shared: &Shared, executor: &Executor) -> CallOutcome {
+    let is_volatile = shared.shuffle().registry.is_volatile(&executor.app.id);
+    if is_volatile || shared.store.save_executor(&executor.registration).await.is_ok() {
+        CallOutcome::Reply(Bytes::new())
+    } else {
+        CallOutcome::ForSuccessor
+    }
+}
+
+/// Runs `job` on the disk's lane, again and again while it meets trouble that passes.
+async fn on_disk<T: Send + 'static>(
+    shared: &Shared,
+    disk: DiskId,
+    class: Class,
+    job: impl Fn(&Shuffle) -> Result<T, ReadError> + Clone + Send + 'static,
+) -> Result<T, ReadError> {
+    loop {
+        let shuffle = shared.shuffle().clone();
+        if shuffle.disks[disk].is_fenced() {
+            return Err(ReadError::Fenced(shuffle.disks[disk].path().into()));
+        }
+        let job = job.clone();
+        match shared.lanes.run(disk, class, move || job(&shuffle)).await {
+            Some(Err(ReadError::Scarce)) => shared.shed(),
+            Some(result) => return result,
+            // The lanes have stopped, and this connection is about to close.
+            None => {}
+        }
+        tokio::time::sleep(RETRY_DELAY).await;
+    }
+}
+
+async fn remove(
+    shared: &Shared,
+    executor: Arc<Executor>,
+    names: Vec<String>,
+) -> Result<Message, Failure> {
+    let mut by_disk = BTreeMap::<_, Vec<_>>::new();
+    for name in names.into_iter().filter(|name| Shuffle::is_removable(name)) {
+        by_disk.entry(executor.disk_of(&name)).or_default().push(name);
+    }
+    let removals = by_disk.iter().map(|(disk, names)| remove_on(shared, *disk, &executor, names));
+    let (mut count, mut denied) = (0, None);
+    for result in join_all(removals).await.into_iter().flatten() {
+        match result {
+            Ok(()) => count += 1,
+            Err(ReadError::Missing(_)) => {}
+            Err(error @ ReadError::Denied { .. }) => denied = Some(error),
+            Err(error) => tracing::warn!(error = ?error.to_string(), "a block was not removed"),
+        }
+    }
+    // A count would hide from the operator that space is not coming back.
+    denied.map_or(Ok(Message::BlocksRemoved { count }), |error| Err(error.into()))
+}
+
+async fn remove_on(
+    shared: &Shared,
+    disk: DiskId,
+    executor: &Arc<Executor>,
+    names: &[String],
+) -> Vec<Result<(), ReadError>> {
+    let mut results = Vec::with_capacity(names.len());
+    while results.len() < names.len() {
+        let some: Arc<[String]> =
+            names[results.len()..].iter().take(REMOVALS_PER_JOB).cloned().collect();
+        let executor = executor.clone();
+        let job = move |shuffle: &Shuffle| {
+            let removals = some.iter().map(|name| shuffle.remove_file(&executor, name));
+            let done: Vec<_> =
+                removals.take_while(|r| !matches!(r, Err(ReadError::Scarce))).collect();
+            shuffle.disks[disk].files.close_unused();
+            if done.is_empty() { Err(ReadError::Scarce) } else { Ok(done) }
+        };
+        match on_disk(shared, disk, Class::Control, job).await {
+            Ok(done) => results.extend(done),
+            Err(error) => {
+                results.push(Err(error));
+                break;
+            }
+        }
+    }
+    results
+}
+
+async fn diagnose(
+    shared: &Shared,
+    executor: Arc<Executor>,
+    request: DiagnoseCorruption,
+) -> Result<CorruptionCause, Failure> {
+    let DiagnoseCorruption { shuffle_id, map_id, reduce_id, .. } = request;
+    let block = Block::Map { shuffle_id, map_id, start: reduce_id, end: reduce_id.wrapping_add(1) };
+    let segment = locate(shared, &executor, block).await?;
+    let Some(algorithm) = Algorithm::parse(&request.algorithm) else {
+        return Ok(CorruptionCause::UnsupportedAlgorithm);
+    };
+    let Some(segment) = segment else { return Ok(CorruptionCause::Unknown) };
+
+    let (name, writer) = (algorithm.file_name(shuffle_id, map_id), executor.clone());
+    let disk = executor.disk_of(&name);
+    let read = move |shuffle: &Shuffle| shuffle.recorded_checksum(&writer, &name, reduce_id as u32);
+    let Ok(recorded) = on_disk(shared, disk, Class::Control, read).await else {
+        return Ok(CorruptionCause::Unknown);
+    };
+    Ok(match checksum(shared, &executor, block, algorithm, segment).await {
+        None => CorruptionCause::Unknown,
+        Some(stored) if i64::from(stored) != recorded => CorruptionCause::Disk,
+        Some(_) if request.checksum != recorded => CorruptionCause::Network,
+        Some(_) => CorruptionCause::ChecksumVerified,
+    })
+}
+
+/// Trouble with the index is an error; a data file that cannot be read is `None`.
+async fn locate(
+    shared: &Shared,
+    executor: &Arc<Executor>,
+    block: Block,
+) -> Result<Option<Segment>, ReadError> {
+    let mut lookup = Lookup::Fresh;
+    loop {
+        let (disk, executor) = (lookup.disk(executor, block), executor.clone());
+        let step = move |shuffle: &Shuffle| {
+            let mut lookup = lookup.clone();
+            match Locator::new(shuffle, disk).locate(&executor, block, &mut lookup) {
+                Err(ReadError::Scarce) => Err(ReadError::Scarce),
+                located => Ok((located, lookup)),
+            }
+        };
+        lookup = match on_disk(shared, disk, Class::Control, step).await? {
+            (Ok(Some(segment)), _) => return Ok(Some(segment)),
+            (Ok(None), next) => next,
+            (Err(ReadError::Unsettled), _) => {
+                tokio::time::sleep(RETRY_DELAY).await;
+                Lookup::Fresh
+            }
+            (Err(error @ ReadError::OutOfBounds { .. }), _)
+            | (Err(error), Lookup::NeedsIndex(_)) => {
+                return Err(error);
+            }
+            (Err(_), _) => return Ok(None),
+        };
+    }
+}
+
+/// Reads the block in the application's own share of the disk, since it may be gigabytes.
+async fn checksum(
+    shared: &Shared,
+    executor: &Executor,
+    block: Block,
+    algorithm: Algorithm,
+    Segment { file, range }: Segment,
+) -> Option<u32> {
+    let (disk, class) =
+        (executor.disk_of(&block.data_file()), Class::Data { app: executor.app.key });
+    let mut checksum = algorithm.initial();
+    for start in range.clone().step_by(SENDFILE_JOB_BYTES_MAX as usize) {
+        let end = range.end.min(start + SENDFILE_JOB_BYTES_MAX);
+        let slice = Segment { file: file.clone(), range: start..end };
+        let job = move || algorithm.update_from(checksum, &slice);
+        let (updated, mut turn) = shared.lanes.submit(disk, class, job).await.ok()?;
+        turn.bytes = end - start;
+        checksum = updated?;
+    }
+    Some(checksum)
+}

@@ -1,0 +1,256 @@
+//! One core loop: a thread, its runtime, its ring, and the connections that live on it.
+
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::mem::ManuallyDrop;
+use std::net::TcpStream;
+use std::rc::Rc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, mpsc as blocking};
+use std::task::Waker;
+use std::time::Instant;
+
+use slab::Slab;
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio::task::spawn_local;
+use tracing::Instrument;
+
+use super::sys::ring::Ring;
+use super::{Parcel, Shared, driver};
+use crate::connection::{Connection, Handover, Mode};
+use crate::limits::{RING_ENTRIES, SMALL_FRAME_BYTES_MAX};
+
+pub enum Command {
+    Serve {
+        socket: TcpStream,
+        handover: Option<Handover>,
+        seat: Seat,
+    },
+    SetMode(Mode),
+    /// Each connection goes here as it falls quiet.
+    HandOver(mpsc::UnboundedSender<Parcel>),
+    /// Has every connection look at the disks' fences again.
+    WakeAll,
+    TellWhenQuiet(oneshot::Sender<()>),
+    CloseAll(oneshot::Sender<()>),
+    Stop,
+}
+
+/// A connection's place in its loop's load, and within the limit on connections.
+pub struct Seat {
+    load: Arc<AtomicUsize>,
+    _permit: Option<OwnedSemaphorePermit>,
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.load.fetch_sub(1, Relaxed);
+    }
+}
+
+pub struct CoreHandle {
+    commands: mpsc::UnboundedSender<Command>,
+    load: Arc<AtomicUsize>,
+}
+
+impl CoreHandle {
+    /// Returns once the loop runs. `alive` is dropped when it has stopped.
+    pub fn spawn(
+        index: usize,
+        shared: Arc<Shared>,
+        with_ring: bool,
+        alive: blocking::Sender<()>,
+    ) -> io::Result<Self> {
+        let (commands, inbox) = mpsc::unbounded_channel();
+        let (started, start) = blocking::channel();
+        std::thread::Builder::new().name(format!("faro-loop-{index}")).spawn(move || {
+            let core = Rc::new(Core::new(shared, with_ring));
+            let ring_room = core.ring_room.clone();
+            let serve = async {
+                let _ = started.send(Ok(()));
+                core.serve(inbox).await;
+            };
+            let ran = match ring_room {
+                Some(room) => run_with_ring(serve, &room),
+                None => run_plain(serve),
+            };
+            let _ = started.send(ran);
+            drop(alive);
+        })?;
+        start.recv().map_err(io::Error::other)??;
+        Ok(Self { commands, load: Arc::default() })
+    }
+
+    pub fn send(&self, command: Command) {
+        // A loop that has stopped has nothing left to do.
+        let _ = self.commands.send(command);
+    }
+
+    /// Its connections.
+    pub fn load(&self) -> usize {
+        self.load.load(Relaxed)
+    }
+
+    pub fn serve(
+        &self,
+        socket: TcpStream,
+        handover: Option<Handover>,
+        permit: Option<OwnedSemaphorePermit>,
+    ) {
+        self.load.fetch_add(1, Relaxed);
+        let seat = Seat { load: self.load.clone(), _permit: permit };
+        self.send(Command::Serve { socket, handover, seat });
+    }
+}
+
+fn run_with_ring(serve: impl Future<Output = ()>, room: &Semaphore) -> io::Result<()> {
+    // Dropping it frees what the kernel may still be using and waits without a deadline, so it is
+    // leaked on a panic, or when an operation is stuck on a disk.
+    let runtime =
+        ManuallyDrop::new(tokio_uring::Runtime::new(tokio_uring::builder().entries(RING_ENTRIES))?);
+    runtime.block_on(serve);
+    if let Ok(_every_entry) = room.try_acquire_many(RING_ENTRIES) {
+        drop(ManuallyDrop::into_inner(runtime));
+    }
+    Ok(())
+}
+
+fn run_plain(serve: impl Future<Output = ()>) -> io::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    tokio::task::LocalSet::new().block_on(&runtime, serve);
+    Ok(())
+}
+
+pub struct Core {
+    pub shared: Arc<Shared>,
+    pub ring: Option<Rc<Ring>>,
+    /// The ring's free entries. Lanes draw on it to leave a batch to the ring.
+    pub ring_room: Option<Arc<Semaphore>>,
+    /// Every connection reads into this, so that an idle one holds no buffer.
+    pub scratch: RefCell<Box<[u8]>>,
+    mode: Cell<Mode>,
+    closing: Cell<bool>,
+    successor: RefCell<Option<mpsc::UnboundedSender<Parcel>>>,
+    members: RefCell<Slab<Option<Waker>>>,
+    busy_members: Cell<usize>,
+    /// The last busy member has fallen quiet, or the last member has left.
+    emptied: Notify,
+}
+
+impl Core {
+    fn new(shared: Arc<Shared>, with_ring: bool) -> Self {
+        Self {
+            shared,
+            ring: with_ring.then(Rc::default),
+            ring_room: with_ring.then(|| Arc::new(Semaphore::new(RING_ENTRIES as usize))),
+            scratch: RefCell::new(vec![0; SMALL_FRAME_BYTES_MAX].into()),
+            mode: Cell::new(Mode::Serving),
+            closing: Cell::new(false),
+            successor: RefCell::default(),
+            members: RefCell::default(),
+            busy_members: Cell::new(0),
+            emptied: Notify::new(),
+        }
+    }
+
+    pub fn mode(&self) -> Mode {
+        self.mode.get()
+    }
+
+    pub fn is_closing(&self) -> bool {
+        self.closing.get()
+    }
+
+    pub fn pass_on(&self, parcel: Parcel) {
+        if let Some(successor) = &*self.successor.borrow() {
+            let _ = successor.send(parcel);
+        }
+    }
+
+    async fn serve(self: Rc<Self>, mut inbox: mpsc::UnboundedReceiver<Command>) {
+        let is_empty = |core: &Self| core.members.borrow().is_empty();
+        while let Some(command) = inbox.recv().await {
+            match command {
+                Command::Serve { socket, handover, seat } => {
+                    self.admit(socket, handover, seat);
+                    continue;
+                }
+                Command::SetMode(mode) => self.mode.set(mode),
+                Command::HandOver(successor) => {
+                    self.mode.set(Mode::HandingOver);
+                    self.successor.replace(Some(successor));
+                    self.when(is_empty, |core| drop(core.successor.take()));
+                }
+                Command::WakeAll => {}
+                Command::TellWhenQuiet(tell) => {
+                    self.when(|core| core.busy_members.get() == 0, |_| drop(tell));
+                }
+                Command::CloseAll(tell) => {
+                    self.closing.set(true);
+                    self.when(is_empty, |_| drop(tell));
+                }
+                Command::Stop => return,
+            }
+            self.members.borrow().iter().flat_map(|(_, waker)| waker).for_each(Waker::wake_by_ref);
+        }
+    }
+
+    fn when(self: &Rc<Self>, holds: fn(&Self) -> bool, then: impl FnOnce(&Self) + 'static) {
+        let core = self.clone();
+        spawn_local(async move {
+            while !holds(&core) {
+                core.emptied.notified().await;
+            }
+            then(&core);
+        });
+    }
+
+    fn admit(self: &Rc<Self>, socket: TcpStream, handover: Option<Handover>, seat: Seat) {
+        let (node, seed, now) =
+            (self.shared.resources.node.clone(), fastrand::u32(..), Instant::now());
+        let connection = match handover {
+            Some(handover) => Connection::resume(node, handover, seed, now),
+            None => Connection::new(node, seed, now),
+        };
+        let slot = self.members.borrow_mut().insert(None);
+        let member = Member { core: self.clone(), slot, busy: false, _seat: seat };
+        let span = tracing::warn_span!(
+            "connection",
+            peer = socket.peer_addr().ok().map(tracing::field::display)
+        );
+        spawn_local(driver::drive(self.clone(), member, socket, connection).instrument(span));
+    }
+}
+
+/// One connection, as its loop sees it.
+pub struct Member {
+    core: Rc<Core>,
+    slot: usize,
+    busy: bool,
+    _seat: Seat,
+}
+
+impl Member {
+    pub fn set_waker(&self, waker: &Waker) {
+        self.core.members.borrow_mut()[self.slot].get_or_insert_with(|| waker.clone());
+    }
+
+    pub fn set_busy(&mut self, busy: bool) {
+        let others = self.core.busy_members.get() - usize::from(self.busy);
+        self.core.busy_members.set(others + usize::from(busy));
+        if std::mem::replace(&mut self.busy, busy) && !busy && others == 0 {
+            self.core.emptied.notify_waiters();
+        }
+    }
+}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        self.set_busy(false);
+        let mut members = self.core.members.borrow_mut();
+        members.remove(self.slot);
+        if members.is_empty() {
+            self.core.emptied.notify_waiters();
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Sharing one disk between applications, by the bytes that each has been given.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+/// How far an application may fall behind, and so the largest burst that it can claim later.
+const CREDIT_BYTES: u64 = 16 << 20;
+/// An application counts as present for this long after its last job, since its next is on the way.
+const PRESENCE: Duration = Duration::from_millis(5);
+
+struct Share<J> {
+    app: u64,
+    jobs: VecDeque<J>,
+    outstanding: usize,
+    served: u64,
+    last_seen: Instant,
+}
+
+/// Jobs stay outstanding until their loop has taken the result, so this shares the loops as well.
+pub struct FairQueue<J> {
+    /// Only the applications that are present, which are few enough to scan.
+    shares: Vec<Share<J>>,
+    /// The most that any application had been served when its turn came.
+    clock: u64,
+    outstanding: usize,
+    outstanding_max: usize,
+    cores: usize,
+}
+
+impl<J> FairQueue<J> {
+    pub fn new(outstanding_max: usize, cores: usize) -> Self {
+        Self { shares: Vec::new(), clock: 0, outstanding: 0, outstanding_max, cores }
+    }
+
+    pub fn push(&mut self, app: u64, job: J, now: Instant) {
+        let floor = self.clock.saturating_sub(CREDIT_BYTES);
+        let at = self.shares.iter().position(|share| share.app == app).unwrap_or_else(|| {
+            let jobs = VecDeque::new();
+            self.shares.push(Share { app, jobs, outstanding: 0, served: floor, last_seen: now });
+            self.shares.len() - 1
+        });
+        let share = &mut self.shares[at];
+        share.served = share.served.max(floor);
+        share.jobs.push_back(job);
+    }
+
+    /// The least served application with a job, if it may start one.
+    fn next(&self) -> Option<usize> {
+        let waiting = self.shares.iter().enumerate().filter(|(_, share)| !share.jobs.is_empty());
+        let (at, share) = waiting.min_by_key(|(_, share)| share.served)?;
+        // Order alone gives an application with one connection one job in many. So one that is
+        // well ahead of another gets only the cores that the others leave free.
+        let least_served = self.shares.iter().map(|share| share.served).min()?;
+        let is_ahead = share.served - least_served > CREDIT_BYTES / 2;
+        let limit = if is_ahead { self.cores } else { self.outstanding_max };
+        let has_turn = share.outstanding == 0 || self.outstanding < limit;
+        (has_turn && self.outstanding < self.outstanding_max).then_some(at)
+    }
+
+    pub fn can_pop(&self) -> bool {
+        self.next().is_some()
+    }
+
+    /// The job is outstanding until `release` is called for its application.
+    pub fn pop(&mut self) -> Option<(u64, J)> {
+        let at = self.next()?;
+        let share = &mut self.shares[at];
+        share.outstanding += 1;
+        self.outstanding += 1;
+        self.clock = self.clock.max(share.served);
+        Some((share.app, share.jobs.pop_front()?))
+    }
+
+    pub fn release(&mut self, app: u64, bytes: u64, now: Instant) {
+        self.outstanding -= 1;
+        if let Some(share) = self.shares.iter_mut().find(|share| share.app == app) {
+            share.outstanding -= 1;
+            share.served += bytes;
+            share.last_seen = now;
+        }
+        self.shares.retain(|share| {
+            share.outstanding > 0 || !share.jobs.is_empty() || now < share.last_seen + PRESENCE
+        });
+    }
+
+    /// Removes and returns the queued jobs that are no longer wanted.
+    pub fn extract(&mut self, unwanted: impl Fn(&J) -> bool) -> Vec<J> {
+        let mut extracted = Vec::new();
+        for share in &mut self.shares {
+            let (gone, kept): (VecDeque<_>, _) = share.jobs.drain(..).partition(&unwanted);
+            share.jobs = kept;
+            extracted.extend(gone);
+        }
+        extracted
+    }
+
+    pub fn queued(&self) -> usize {
+        self.shares.iter().map(|share| share.jobs.len()).sum()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const JOB_BYTES: u64 = 1 << 20;
+
+    /// Each connection asks again as soon as its job is done. Returns the jobs done by application.
+    fn compete(connections: [usize; 2]) -> ([u32; 2], usize) {
+        let (mut queue, now) = (FairQueue::new(8, 1), Instant::now());
+        for (app, count) in (0..).zip(connections) {
+            (0..count).for_each(|_| queue.push(app, (), now));
+        }
+        let (mut running, mut done) = (VecDeque::new(), [0; 2]);
+        for _ in 0..2000 {
+            running.extend(std::iter::from_fn(|| queue.pop()));
+            let (app, ()) = running.pop_front().unwrap();
+            queue.release(app, JOB_BYTES, now);
+            queue.push(app, (), now);
+            done[app as usize] += 1;
+        }
+        (done, running.len() + 1)
+    }
+
+    #[test]
+    fn one_connection_gets_its_share_against_a_hundred() {
+        let ([big, small], _) = compete([100, 1]);
+        assert!(small * 100 >= (big + small) * 45, "{small} against {big}");
+    }
+
+    #[test]
+    fn an_application_that_is_alone_gets_every_turn() {
+        assert_eq!(compete([100, 0]), ([2000, 0], 8));
+    }
+}

@@ -1,0 +1,131 @@
+//! One loop's io_uring, which fills a pipe with a whole batch in one linked chain.
+//!
+//! tokio-uring lets any entry be submitted from safe code, so the duties of `unsafe` apply here
+//! without its keyword.
+
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::pin::pin;
+use std::rc::Rc;
+use std::task::{Context, Waker};
+use std::time::Duration;
+
+use io_uring::{IoUring, Probe, cqueue, opcode, squeue, types::Fd};
+use tokio_uring::{OneshotOutputTransform, UnsubmittedOneshot};
+
+use crate::engine::transfer::{Fill, Part};
+use crate::limits::RING_ENTRIES;
+
+/// A chain that takes longer than this may not even have been submitted.
+const SUBMIT_PATIENCE: Duration = Duration::from_millis(2);
+
+/// Really creates a ring, since only that shows whether the host allows one.
+pub fn probe() -> io::Result<()> {
+    let ring = IoUring::new(RING_ENTRIES)?;
+    let mut probe = Probe::new();
+    ring.submitter().register_probe(&mut probe)?;
+    if probe.is_supported(opcode::Splice::CODE) {
+        Ok(())
+    } else {
+        Err(io::Error::new(io::ErrorKind::Unsupported, "its splice operation needs Linux 5.7"))
+    }
+}
+
+#[derive(Default)]
+pub struct Ring {
+    submitting: Cell<bool>,
+    standing_back: RefCell<Vec<Waker>>,
+}
+
+/// Keeps what an operation uses alive until the kernel has finished with it.
+struct Holding;
+
+impl OneshotOutputTransform for Holding {
+    type Output = i32;
+    type StoredData = Rc<Fill>;
+
+    fn transform_oneshot_output(self, _: Rc<Fill>, completion: cqueue::Entry) -> i32 {
+        completion.result()
+    }
+}
+
+impl Ring {
+    /// Returns the fill, and how many bytes of it are in the pipe before the first shortfall.
+    /// The fill holds a permit for each of its parts, so the queue cannot fill and cut the chain.
+    pub async fn fill(self: &Rc<Self>, fill: Fill) -> Option<(Fill, u64)> {
+        let fill = Rc::new(fill);
+        let mut parts = fill.parts().peekable();
+        let mut chain = Vec::new();
+        while let Some(part) = parts.next() {
+            let mut flags = squeue::Flags::empty();
+            flags.set(squeue::Flags::IO_LINK, parts.peek().is_some());
+            // Otherwise the kernel first tries it on this thread.
+            flags.set(squeue::Flags::ASYNC, chain.is_empty());
+            let entry = entry(&part, fill.pipe()).flags(flags);
+            // Each operation owns a reference to the fill, and so to the bytes, the files and the
+            // pipe that its entry names. tokio-uring keeps it until the completion arrives, even if
+            // this future is dropped, and a loop with operations in flight never drops its runtime.
+            chain
+                .push((UnsubmittedOneshot::new(fill.clone(), Holding, entry).submit(), part.len()));
+        }
+        drop(parts);
+
+        let mut done = pin!(async {
+            let (mut filled, mut whole) = (0, true);
+            // From the end, so that this task wakes once.
+            let mut results = Vec::with_capacity(chain.len());
+            for (operation, len) in chain.into_iter().rev() {
+                results.push((operation.await, len));
+            }
+            for (result, len) in results.into_iter().rev() {
+                whole &= u64::try_from(result) == Ok(len);
+                filled += if whole { len } else { 0 };
+            }
+            filled
+        });
+        let filled = match tokio::time::timeout(SUBMIT_PATIENCE, &mut done).await {
+            Ok(filled) => filled,
+            Err(_) => {
+                self.force_submit();
+                done.await
+            }
+        };
+        Some((Rc::into_inner(fill)?, filled))
+    }
+
+    /// tokio-uring submits only when its thread has nothing else to do, which on a busy loop may be
+    /// never. So the connections stand back until a no-op has made it through the ring.
+    fn force_submit(self: &Rc<Self>) {
+        if self.submitting.replace(true) {
+            return;
+        }
+        let ring = self.clone();
+        tokio_uring::spawn(async move {
+            let _ = tokio_uring::no_op().await;
+            ring.submitting.set(false);
+            ring.standing_back.take().into_iter().for_each(Waker::wake);
+        });
+    }
+
+    /// Whether the task must return at once, to be woken when the ring has been submitted.
+    pub fn must_stand_back(&self, context: &Context) -> bool {
+        if self.submitting.get() {
+            self.standing_back.borrow_mut().push(context.waker().clone());
+        }
+        self.submitting.get()
+    }
+}
+
+fn entry(part: &Part, pipe: BorrowedFd) -> squeue::Entry {
+    const NO_OFFSET: i64 = -1;
+    let (pipe, len) = (Fd(pipe.as_raw_fd()), part.len() as u32);
+    match part {
+        Part::Head(bytes) => opcode::Write::new(pipe, bytes.as_ptr(), len).build(),
+        Part::Body(file, range) => {
+            opcode::Splice::new(Fd(file.as_raw_fd()), range.start as i64, pipe, NO_OFFSET, len)
+                .flags(libc::SPLICE_F_NONBLOCK)
+                .build()
+        }
+    }
+}
