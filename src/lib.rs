@@ -1,6 +1,7 @@
 //! faro replaces Apache Spark's External Shuffle Service.
 //!
-//! This crate offers the [`client`], which speaks to faro and to Spark's own service alike.
+//! This crate offers the [`client`], which speaks to faro and to Spark's own service alike,
+//! and a [`Server`] to run faro inside another program.
 
 mod admin;
 mod auth;
@@ -12,12 +13,14 @@ mod connection;
 mod engine;
 mod limits;
 mod metrics;
+mod server;
 mod service;
 mod shuffle;
 mod wire;
 
 #[doc(hidden)]
 pub use cli::main;
+pub use server::{Server, ServerBuilder, ServerError};
 
 /// Private modules, opened to this repository's tests, benchmarks and fuzz targets. Not stable.
 #[cfg(feature = "internals")]

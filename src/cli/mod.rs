@@ -1,10 +1,12 @@
 //! The `faro` command: a file per subcommand.
 
 mod bench;
+mod fence;
 mod fetch;
 mod logging;
 mod register;
 mod remote;
+mod serve;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -13,6 +15,8 @@ use std::process::ExitCode;
 use clap::{Args, Parser, Subcommand};
 
 use crate::conf::{ConfError, SparkConf};
+use crate::service::DEFAULT_PORT;
+use crate::service::control::{self, ControlError, Request};
 
 /// How a subcommand ends. An error is printed on one line, so its message must hold its cause.
 type Outcome = Result<ExitCode, Box<dyn std::error::Error + Send + Sync>>;
@@ -29,6 +33,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the shuffle service
+    Serve(Box<serve::ServeArgs>),
+    /// Give up on a disk, so that its blocks fail at once and Spark recomputes them
+    Fence(fence::FenceArgs),
     /// Tell a shuffle service where an executor keeps its files
     Register(register::RegisterArgs),
     /// Fetch blocks from a shuffle service
@@ -40,6 +48,8 @@ enum Command {
 impl Command {
     fn run(self) -> Outcome {
         match self {
+            Self::Serve(args) => serve::run(*args),
+            Self::Fence(args) => fence::run(args),
             Self::Register(args) => register::run(args),
             Self::Fetch(args) => fetch::run(args),
             Self::Bench(args) => bench::run(*args),
@@ -85,6 +95,26 @@ fn block_on(command: impl Future<Output = Outcome>) -> Outcome {
     // Dropping the runtime would wait for any blocking call that is stuck on a disk.
     runtime.shutdown_background();
     outcome
+}
+
+/// The flags that pick the running faro whose control socket a command uses.
+#[derive(Args)]
+struct ControlArgs {
+    /// That faro's state directory [default: the one that faro serve takes for --port]
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// The port on which that faro serves Spark
+    #[arg(long, default_value_t = DEFAULT_PORT, conflicts_with = "state_dir")]
+    port: u16,
+}
+
+impl ControlArgs {
+    async fn call(&self, request: &Request) -> Result<serde_json::Value, ControlError> {
+        match &self.state_dir {
+            Some(dir) => control::call(dir, request).await,
+            None => control::call(&control::find_state_dir(self.port).await?, request).await,
+        }
+    }
 }
 
 /// The flags that take Spark's own settings.

@@ -18,3 +18,48 @@ pub const STORE_BACKLOG_BYTES_MAX: usize = 128 << 20;
 
 /// Damaged stores that are kept for inspection. The newest replaces the last.
 pub const DAMAGED_STORES_MAX: u32 = 8;
+
+/// Connections that may wait to be accepted, as during a restart. The kernel cuts it to
+/// `net.core.somaxconn`.
+pub const LISTEN_BACKLOG: i32 = 65_535;
+
+/// Connections to the admin port, and as many to the control socket. More wait their turn.
+pub const OPERATOR_CONNECTIONS_MAX: u32 = 64;
+
+/// The pause after `accept` fails on the admin port or the control socket, as it does while
+/// descriptors are short.
+pub const OPERATOR_ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+/// For an admin request and its response, or for the next line on the control socket.
+pub const OPERATOR_DEADLINE: Duration = Duration::from_secs(30);
+
+/// One line on the control socket. YARN's report of every application on the node is the longest.
+pub const CONTROL_LINE_BYTES_MAX: usize = 8 << 20;
+
+/// One line of a hand-over: a connection's held requests and its largest frame, in Base64.
+pub const TAKEOVER_LINE_BYTES_MAX: usize = 256 << 20;
+
+/// Descriptors that one line of a hand-over may carry. Version 1 needs four.
+pub const PASSED_DESCRIPTORS_MAX: usize = 16;
+
+/// For a successor to load the state. The running faro serves as usual meanwhile.
+pub const TAKEOVER_LOAD_DEADLINE: Duration = Duration::from_secs(60);
+
+/// For the exchange during which registrations wait. It takes milliseconds; if the successor hangs,
+/// this costs an executor at most one of its three attempts.
+pub const TAKEOVER_OFFER_DEADLINE: Duration = Duration::from_secs(10);
+
+/// For a process that is dying to let go of the state directory's lock.
+pub const LOCK_DEADLINE: Duration = Duration::from_secs(1);
+
+/// For each component to stop once the drain is over. Only a stuck disk or peer needs it all.
+pub const STOP_STAGE_DEADLINE: Duration = Duration::from_secs(3);
+
+/// Directories that one job on a disk's lane looks for, so that fetches can get in between.
+pub const EXPIRY_DIRS_PER_JOB_MAX: usize = 256;
+
+/// For such a job. A disk that takes longer is passed over until the job ends.
+pub const EXPIRY_JOB_DEADLINE: Duration = Duration::from_secs(5);
+
+/// For admin requests that were accepted just before a stop or a takeover.
+pub const ADMIN_LINGER: Duration = Duration::from_secs(1);

@@ -45,6 +45,7 @@ pub struct Metrics {
     pub open_files: Gauge,
     pub executors: Gauge,
     pub index_cache_bytes: Gauge,
+    pub store_degraded: Gauge,
 }
 
 impl Metrics {
@@ -94,6 +95,7 @@ impl Metrics {
             open_files: gauge("open_files", "Open data files"),
             executors: gauge("executors", "Registered executors"),
             index_cache_bytes: gauge("index_cache_bytes", "Memory held by cached indexes"),
+            store_degraded: gauge("store_degraded", "1 while the state store is damaged or behind"),
             samplers: Mutex::default(),
             registry,
         })

@@ -1,1 +1,22 @@
-//! Settings, start order, drain and takeover.
+//! The life of the process: settings, start order, drain and takeover.
+
+mod channel;
+pub mod control;
+mod error;
+mod expiry;
+mod lifecycle;
+mod listen;
+mod node;
+mod settings;
+mod start;
+mod state_dir;
+mod status;
+mod supervisor;
+mod takeover;
+
+pub use error::ServiceError;
+pub use lifecycle::Command;
+pub use node::Node;
+pub use settings::{DEFAULT_PORT, Options};
+pub use start::Service;
+pub use status::{Phase, Status};

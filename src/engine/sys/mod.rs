@@ -1,6 +1,7 @@
 //! The door to the kernel, and the only place with `unsafe`.
 #![allow(unsafe_code)]
 
+pub mod passing;
 pub mod ring;
 
 use std::io::{self, IoSliceMut};

@@ -108,13 +108,24 @@ impl Store {
     /// Returns once the change is durable. If that fails or takes too long it returns all the
     /// same, and the store is degraded until it has caught up.
     pub async fn save(&self, change: Change) -> Result<(), StoreClosed> {
-        let mut change = Some(change);
-        let taken = self.until(|state| match state.mode {
+        let ticket = self.submit(vec![change]).await?;
+        self.settle(ticket).await;
+        Ok(())
+    }
+
+    /// The first half of `save`: queues changes, which are then written together.
+    pub async fn submit(&self, mut changes: Vec<Change>) -> Result<Option<Ticket>, StoreClosed> {
+        self.until(|state| match state.mode {
             Mode::Paused => None,
-            Mode::Open => change.take().map(|change| Ok(self.push(state, change))),
+            Mode::Open => Some(Ok(changes.drain(..).filter_map(|c| self.push(state, c)).max())),
             Mode::Closed => Some(Err(StoreClosed)),
-        });
-        let Some(ticket) = taken.await? else { return Ok(()) };
+        })
+        .await
+    }
+
+    /// The second half of `save`.
+    pub async fn settle(&self, ticket: Option<Ticket>) {
+        let Some(ticket) = ticket else { return };
         let settled = self.until(|state| {
             (state.queue.is_written(ticket) || state.failure.is_some()).then_some(())
         });
@@ -125,7 +136,6 @@ impl Store {
                 tracing::warn!("the state store is slow; acknowledging from memory");
             }
         }
-        Ok(())
     }
 
     /// Queues a change without waiting. Fails unless this process is the writer just now.

@@ -38,7 +38,7 @@ pub struct Queue {
 }
 
 /// Tells when a change has become durable.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(u64);
 
 impl Queue {

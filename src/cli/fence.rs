@@ -1,0 +1,33 @@
+//! `faro fence`: gives up on a disk, or takes that back.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use super::{ControlArgs, Outcome, block_on, one_line};
+use crate::service::control::Request;
+
+#[derive(clap::Args)]
+pub struct FenceArgs {
+    /// One of the running faro's local directories
+    dir: PathBuf,
+    /// Serve from the disk again
+    #[arg(long)]
+    undo: bool,
+    #[command(flatten)]
+    control: ControlArgs,
+}
+
+pub fn run(FenceArgs { dir, undo, control }: FenceArgs) -> Outcome {
+    // Links stay unresolved, since looking at the disk may hang.
+    let dir = std::path::absolute(dir)?;
+    block_on(async {
+        let reply = control.call(&Request::Fence { dir: dir.clone(), undo }).await?;
+        if let Some(cause) = reply["degraded"].as_str() {
+            tracing::warn!(cause, "the change may not outlive a restart");
+        }
+        let state = if undo { "serves again" } else { "is fenced: its blocks now fail at once" };
+        writeln!(io::stdout(), "{} {state}", one_line(&dir.to_string_lossy()))?;
+        Ok(ExitCode::SUCCESS)
+    })
+}

@@ -1,0 +1,120 @@
+//! `faro serve`: its flags and its signals.
+
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::{ConfArgs, Outcome, block_on};
+use crate::admin;
+use crate::engine::{Io, Transfer};
+use crate::service::{Command, Options, Service};
+
+#[derive(clap::Args)]
+pub struct ServeArgs {
+    /// The address to serve Spark on [default: every interface, IPv4 and IPv6]
+    #[arg(long, value_name = "ADDR", value_parser = host)]
+    bind: Option<IpAddr>,
+    /// The port to serve Spark on; 0 picks a free one [default: spark.shuffle.service.port, else
+    /// 7337]
+    #[arg(long)]
+    port: Option<u16>,
+    /// The address of the read-only HTTP endpoints [default: 127.0.0.1, one port above --port]
+    #[arg(long, value_name = "ADDR:PORT", value_parser = host_and_port)]
+    admin: Option<SocketAddr>,
+    /// Where registrations outlive the process [default: $STATE_DIRECTORY, else
+    /// ~/.local/state/faro/PORT]
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// A root that executors' directories may lie under, one for each disk. May be repeated, or a
+    /// comma-separated list [default: $SPARK_LOCAL_DIRS, else spark.local.dir, else /tmp]
+    #[arg(long, value_name = "DIR", value_delimiter = ',')]
+    local_dir: Vec<PathBuf>,
+    /// The number of core loops [default: as many as the CPU quota allows]
+    #[arg(long, value_name = "N")]
+    threads: Option<usize>,
+    /// How long a stop or a takeover waits for open streams [default: 30s]
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    grace: Option<Duration>,
+    /// How often to look for executors whose directories are gone [default: 30s]
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    expiry_interval: Option<Duration>,
+    /// The I/O back end
+    #[arg(long, env = "FARO_IO", value_enum, default_value_t, ignore_case = true)]
+    io: Io,
+    /// How blocks reach the socket
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    transfer: Transfer,
+    /// Replace the faro that runs with this state directory, taking its ports and connections. If
+    /// none runs, start as usual
+    #[arg(long)]
+    takeover: bool,
+    /// A user who may use the control socket, besides faro's own and root. May be repeated
+    #[arg(long, value_name = "USER")]
+    control_user: Vec<String>,
+    /// A group whose members may use the control socket. May be repeated
+    #[arg(long, value_name = "GROUP")]
+    control_group: Vec<String>,
+    #[command(flatten)]
+    conf: ConfArgs,
+}
+
+fn host_and_port(text: &str) -> Result<SocketAddr, String> {
+    let mut addresses = text.to_socket_addrs().map_err(|error| error.to_string())?;
+    addresses.next().ok_or_else(|| "it has no address".into())
+}
+
+fn host(text: &str) -> Result<IpAddr, String> {
+    text.parse().or_else(|_| Ok(host_and_port(&format!("{text}:0"))?.ip()))
+}
+
+/// A bare number counts seconds, as it does in Spark.
+fn time(text: &str) -> Result<Duration, humantime::DurationError> {
+    text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))
+}
+
+pub fn run(args: ServeArgs) -> Outcome {
+    let options = Options {
+        bind: args.bind,
+        port: args.port,
+        admin: args.admin,
+        state_dir: args.state_dir,
+        local_dirs: args.local_dir,
+        threads: args.threads,
+        grace: args.grace,
+        expiry_interval: args.expiry_interval,
+        io: args.io,
+        transfer: args.transfer,
+        takeover: args.takeover,
+        control_users: args.control_user,
+        control_groups: args.control_group,
+        conf: args.conf.load()?,
+        is_daemon: true,
+    };
+    block_on(serve(Service::new(options, admin::answer)?))
+}
+
+async fn serve(service: Service) -> Outcome {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut hangup = signal(SignalKind::hangup())?;
+    // A limit on file sizes must fail a write, as a full disk does, and not end the process.
+    let _file_too_large = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
+    let commands = service.commands();
+    let mut running = std::pin::pin!(service.run());
+    let mut is_draining = false;
+    loop {
+        let command = tokio::select! {
+            outcome = &mut running => return Ok(outcome.map(|()| ExitCode::SUCCESS)?),
+            _ = terminate.recv() => Command::Drain,
+            _ = interrupt.recv() => Command::Drain,
+            _ = hangup.recv() => Command::ReloadTls,
+        };
+        if matches!(command, Command::Drain) && std::mem::replace(&mut is_draining, true) {
+            return Err("a second signal cut the drain short".into());
+        }
+        let _ = commands.send(command);
+    }
+}

@@ -1,0 +1,37 @@
+//! The control socket: whatever changes state or carries a secret. Each request and each reply is
+//! one JSON object on a line. A reply has `"ok": true`, or `"ok": false` and an `"error"`.
+
+mod access;
+mod client;
+mod server;
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+pub use access::Access;
+pub(super) use client::into_result;
+pub use client::{ControlError, call, find_state_dir};
+pub(super) use server::Control;
+
+/// It has no `Debug`, since it may hold a secret.
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "op", rename_all = "snake_case")]
+pub enum Request {
+    Fence {
+        dir: PathBuf,
+        #[serde(default)]
+        undo: bool,
+    },
+    SetSecret {
+        app_id: String,
+        secret: String,
+    },
+    RemoveSecret {
+        app_id: String,
+    },
+    /// Turns the connection into a hand-over, in the highest version that both sides speak.
+    Takeover {
+        versions: Vec<u32>,
+    },
+}

@@ -1,0 +1,161 @@
+//! faro's side of the control socket.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use tokio::net::UnixStream;
+use tokio::net::unix::UCred;
+use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::time::timeout;
+use tracing::warn;
+
+use super::{Access, Request};
+use crate::auth::Secret;
+use crate::limits::ID_BYTES_MAX;
+use crate::limits::service::{CONTROL_LINE_BYTES_MAX, OPERATOR_DEADLINE};
+use crate::service::takeover::{Successor, Turn};
+use crate::service::{Command, Node, Phase, Status, channel};
+use crate::shuffle::store::{Change, FenceRecord, SecretRecord, StoreClosed};
+
+pub enum Refusal {
+    Because(String),
+    /// The same request, on a new connection, reaches the faro that serves now.
+    Retry,
+}
+
+impl From<StoreClosed> for Refusal {
+    fn from(_: StoreClosed) -> Self {
+        Self::Retry
+    }
+}
+
+fn refuse<T>(why: impl ToString) -> Result<T, Refusal> {
+    Err(Refusal::Because(why.to_string()))
+}
+
+/// A success is an object, to which this adds `ok`.
+fn reply(outcome: Result<Value, Refusal>) -> Value {
+    match outcome {
+        Ok(mut fields) => {
+            fields["ok"] = true.into();
+            fields
+        }
+        Err(Refusal::Because(why)) => json!({"ok": false, "error": why}),
+        Err(Refusal::Retry) => {
+            json!({"ok": false, "error": StoreClosed.to_string(), "retry": true})
+        }
+    }
+}
+
+pub struct Control {
+    pub access: Access,
+    pub status: watch::Receiver<Status>,
+    pub commands: mpsc::UnboundedSender<Command>,
+    /// One permit: one takeover at a time.
+    pub takeovers: Arc<Semaphore>,
+}
+
+impl Control {
+    pub async fn serve(self: Arc<Self>, socket: UnixStream) {
+        if let Err(error) = self.converse(socket).await {
+            tracing::debug!(%error, "a control connection ended");
+        }
+    }
+
+    async fn converse(&self, socket: UnixStream) -> io::Result<()> {
+        let peer = socket.peer_cred()?;
+        let (sender, mut receiver) = channel::split(socket);
+        let is_admitted = self.access.admits(&peer).await;
+        loop {
+            let next = receiver.receive::<Request>(CONTROL_LINE_BYTES_MAX);
+            let request = timeout(OPERATOR_DEADLINE, next).await?;
+            let kind = request.as_ref().err().map(io::Error::kind);
+            let goes_on = is_admitted && kind.is_none_or(|kind| kind == io::ErrorKind::InvalidData);
+            let outcome = match request {
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(()),
+                _ if !is_admitted => {
+                    warn!(uid = peer.uid(), "refused a user on the control socket");
+                    refuse("this user may not control faro; see --control-user and --control-group")
+                }
+                Err(error) => refuse(format_args!("bad request: {error}")),
+                Ok(Request::Takeover { versions }) => {
+                    match self.take_turn(&peer, &versions).await {
+                        Ok(turn) => {
+                            sender.send(&reply(Ok(json!({"version": turn.version})))).await?;
+                            let ready = Successor::await_ready(turn, peer.pid(), sender, receiver);
+                            if let Some(successor) = ready.await {
+                                let _ = self.commands.send(Command::GiveWay(Box::new(successor)));
+                            }
+                            return Ok(());
+                        }
+                        Err(refusal) => Err(refusal),
+                    }
+                }
+                Ok(request) => self.handle(request).await,
+            };
+            timeout(OPERATOR_DEADLINE, sender.send(&reply(outcome))).await??;
+            if !goes_on {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Waits until the state is loaded.
+    async fn node(&self) -> Result<Arc<Node>, Refusal> {
+        let mut status = self.status.clone();
+        let loaded = status.wait_for(|status| status.phase != Phase::Starting).await;
+        loaded.ok().and_then(|status| status.node.clone()).ok_or(Refusal::Retry)
+    }
+
+    async fn handle(&self, request: Request) -> Result<Value, Refusal> {
+        let node = self.node().await?;
+        let change = match request {
+            Request::Fence { dir, undo } => fence(&node, &dir, undo)?,
+            Request::SetSecret { app_id, secret } => {
+                if app_id.len() > ID_BYTES_MAX {
+                    return refuse(format_args!("app_id is longer than {ID_BYTES_MAX} bytes"));
+                }
+                Secret::new(&secret).or_else(refuse)?;
+                Change::put(&SecretRecord { app: app_id, secret })
+            }
+            Request::RemoveSecret { app_id } => {
+                Change::remove(&SecretRecord { app: app_id, secret: String::new() })
+            }
+            Request::Takeover { .. } => return refuse("a takeover needs its own connection"),
+        };
+        node.commit(vec![change]).await?;
+        Ok(json!({"degraded": node.store.degraded()}))
+    }
+
+    async fn take_turn(&self, peer: &UCred, versions: &[u32]) -> Result<Turn, Refusal> {
+        if !Access::is_owner(peer) {
+            return refuse("only faro's own user or root may take over");
+        }
+        let node = self.node().await?;
+        let phase = self.status.borrow().phase;
+        if phase != Phase::Serving {
+            return refuse("the running faro is already on its way out");
+        }
+        let Ok(permit) = self.takeovers.clone().try_acquire_owned() else {
+            return refuse("another takeover is under way");
+        };
+        Turn::begin(node.store.clone(), permit, versions).or_else(refuse)
+    }
+}
+
+/// Judges the path by its text, since the disk may hang.
+fn fence(node: &Node, dir: &Path, undo: bool) -> Result<Change, Refusal> {
+    let disks = &node.shuffle.disks;
+    let Some(disk) = disks.find(dir) else {
+        let roots: Vec<_> = disks.iter().map(|disk| disk.path()).collect();
+        return refuse(format_args!("{dir:?} is not one of faro's local directories: {roots:?}"));
+    };
+    let Some(root) = disks[disk].path().to_str() else {
+        return refuse("a directory whose name is not UTF-8 cannot be fenced");
+    };
+    // Without a trailing slash, so that the record has one key however the root was spelled.
+    let record = FenceRecord { dir: Path::new(root).components().collect() };
+    Ok(if undo { Change::remove(&record) } else { Change::put(&record) })
+}

@@ -1,0 +1,180 @@
+//! The running components, and the one place where a stored change takes effect in memory.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::time::timeout;
+use tracing::{info, warn};
+
+use super::ServiceError;
+use super::settings::Settings;
+use crate::auth::{Secret, ServerAuth};
+use crate::engine::{Engine, EngineOptions, Parts};
+use crate::limits::service::STOP_STAGE_DEADLINE;
+use crate::metrics::Metrics;
+use crate::shuffle::store::{
+    Change, ExecutorRecord, FenceRecord, SecretRecord, Store, StoreClosed,
+};
+use crate::shuffle::{DiskId, RegisterError, Shuffle, ShuffleOptions};
+
+pub struct Node {
+    pub shuffle: Arc<Shuffle>,
+    pub store: Store,
+    pub auth: Arc<ServerAuth>,
+    pub metrics: Arc<Metrics>,
+    pub engine: Engine,
+}
+
+impl Node {
+    /// Loads the state, and starts an engine that has no connections yet. The store is paused.
+    /// This blocks.
+    pub(super) fn start(settings: &Settings, state_dir: &Path) -> Result<Self, ServiceError> {
+        let started = Instant::now();
+        let auth = Arc::new(ServerAuth::from_conf(&settings.options.conf)?);
+        let shuffle = Shuffle::new(ShuffleOptions {
+            roots: settings.roots.clone(),
+            index_cache_bytes: settings.index_cache_bytes,
+        });
+        let memory = Memory { shuffle: &shuffle, auth: &auth, engine: None };
+        let (mut refused, mut cause) = (0, None);
+        let store = Store::load(state_dir, |record| {
+            if let Err(error) = memory.apply(&record) {
+                (refused, cause) = (refused + 1, Some(error));
+            }
+        })?;
+        if let Some(cause) = cause {
+            warn!(refused, %cause, "not serving some stored executors; their records are kept");
+        }
+        info!(
+            executors = shuffle.registry.executor_count(),
+            took = ?started.elapsed(),
+            ?state_dir,
+            roots = ?settings.roots,
+            "loaded the state"
+        );
+
+        raise_descriptor_limit();
+        let metrics = Metrics::new();
+        let sampled = store.clone();
+        metrics.on_scrape(move |m| _ = m.store_degraded.set(sampled.degraded().is_some().into()));
+        let options = EngineOptions {
+            threads: settings.threads,
+            io: settings.options.io,
+            transfer: settings.options.transfer,
+            idle_timeout: settings.idle_timeout,
+        };
+        let parts = Parts {
+            shuffle: shuffle.clone(),
+            store: store.clone(),
+            auth: auth.clone(),
+            metrics: metrics.clone(),
+        };
+        let engine = Engine::start(options, parts).inspect_err(|_| store.close())?;
+        settings.log_ignored_keys();
+        Ok(Self { shuffle, store, auth, metrics, engine })
+    }
+
+    /// Makes changes in memory and in the store, and waits for the store as a registration does.
+    pub async fn commit(&self, changes: Vec<Change>) -> Result<(), StoreClosed> {
+        let ticket = self.store.submit(changes.clone()).await?;
+        changes.iter().for_each(|change| self.apply(change));
+        self.store.settle(ticket).await;
+        Ok(())
+    }
+
+    /// Makes this process the writer, starting with the changes that the file may lack.
+    pub(super) async fn become_writer(&self, journal: Vec<Change>) {
+        self.store.resume();
+        journal.iter().for_each(|change| self.apply(change));
+        let _ = self.store.submit(journal).await;
+    }
+
+    fn apply(&self, change: &Change) {
+        let memory =
+            Memory { shuffle: &self.shuffle, auth: &self.auth, engine: Some(&self.engine) };
+        if let Err(cause) = memory.apply(change) {
+            warn!(%cause, "not serving an executor");
+        }
+    }
+
+    pub(super) fn reload_tls(&self) {
+        let auth = self.auth.clone();
+        tokio::task::spawn_blocking(move || match auth.reload_tls() {
+            Ok(true) => info!("reloaded the TLS certificate"),
+            Ok(false) => info!("nothing to reload: TLS is off"),
+            Err(error) => warn!(%error, "keeping the old TLS certificate"),
+        });
+    }
+
+    /// Stops the components in the reverse of their start order. None can hold up the next.
+    pub(super) async fn stop(&self) {
+        if timeout(STOP_STAGE_DEADLINE, self.engine.close()).await.is_err() {
+            warn!("some connections did not close in time");
+        }
+        self.store.close();
+        let engine = self.engine.clone();
+        let _ = tokio::task::spawn_blocking(move || engine.stop(STOP_STAGE_DEADLINE)).await;
+        if timeout(STOP_STAGE_DEADLINE, self.store.idle()).await.is_err() {
+            warn!("the state store did not close in time");
+        }
+    }
+}
+
+/// What a change can affect. The engine does not exist yet while the store loads.
+struct Memory<'a> {
+    shuffle: &'a Shuffle,
+    auth: &'a ServerAuth,
+    engine: Option<&'a Engine>,
+}
+
+impl Memory<'_> {
+    /// A kind of record that this release does not know has no effect.
+    fn apply(&self, change: &Change) -> Result<(), RegisterError> {
+        let registry = &self.shuffle.registry;
+        if let Some(record) = change.puts::<ExecutorRecord>() {
+            registry.register(record.into())?;
+        } else if let Some(id) = change.removes::<ExecutorRecord>() {
+            let executor = id.app.as_ref().and_then(|app| registry.get(app, &id.key));
+            executor.map(|executor| registry.remove(&executor));
+        } else if let Some(SecretRecord { app, secret }) = change.puts() {
+            match Secret::new(&secret) {
+                Ok(secret) => self.auth.set_app_secret(&app, secret),
+                Err(error) => warn!(app, %error, "not using a stored secret"),
+            }
+        } else if let Some(id) = change.removes::<SecretRecord>() {
+            id.app.as_ref().map(|app| self.auth.remove_app_secret(app));
+        } else if let Some(FenceRecord { dir }) = change.puts() {
+            self.shuffle.disks.find(&dir).inspect(|disk| self.fence(*disk, true));
+        } else if let Some(id) = change.removes::<FenceRecord>() {
+            self.shuffle.disks.find(id.key.as_ref()).inspect(|disk| self.fence(*disk, false));
+        } else if let Change::RemoveApp { app } = change {
+            registry.remove_app(app);
+            self.auth.remove_app_secret(app);
+        }
+        Ok(())
+    }
+
+    fn fence(&self, disk: DiskId, fenced: bool) {
+        match self.engine {
+            Some(engine) => engine.fence(disk, fenced),
+            None => self.shuffle.disks[disk].set_fenced(fenced),
+        }
+        let dir = self.shuffle.disks[disk].path();
+        if fenced {
+            warn!(?dir, "the disk is fenced: its blocks fail at once");
+        } else {
+            info!(?dir, "the disk is no longer fenced");
+        }
+    }
+}
+
+/// The usual soft limit of 1,024 exists for `select`, which faro does not use.
+fn raise_descriptor_limit() {
+    let limits = getrlimit(Resource::RLIMIT_NOFILE);
+    if let Err(error) = limits.and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard))
+    {
+        warn!(%error, "cannot raise the limit on open files");
+    }
+}

@@ -1,0 +1,59 @@
+//! Hands a node from one faro to the next. `docs/upgrades.md` specifies the exchange.
+//!
+//! Until it has sent `Go` the old process has given nothing away for good, so whatever fails before
+//! that, it serves on. The new process writes and accepts nothing until it has read `Go`.
+
+mod predecessor;
+mod successor;
+
+use std::io;
+
+use serde::{Deserialize, Serialize};
+
+pub use predecessor::{Farewell, Inheritance, Predecessor};
+pub use successor::{Outcome, Successor, Turn};
+
+use super::channel::Receiver;
+use crate::limits::service::TAKEOVER_LINE_BYTES_MAX;
+use crate::shuffle::store::Change;
+
+/// The versions that this release speaks. A later one keeps the old entries, so that it can take
+/// over from this release and give way to it again.
+const VERSIONS: [u32; 1] = [1];
+
+/// The lines that follow the `takeover` request, in their order.
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "step", rename_all = "snake_case")]
+enum Step {
+    /// New: the state is loaded and the engine runs.
+    Ready,
+    /// Old: something that the file lacked, or may have lacked, when it was read.
+    Change { change: Change },
+    /// Old: it has stopped writing. Carries one descriptor for each name.
+    Offer { descriptors: Vec<String> },
+    /// New: it has all that it needs.
+    Accept,
+    /// Old: it will not write or accept again.
+    Go,
+    /// Old: carries a client's socket. `held` is the Base64 of what was read and not answered.
+    Connection { held: String, app_id: Option<String> },
+    /// Old: there are no more connections.
+    End,
+    /// New: it serves, and has them all. The old process may exit.
+    Done,
+    /// New: it is stopping on purpose, so its exit is no reason to resume.
+    Leaving,
+}
+
+const LOCK: &str = "lock";
+const SHUFFLE: &str = "shuffle";
+const ADMIN: &str = "admin";
+const CONTROL: &str = "control";
+
+async fn next_step(receiver: &mut Receiver) -> io::Result<Step> {
+    receiver.receive(TAKEOVER_LINE_BYTES_MAX).await
+}
+
+fn out_of_order<T>() -> io::Result<T> {
+    Err(io::Error::other("the other process sent a step out of order"))
+}
