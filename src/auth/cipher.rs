@@ -35,6 +35,8 @@ pub enum CipherError {
     Altered,
     #[error("the peer does not speak TLS; spark.ssl.rpc.enabled must be the same on both sides")]
     NotTls,
+    #[error("the peer speaks TLS; spark.ssl.rpc.enabled must be the same on both sides")]
+    UnexpectedTls,
     #[error("a TLS record fails its integrity check: it was altered or damaged on the way")]
     TlsAltered,
     #[error("TLS failed: {0}")]
@@ -85,6 +87,11 @@ impl Cipher {
     /// Whether a TLS handshake has yet to end.
     pub fn is_handshaking(&self) -> bool {
         matches!(&*self.0, Kind::Tls(tls) if tls.is_handshaking())
+    }
+
+    /// Whether the peer has begun a TLS handshake that has yet to end.
+    pub fn is_mid_handshake(&self) -> bool {
+        matches!(&*self.0, Kind::Tls(tls) if tls.is_mid_handshake())
     }
 }
 

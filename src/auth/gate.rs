@@ -14,6 +14,11 @@ use crate::limits::auth::HANDSHAKE_STEPS_MAX;
 /// The one reply to a wrong secret and to an unknown application, so that neither shows.
 pub(super) const FAILED: &str = "Authentication failed.";
 
+/// Whether the body of an RPC is a step of any handshake.
+pub fn is_handshake(body: &[u8]) -> bool {
+    matches!(body, [sasl::TAG | exchange::TAG | exchange::LEGACY_TAG, ..])
+}
+
 pub struct Gate {
     auth: Arc<ServerAuth>,
     state: State,
@@ -77,6 +82,14 @@ impl Gate {
         matches!(self.state, State::Challenged { .. })
     }
 
+    /// Why a handshake has no place at a gate that is open.
+    pub fn why_no_handshake(&self) -> &'static str {
+        match self.state {
+            State::Bound(_) => "This connection has already authenticated.",
+            _ => "The client tried to authenticate, but spark.authenticate is off in this service.",
+        }
+    }
+
     /// Takes the body of an `RpcRequest`, while the gate is not open.
     pub fn handle_rpc(&mut self, body: &[u8]) -> Step {
         self.steps = self.steps.saturating_add(1);
@@ -106,8 +119,7 @@ impl Gate {
     }
 
     fn start_sasl(&mut self, body: &[u8]) -> Step {
-        let settings = &self.auth.settings;
-        if settings.suite.is_some() && settings.sasl_fallback != Some(true) {
+        if !self.auth.settings.serves_sasl() {
             let reply = format!(
                 "This shuffle service requires encryption, and SASL has none. Set {CRYPTO}=true in \
                  the application (Spark 3.1.3 or later), or allow unencrypted connections with \

@@ -19,7 +19,8 @@ mod tls_config;
 
 pub use cipher::{Cipher, CipherError};
 pub use client::{ClientAuth, ClientHandshake, ClientStep, HandshakeError};
-pub use gate::{Gate, Step};
+pub use gate::{Gate, Step, is_handshake};
 pub use secret::{Secret, SecretError};
 pub use server::ServerAuth;
+pub use tls::is_tls_greeting;
 pub use tls_config::TlsError;

@@ -80,6 +80,11 @@ impl ServerAuth {
         self.settings.authenticate
     }
 
+    /// Whether no connection may be served in the clear, not even one from a predecessor.
+    pub fn requires_encryption(&self) -> bool {
+        self.settings.tls || !self.settings.serves_sasl()
+    }
+
     /// The gate for a new connection.
     pub fn gate(self: &Arc<Self>) -> Gate {
         Gate::new(self.clone(), None)

@@ -56,6 +56,11 @@ impl Settings {
             tls,
         })
     }
+
+    /// Unlike Spark's service, faro gives up encryption only where the operator has said so.
+    pub fn serves_sasl(&self) -> bool {
+        self.suite.is_none() || self.sasl_fallback == Some(true)
+    }
 }
 
 fn suite(conf: &SparkConf) -> Result<Suite, ConfError> {

@@ -13,18 +13,30 @@ const RECORD_BYTES: usize = 16 << 10;
 /// A record's header, content type, explicit nonce and tag.
 const RECORD_OVERHEAD_BYTES: usize = 30;
 
-pub struct Tls(Connection);
+/// Whether `bytes` start with a TLS handshake record. No frame does.
+pub fn is_tls_greeting(bytes: &[u8]) -> bool {
+    bytes.starts_with(&[0x16, 0x03])
+}
+
+pub struct Tls {
+    session: Connection,
+    has_heard_peer: bool,
+}
 
 impl Tls {
     pub fn cipher(session: impl Into<Connection>) -> Cipher {
         let mut session = session.into();
         // Each call hands over all that it produced, so the caller's own bounds apply.
         session.set_buffer_limit(None);
-        Cipher::new(Kind::Tls(Box::new(Self(session))))
+        Cipher::new(Kind::Tls(Box::new(Self { session, has_heard_peer: false })))
     }
 
     pub fn is_handshaking(&self) -> bool {
-        self.0.is_handshaking()
+        self.session.is_handshaking()
+    }
+
+    pub fn is_mid_handshake(&self) -> bool {
+        self.has_heard_peer && self.is_handshaking()
     }
 
     pub fn open(
@@ -34,6 +46,7 @@ impl Tls {
         reply: &mut Vec<u8>,
     ) -> Result<(), CipherError> {
         let was_handshaking = self.is_handshaking();
+        self.has_heard_peer |= !wire.is_empty();
         let result = self.receive(wire, plain);
         // Whatever else the peer prompts, a key update for one, can wait for the next `seal`.
         if was_handshaking || result.is_err() {
@@ -44,9 +57,9 @@ impl Tls {
 
     fn receive(&mut self, mut wire: &[u8], plain: &mut BytesMut) -> Result<(), CipherError> {
         // Nothing is read after the peer's closing alert.
-        while !wire.is_empty() && self.0.read_tls(&mut wire).map_err(failed)? > 0 {
-            self.0.process_new_packets().map_err(|error| self.explain(error))?;
-            let mut reader = self.0.reader();
+        while !wire.is_empty() && self.session.read_tls(&mut wire).map_err(failed)? > 0 {
+            self.session.process_new_packets().map_err(|error| self.explain(error))?;
+            let mut reader = self.session.reader();
             while let Ok(chunk @ [_, ..]) = reader.fill_buf() {
                 plain.extend_from_slice(chunk);
                 let len = chunk.len();
@@ -71,20 +84,20 @@ impl Tls {
         wire.reserve(plain.len() + records.len() * RECORD_OVERHEAD_BYTES);
         self.flush(wire);
         for record in records {
-            self.0.writer().write_all(record).map_err(failed)?;
+            self.session.writer().write_all(record).map_err(failed)?;
             self.flush(wire);
         }
         Ok(())
     }
 
     pub fn close(&mut self, wire: &mut Vec<u8>) {
-        self.0.send_close_notify();
+        self.session.send_close_notify();
         self.flush(wire);
     }
 
     fn flush(&mut self, wire: &mut Vec<u8>) {
         // A `Vec` takes everything and never fails.
-        while self.0.wants_write() && self.0.write_tls(wire).is_ok() {}
+        while self.session.wants_write() && self.session.write_tls(wire).is_ok() {}
     }
 }
 

@@ -33,6 +33,10 @@ impl Channel {
         self.cipher.as_ref().is_some_and(Cipher::is_handshaking)
     }
 
+    pub(super) fn is_mid_handshake(&self) -> bool {
+        self.cipher.as_ref().is_some_and(Cipher::is_mid_handshake)
+    }
+
     pub(super) fn receive(&mut self, bytes: &[u8]) -> Result<(), CipherError> {
         match &mut self.cipher {
             Some(cipher) => cipher.open(bytes, &mut self.input, &mut self.output)?,

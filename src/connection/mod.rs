@@ -24,7 +24,7 @@ use streams::StreamTable;
 use want::Fetch;
 pub use want::{Failure, Want};
 
-use crate::auth::{CipherError, Gate, ServerAuth, Step};
+use crate::auth::{CipherError, Gate, ServerAuth, Step, is_tls_greeting};
 use crate::limits::auth::UNAUTHENTICATED_FRAME_BYTES_MAX;
 use crate::limits::{
     CALL_BYTES_MAX, CONNECTION_STREAM_BYTES_MAX, FRAME_BYTES_MAX, HELD_BYTES_MAX, ID_BYTES_MAX,
@@ -77,6 +77,8 @@ pub enum CloseReason {
     Cipher(#[from] CipherError),
     #[error("authentication failed")]
     Refused,
+    #[error("the previous process served it without the encryption that is now required")]
+    Unencrypted,
     #[error("the peer did not finish its handshake in time")]
     HandshakeTimeout,
     #[error("an upload was refused")]
@@ -97,7 +99,7 @@ impl CloseReason {
         match self {
             Self::Frame(_) | Self::LongStreamId => "bad_frame",
             Self::Cipher(_) => "cipher",
-            Self::Refused => "handshake_refused",
+            Self::Refused | Self::Unencrypted => "handshake_refused",
             Self::HandshakeTimeout => "handshake_timeout",
             Self::Upload => "upload_refused",
             Self::Overloaded => "overloaded",
@@ -164,6 +166,9 @@ impl Connection {
                 Self::with(node.clone(), node.auth.resume(app_id), Channel::new(None), seed, now)
             }
         };
+        if connection.gate.app_id().is_some() && connection.node.auth.requires_encryption() {
+            connection.close(CloseReason::Unencrypted);
+        }
         connection.handle_bytes(&handover.unread);
         connection
     }
@@ -256,6 +261,7 @@ impl Connection {
         };
         match decoded {
             Ok(Some(frame)) => return Some(frame),
+            Err(_) if is_tls_greeting(input) => self.close(CipherError::UnexpectedTls.into()),
             Err(error) => self.close(error.into()),
             Ok(None) => {
                 let budget = &self.node.large_frame_bytes;
@@ -373,8 +379,8 @@ impl Connection {
 
     /// Logs the likely cause if the peer went away in the middle of a handshake.
     pub fn note_loss(&self) {
-        if self.gate.is_mid_handshake() || (!self.gate.is_open() && !self.channel.input.is_empty())
-        {
+        let is_mid_step = !self.gate.is_open() && !self.channel.input.is_empty();
+        if is_mid_step || self.gate.is_mid_handshake() || self.channel.is_mid_handshake() {
             self.node.metrics.error("handshake_cut");
             tracing::warn!("the peer closed in the middle of its handshake");
         }

@@ -7,6 +7,7 @@ use bytes::Bytes;
 
 use super::blocks::{Blocks, BlocksError};
 use super::{Action, CloseReason, Connection, Failure, Fetch, Lease, Mode, Request, Want};
+use crate::auth::is_handshake;
 use crate::limits::ID_BYTES_MAX;
 use crate::shuffle::Executor;
 use crate::wire::{DiagnoseCorruption, Frame, Message, RegisterExecutor};
@@ -103,7 +104,11 @@ impl Connection {
     }
 
     pub(super) fn handle_request(&mut self, request: Request) -> Option<Action> {
-        let message = Message::decode(&request.body).map_err(Failure::bad_request);
+        let message =
+            Message::decode(&request.body).map_err(|error| match is_handshake(&request.body) {
+                true => Failure::bad_request(self.gate.why_no_handshake()),
+                false => Failure::bad_request(error),
+            });
         match message.and_then(|message| self.handle_message(message)) {
             Ok(Next::Reply(reply)) => self.respond(request.id, reply.encode()),
             Ok(Next::Hold) => self.hold(request),
