@@ -2,5 +2,6 @@
 
 mod auth;
 mod client;
+mod service;
 pub mod support;
 mod wire;

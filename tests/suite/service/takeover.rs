@@ -1,0 +1,167 @@
+//! One faro replaces another.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::thread;
+
+use super::{Job, wait_for_phase};
+use crate::support::{Faro, Launcher, RawConnection, Signal, random_bytes, wait_until};
+
+fn with_grace(grace: &str) -> Faro {
+    Launcher::default().args(["--grace", grace]).start()
+}
+
+#[test]
+fn a_connection_follows_with_its_held_fetch_when_its_stream_ends() {
+    let mut old = with_grace("1h");
+    let job = Job::on(&old, "1");
+    let mut idle = old.connect();
+    job.assert_served(&mut idle);
+    let (mut busy, stream) = job.half_fetch(&old);
+
+    let new = old.successor();
+    assert_eq!((new.shuffle, new.admin), (old.shuffle, old.admin));
+    new.wait_for_metric("faro_connections", 1.0);
+    job.assert_served(&mut idle);
+    assert!(old.is_running());
+
+    let held = busy.send_rpc(&job.request());
+    job.finish(&mut busy, stream);
+    let (stream, _) = busy.receive_stream(held).unwrap();
+    assert!(old.wait().success());
+    assert_eq!(busy.chunk(stream, 0).unwrap(), job.blocks[0]);
+    assert!(new.launcher.refusal().contains("another faro holds"));
+}
+
+#[test]
+fn an_abandoned_stream_does_not_keep_the_old_process() {
+    let mut old = with_grace("500ms");
+    let job = Job::on(&old, "1");
+    let (mut abandoned, _) = job.half_fetch(&old);
+    let new = old.successor();
+    assert!(old.wait().success());
+    abandoned.expect_closed();
+    job.assert_served(&mut new.connect());
+}
+
+#[test]
+fn a_slow_stream_may_span_several_takeovers() {
+    let mut first = with_grace("1h");
+    let job = Job::on(&first, "1");
+    let (mut slow, stream) = job.half_fetch(&first);
+    let mut second = first.successor();
+    let _third = second.successor();
+    job.finish(&mut slow, stream);
+    assert!(first.wait().success() && second.wait().success());
+    job.assert_served(&mut slow);
+}
+
+#[test]
+fn the_old_process_serves_again_if_its_successor_is_killed() {
+    let old = with_grace("1h");
+    let job = Job::on(&old, "1");
+    let (mut busy, stream) = job.half_fetch(&old);
+    let mut new = old.successor();
+    old.wait_for_log("handing over");
+    let meanwhile = Job::on(&new, "2");
+    new.wait_for_metric("faro_store_degraded", 0.0);
+    new.kill();
+
+    meanwhile.assert_served(&mut old.connect());
+    job.finish(&mut busy, stream);
+    job.assert_served(&mut busy);
+    let newer = old.successor();
+    meanwhile.assert_served(&mut newer.connect());
+}
+
+#[test]
+fn the_old_process_does_not_undo_a_deliberate_stop() {
+    let mut old = with_grace("1h");
+    let job = Job::on(&old, "1");
+    let (mut busy, stream) = job.half_fetch(&old);
+    old.successor().stop();
+    job.finish(&mut busy, stream);
+    assert!(old.wait().success());
+}
+
+#[test]
+fn a_successor_that_cannot_start_changes_nothing() {
+    let old = Faro::start();
+    let job = Job::on(&old, "1");
+    let said = old.launcher.clone().args(["--takeover"]).conf("spark.authenticate", "?").refusal();
+    assert!(said.contains("spark.authenticate"), "{said}");
+    old.wait_for_log("serving on");
+    job.assert_served(&mut old.connect());
+}
+
+#[test]
+fn a_draining_faro_is_not_taken_over_and_a_stopped_one_need_not_be() {
+    let mut old = with_grace("1h");
+    let job = Job::on(&old, "1");
+    let (mut busy, stream) = job.half_fetch(&old);
+    old.signal(Signal::SIGTERM);
+    wait_for_phase(&old, "draining");
+    assert!(old.launcher.clone().args(["--takeover"]).refusal().contains("on its way out"));
+    job.finish(&mut busy, stream);
+    drop(busy);
+    assert!(old.wait().success());
+    let new = old.successor();
+    job.assert_served(&mut new.connect());
+}
+
+/// Raw connections never retry, so one refusal, reset or failure reply fails this.
+#[test]
+fn takeovers_under_load_lose_no_connection_and_no_registration() {
+    let mut faro = with_grace("1h");
+    let (address, launcher) = (faro.shuffle, faro.launcher.clone());
+    let executor = faro.executor("app", "loaded");
+    let blocks = [100, 5_000, 70_000, 700_000].map(|len| random_bytes(len as u64, len));
+    executor.write_map(0, 0, &blocks);
+    let fetch = |connection: &mut RawConnection| {
+        assert!(connection.fetch(&executor.blocks(0, 0, 0..4)).unwrap() == blocks);
+    };
+    let (is_over, rounds) = (AtomicBool::new(false), AtomicUsize::new(0));
+    let going = || !is_over.load(Relaxed);
+
+    let jobs = thread::scope(|scope| {
+        let _stop_the_load = SetOnDrop(&is_over);
+        scope.spawn(|| {
+            let mut lasting = RawConnection::connect(address);
+            while going() {
+                fetch(&mut lasting);
+            }
+        });
+        let registering = scope.spawn(|| {
+            let mut jobs = Vec::new();
+            while going() {
+                let job = Job::unregistered(launcher.executor("app", &jobs.len().to_string()));
+                let mut fresh = RawConnection::connect(address);
+                fresh.register(&job.executor.registration).unwrap();
+                job.assert_served(&mut fresh);
+                fetch(&mut RawConnection::connect(address));
+                jobs.push(job);
+                rounds.fetch_add(1, Relaxed);
+            }
+            jobs
+        });
+        for _ in 0..10 {
+            let before = rounds.load(Relaxed);
+            wait_until("more load", || rounds.load(Relaxed) > before + 1);
+            let successor = faro.successor();
+            assert_eq!(successor.get("/readyz").0, 200);
+            assert!(std::mem::replace(&mut faro, successor).wait().success());
+        }
+        is_over.store(true, Relaxed);
+        registering.join().unwrap()
+    });
+    jobs.iter().for_each(|job| job.assert_served(&mut faro.connect()));
+    faro.stop();
+    assert_eq!(launcher.start().metric("faro_executors"), jobs.len() as f64 + 1.0);
+}
+
+struct SetOnDrop<'a>(&'a AtomicBool);
+
+impl Drop for SetOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Relaxed);
+    }
+}
