@@ -135,7 +135,7 @@ mod tests {
             batch,
             stream_mode: false,
             connections: 1,
-            streams: 1,
+            open_streams: 1,
             cache: Cache::Cold,
             rate: None,
             warmup: Duration::ZERO,

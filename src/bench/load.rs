@@ -108,7 +108,7 @@ impl Load {
 
     /// Starts fetches for `duration`, or until `fetches_max` have been started.
     pub fn start(&self, duration: Duration, fetches_max: Option<u64>) -> Round {
-        let Workload { rate, streams, .. } = self.work.workload;
+        let Workload { rate, open_streams, .. } = self.work.workload;
         let due_in_time = rate.map(|rate| (duration.as_secs_f64() * rate as f64).ceil() as u64);
         let schedule = Arc::new(Schedule {
             start: Instant::now(),
@@ -124,7 +124,7 @@ impl Load {
             streams: JoinSet::new(),
             tallied_until: schedule.start,
         };
-        for (client, thread) in (0..streams).flat_map(|_| &self.clients) {
+        for (client, thread) in (0..open_streams).flat_map(|_| &self.clients) {
             let stream = self.work.clone().run_stream(client.clone(), schedule.clone());
             round.streams.spawn_on(stream, thread);
         }

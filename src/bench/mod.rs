@@ -92,8 +92,9 @@ impl Bench<'_> {
 
         let started = SystemTime::now();
         let totals = measure(&workload, &data_set, &load, server_process.as_ref()).await?;
-        let own_name = || format!("faro {}", env!("CARGO_PKG_VERSION"));
-        let server = own_server.as_ref().map_or(address, |_| own_name());
+        let describe =
+            |own: &OwnServer| format!("faro {} on {}", env!("CARGO_PKG_VERSION"), own.io);
+        let server = own_server.as_ref().map_or(address, describe);
         let kept = data_set.keep();
         Ok(Report::new(workload, &data_set.layout, server, started, totals, kept))
     }

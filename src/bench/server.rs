@@ -13,6 +13,7 @@ use super::{Result, pin_thread};
 
 pub struct OwnServer {
     pub address: String,
+    pub io: String,
     child: Child,
     _state_dir: TempDir,
 }
@@ -38,10 +39,11 @@ impl OwnServer {
             .map_err(|error| format!("cannot start the server: {error}"))?;
 
         let log = child.stderr.take().expect("standard error was piped");
-        let mut server = Self { address: String::new(), child, _state_dir: state_dir };
+        let mut server =
+            Self { address: String::new(), io: String::new(), child, _state_dir: state_dir };
         let (announce, announced) = oneshot::channel();
         thread::spawn(move || follow(log, announce));
-        server.address =
+        (server.address, server.io) =
             announced.await?.map_err(|why| format!("cannot start the server: {why}"))?;
         Ok(server)
     }
@@ -59,17 +61,19 @@ impl Drop for OwnServer {
     }
 }
 
-/// Announces the address that the server logs, or its last words. Reads on, so that it never blocks.
-fn follow(log: ChildStderr, announce: oneshot::Sender<Result<String, String>>) {
+/// Announces the address and the I/O back end that the server logs, or else its last words. Reads
+/// on after that, so that the server never blocks on its log.
+fn follow(log: ChildStderr, announce: oneshot::Sender<Result<(String, String), String>>) {
     let lines = BufReader::new(log).lines().map_while(Result::ok);
     let mut lines = lines.inspect(|line| tracing::debug!("server: {line}"));
-    let mut last = String::from("it exited without a word");
+    let (mut io, mut last) = (String::new(), String::from("it exited without a word"));
     let address = lines.find_map(|line| {
-        let address = line.split_whitespace().find_map(|word| word.strip_prefix("shuffle="));
-        let address = address.filter(|_| line.contains("listening")).map(String::from);
         last = line;
-        address
+        let field = |name| last.split(' ').find_map(|word| word.strip_prefix(name));
+        io = field("io=").unwrap_or(&io).to_owned();
+        field("shuffle=").filter(|_| last.contains("listening")).map(String::from)
     });
-    let _ = announce.send(address.ok_or_else(|| last.trim_start_matches("faro: ").to_owned()));
+    let last_words = || last.trim_start_matches("faro: ").to_owned();
+    let _ = announce.send(address.map(|address| (address, io)).ok_or_else(last_words));
     lines.for_each(drop);
 }

@@ -50,7 +50,7 @@ impl Report {
             if w.cache == Cache::Cold { "cold" } else { "warm" },
         )?;
         let (connections, streams) =
-            (plural(w.connections, "connection"), plural(w.streams, "stream"));
+            (plural(w.connections, "connection"), plural(w.open_streams, "stream"));
         write!(
             f,
             "Load        {connections} × {streams}, {} a fetch",

@@ -22,7 +22,7 @@ pub struct Workload {
     pub stream_mode: bool,
     pub connections: u64,
     /// Fetches in flight on each connection, at most.
-    pub streams: u64,
+    pub open_streams: u64,
     pub cache: Cache,
     /// Fetches a second. Without it, each fetch starts when an earlier one ends.
     pub rate: Option<u64>,

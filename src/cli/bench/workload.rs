@@ -80,7 +80,7 @@ impl WorkloadArgs {
             batch: self.batch,
             stream_mode: self.stream,
             connections: self.connections,
-            streams,
+            open_streams: streams,
             cache: self.cache,
             rate: self.rate,
             warmup: self.warmup,

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use bytes::{Bytes, BytesMut};
+use faro::internals::shuffle::checksum::Algorithm;
 use faro::internals::shuffle::placement::{Placement, java_hash};
 use faro::internals::wire::{
     CorruptionCause, DiagnoseCorruption, FetchShuffleBlocks, Frame, Message, RegisterExecutor,
@@ -211,5 +212,18 @@ fn files_are_where_spark_puts_them() {
         // Paths compare by their components, so repeated slashes do not matter.
         let path = placement.path(Path::new(&dirs[placement.dir]), &name);
         assert_eq!(path, Path::new(&vector.text("path")));
+    }
+}
+
+#[test]
+fn checksums_are_sparks_however_the_bytes_are_split() {
+    for vector in section("checksums", 6) {
+        let algorithm = Algorithm::parse(&vector.text("algorithm")).unwrap();
+        let data = vector.bytes("dataHex");
+        for (head, tail) in (0..=data.len()).map(|at| data.split_at(at)) {
+            let sum = algorithm.update(algorithm.update(algorithm.initial(), head), tail);
+            assert_eq!(i64::from(sum), vector.long("value"));
+            assert_eq!(u64::from(sum).to_be_bytes(), &vector.bytes("hex")[..]);
+        }
     }
 }
