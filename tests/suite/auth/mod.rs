@@ -2,6 +2,9 @@
 
 mod ciphers;
 mod handshakes;
+mod operations;
+mod refusals;
+mod serving;
 mod settings;
 mod vectors;
 
@@ -14,6 +17,10 @@ use faro::internals::auth::{
     Cipher, CipherError, ClientAuth, ClientStep, Gate, HandshakeError, ServerAuth, Step,
 };
 use faro::internals::conf::SparkConf;
+use faro::internals::wire::Message;
+use serde_json::json;
+
+use crate::support::{ExecutorDirs, Faro, Launcher, RawConnection, random_bytes};
 
 const APP: &str = "app-1";
 /// As long as the secrets that Spark generates.
@@ -70,6 +77,55 @@ impl Settings {
     fn client(&self) -> ClientAuth {
         ClientAuth::from_conf(&self.conf()).unwrap()
     }
+
+    fn launcher(&self) -> Launcher {
+        self.apply_to(Launcher::default().args(["--log-level", "debug"]))
+    }
+
+    fn apply_to(&self, launcher: Launcher) -> Launcher {
+        self.0.iter().fold(launcher, |launcher, (key, value)| launcher.conf(key, value))
+    }
+
+    fn connect(&self, faro: &Faro, app: &str) -> Result<RawConnection, HandshakeError> {
+        faro.connect().secure(&self.client(), app)
+    }
+}
+
+/// An authenticated connection, and an executor of its application that has one map's output.
+struct Session {
+    connection: RawConnection,
+    executor: ExecutorDirs,
+    blocks: Vec<Vec<u8>>,
+}
+
+impl Session {
+    fn start(faro: &Faro, settings: &Settings, app: &str) -> Self {
+        Self::with_blocks(faro, settings, app, &[100, 70_000])
+    }
+
+    fn with_blocks(faro: &Faro, settings: &Settings, app: &str, lens: &[usize]) -> Self {
+        let blocks: Vec<_> = lens.iter().map(|&len| random_bytes(len as u64, len)).collect();
+        let executor = faro.launcher.executor(app, "1");
+        executor.write_map(0, 0, &blocks);
+        let mut connection = settings.connect(faro, app).unwrap();
+        connection.register(&executor.registration).unwrap();
+        Self { connection, executor, blocks }
+    }
+
+    fn request(&self) -> Message {
+        self.executor.blocks(0, 0, 0..self.blocks.len() as i32)
+    }
+
+    #[track_caller]
+    fn assert_fetches(&mut self) {
+        let request = self.request();
+        assert!(self.connection.fetch(&request).unwrap() == self.blocks);
+    }
+}
+
+fn set_secret(faro: &Faro, app: &str, secret: &str) {
+    let reply = faro.control(json!({"op": "set_secret", "app_id": app, "secret": secret}));
+    assert_eq!(reply["ok"], true);
 }
 
 /// A fresh key and its certificate, in PEM files.
