@@ -15,7 +15,7 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::task::spawn_local;
 use tracing::Instrument;
 
-use super::sys::ring::Ring;
+use super::sys::ring::{self, Ring};
 use super::{Parcel, Shared, driver};
 use crate::connection::{Connection, Handover, Mode};
 use crate::limits::{RING_ENTRIES, SMALL_FRAME_BYTES_MAX};
@@ -108,6 +108,9 @@ fn run_with_ring(serve: impl Future<Output = ()>, room: &Semaphore) -> io::Resul
     // leaked on a panic, or when an operation is stuck on a disk.
     let runtime =
         ManuallyDrop::new(tokio_uring::Runtime::new(tokio_uring::builder().entries(RING_ENTRIES))?);
+    if let Err(error) = ring::confine_workers() {
+        tracing::debug!(%error, "the ring's workers may run on any CPU");
+    }
     runtime.block_on(serve);
     if let Ok(_every_entry) = room.try_acquire_many(RING_ENTRIES) {
         drop(ManuallyDrop::into_inner(runtime));

@@ -32,6 +32,18 @@ pub fn probe() -> io::Result<()> {
     }
 }
 
+/// Keeps this thread's kernel workers on the CPUs that it may use; by themselves they ignore
+/// `taskset` and `CPUAffinity=`. Workers belong to the thread, so any ring of it can set this.
+pub fn confine_workers() -> io::Result<()> {
+    // SAFETY: a `cpu_set_t` is an array of integers, and all zeros is the empty set.
+    let mut cpus: libc::cpu_set_t = unsafe { std::mem::zeroed() };
+    // SAFETY: the size is that of `cpus`, which outlives the call.
+    if unsafe { libc::sched_getaffinity(0, size_of_val(&cpus), &raw mut cpus) } != 0 {
+        return Err(io::Error::last_os_error());
+    }
+    IoUring::new(1)?.submitter().register_iowq_aff(&cpus)
+}
+
 #[derive(Default)]
 pub struct Ring {
     submitting: Cell<bool>,
