@@ -8,10 +8,9 @@ use std::time::Duration;
 use nix::errno::Errno;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::{Engine, Parcel};
+use super::{Engine, Parcel, sys};
 use crate::connection::Handover;
 use crate::limits::{RETRY_DELAY, SOCKET_UNSENT_BYTES_MAX};
 
@@ -35,7 +34,7 @@ impl Engine {
         &self,
         listener: &TcpListener,
     ) -> io::Result<std::convert::Infallible> {
-        let watched = AsyncFd::with_interest(listener.as_fd(), Interest::READABLE)?;
+        let watched = sys::watch_readable(listener.as_fd())?;
         loop {
             let permit = self.0.seats.clone().acquire_owned().await.ok();
             let (socket, _) = watched.async_io(Interest::READABLE, |_| listener.accept()).await?;

@@ -50,7 +50,7 @@ struct Driver {
 }
 
 pub async fn drive(core: Rc<Core>, member: Member, socket: TcpStream, connection: Connection) {
-    let socket = match AsyncFd::new(Arc::new(socket)) {
+    let socket = match sys::watch(socket) {
         Ok(socket) => socket,
         Err(error) => return tracing::warn!(%error, "cannot watch a connection"),
     };

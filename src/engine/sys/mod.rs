@@ -5,13 +5,17 @@ pub mod passing;
 pub mod ring;
 
 use std::io::{self, IoSliceMut};
+use std::net::TcpStream;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd};
+use std::sync::Arc;
 
 use nix::fcntl::{PosixFadviseAdvice, SpliceFFlags, posix_fadvise, splice};
 use nix::sys::sendfile::sendfile64;
 use nix::sys::socket::{MsgFlags, send};
 use nix::sys::uio::preadv;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 
 /// The calls that move a block's bytes. Any of them may move fewer than it was asked to; a
 /// simulation stands in for this trait to make sure that they do.
@@ -112,6 +116,17 @@ impl Kernel for Linux {
     ) -> io::Result<usize> {
         Ok(sendfile64(socket, file, Some(&mut (range.start as i64)), len_of(&range))?)
     }
+}
+
+/// Has this thread's runtime watch the socket, which a lane may share meanwhile.
+pub fn watch(socket: TcpStream) -> io::Result<AsyncFd<Arc<TcpStream>>> {
+    // SAFETY: the watcher holds a reference to the stream, which owns its one descriptor.
+    Ok(unsafe { AsyncFd::register(Arc::new(socket)) }?)
+}
+
+pub fn watch_readable(fd: BorrowedFd) -> io::Result<AsyncFd<BorrowedFd>> {
+    // SAFETY: the borrow keeps the descriptor open for as long as the watcher lives.
+    Ok(unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }?)
 }
 
 /// Bytes written to the socket that the peer has not acknowledged.
