@@ -107,7 +107,7 @@ impl Base {
     async fn take_over(&self, mut predecessor: Predecessor) -> Result<Running<'_>, ServiceError> {
         let node = self.start_node().await?;
         let Inheritance { lock, mut listeners, journal } =
-            predecessor.inherit().await.map_err(ServiceError::Takeover)?;
+            predecessor.inherit(&node.shuffle.disks).await.map_err(ServiceError::Takeover)?;
         node.become_writer(journal).await;
         if listeners.control.is_none() {
             listeners.control = self.state_dir.bind_control()?;

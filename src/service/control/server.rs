@@ -83,7 +83,7 @@ impl Control {
                 Ok(Request::Takeover { versions }) => {
                     match self.take_turn(&peer, &versions).await {
                         Ok(turn) => {
-                            sender.send(&reply(Ok(json!({"version": turn.version})))).await?;
+                            sender.send(&reply(Ok(json!(turn.terms)))).await?;
                             let ready = Successor::await_ready(turn, peer.pid(), sender, receiver);
                             if let Some(successor) = ready.await {
                                 let _ = self.commands.send(Command::GiveWay(Box::new(successor)));
@@ -141,7 +141,7 @@ impl Control {
         let Ok(permit) = self.takeovers.clone().try_acquire_owned() else {
             return refuse("another takeover is under way");
         };
-        Turn::begin(node.store.clone(), permit, versions).or_else(refuse)
+        Turn::begin(&node, permit, versions).or_else(refuse)
     }
 }
 

@@ -21,7 +21,15 @@ use crate::shuffle::store::Change;
 /// over from this release and give way to it again.
 const VERSIONS: [u32; 1] = [1];
 
-/// The lines that follow the `takeover` request, in their order.
+/// The old process's answer to the `takeover` request.
+#[derive(Serialize, Deserialize)]
+pub struct Terms {
+    version: u32,
+    /// A registered directory from each root in use. The successor must be able to serve them.
+    dirs: Vec<String>,
+}
+
+/// The lines that follow that answer, in their order.
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "step", rename_all = "snake_case")]
 enum Step {

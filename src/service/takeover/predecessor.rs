@@ -10,18 +10,20 @@ use futures_util::{Stream, stream};
 use tokio::time::timeout;
 use tracing::{info, warn};
 
-use super::{ADMIN, CONTROL, LOCK, SHUFFLE, Step, VERSIONS, next_step, out_of_order};
+use super::{ADMIN, CONTROL, LOCK, SHUFFLE, Step, Terms, VERSIONS, next_step, out_of_order};
 use crate::engine::Parcel;
 use crate::limits::service::{CONTROL_LINE_BYTES_MAX, STOP_STAGE_DEADLINE, TAKEOVER_LOAD_DEADLINE};
 use crate::service::channel::{self, Receiver, Sender};
 use crate::service::control::{Request, into_result};
 use crate::service::listen::Listeners;
 use crate::service::state_dir::connect_control;
+use crate::shuffle::Disks;
 use crate::shuffle::store::Change;
 
 pub struct Predecessor {
     sender: Sender,
     receiver: Receiver,
+    terms: Terms,
 }
 
 pub struct Inheritance {
@@ -51,14 +53,23 @@ impl Predecessor {
         sender.send(&Request::Takeover { versions: VERSIONS.into() }).await?;
         let reply = timeout(TAKEOVER_LOAD_DEADLINE, receiver.receive(CONTROL_LINE_BYTES_MAX));
         let reply = into_result(reply.await??).map_err(io::Error::other)?;
-        if !VERSIONS.iter().any(|version| reply["version"] == *version) {
+        let terms: Terms = serde_json::from_value(reply)?;
+        if !VERSIONS.contains(&terms.version) {
             return Err(io::Error::other("the running faro chose a version that was not offered"));
         }
-        Ok(Some(Self { sender, receiver }))
+        Ok(Some(Self { sender, receiver, terms }))
     }
 
     /// Says that this process is ready. On success it alone may write and accept.
-    pub async fn inherit(&mut self) -> io::Result<Inheritance> {
+    pub async fn inherit(&mut self, disks: &Disks) -> io::Result<Inheritance> {
+        // A forgotten flag would otherwise fail every job on the node.
+        let is_outside = |dir: &&String| disks.containing(dir.as_ref()).is_none();
+        if let Some(dir) = self.terms.dirs.iter().find(is_outside) {
+            return Err(io::Error::other(format!(
+                "the running faro serves {dir:?}, which is under none of this one's roots; add its \
+                 root with --local-dir"
+            )));
+        }
         timeout(TAKEOVER_LOAD_DEADLINE, self.exchange()).await?
     }
 

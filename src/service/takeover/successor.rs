@@ -1,5 +1,6 @@
 //! The old process's side of a takeover: its dealings with its successor.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
@@ -10,9 +11,10 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 use tracing::{info, warn};
 
-use super::{ADMIN, CONTROL, LOCK, SHUFFLE, Step, VERSIONS, next_step, out_of_order};
+use super::{ADMIN, CONTROL, LOCK, SHUFFLE, Step, Terms, VERSIONS, next_step, out_of_order};
 use crate::engine::Parcel;
 use crate::limits::service::{TAKEOVER_LOAD_DEADLINE, TAKEOVER_OFFER_DEADLINE};
+use crate::service::Node;
 use crate::service::channel::{Receiver, Sender};
 use crate::service::listen::Listeners;
 use crate::shuffle::store::{Change, Store};
@@ -20,14 +22,14 @@ use crate::shuffle::store::{Change, Store};
 /// The right to take over. While it lasts the store keeps a journal; when it ends, a store that was
 /// only paused goes on.
 pub struct Turn {
-    pub version: u32,
+    pub terms: Terms,
     store: Store,
     _permit: OwnedSemaphorePermit,
 }
 
 impl Turn {
     pub fn begin(
-        store: Store,
+        node: &Node,
         permit: OwnedSemaphorePermit,
         offered: &[u32],
     ) -> Result<Self, String> {
@@ -37,8 +39,15 @@ impl Turn {
                  one {offered:?}; stop the one and start the other instead"
             ));
         };
-        store.start_journal();
-        Ok(Self { version, store, _permit: permit })
+        let mut by_disk = BTreeMap::new();
+        for executor in node.shuffle.registry.executors() {
+            for (dir, text) in executor.dirs().iter().zip(&executor.registration.local_dirs) {
+                by_disk.entry(dir.disk).or_insert_with(|| text.clone());
+            }
+        }
+        let terms = Terms { version, dirs: by_disk.into_values().collect() };
+        node.store.start_journal();
+        Ok(Self { terms, store: node.store.clone(), _permit: permit })
     }
 }
 
@@ -77,7 +86,7 @@ impl Successor {
         mut receiver: Receiver,
     ) -> Option<Self> {
         let pid = pid.and_then(|pid| pid.try_into().ok()).filter(|pid| *pid != 0);
-        info!(pid, version = turn.version, "a successor is loading the state");
+        info!(pid, version = turn.terms.version, "a successor is loading the state");
         let ready = async {
             match timeout(TAKEOVER_LOAD_DEADLINE, next_step(&mut receiver)).await?? {
                 Step::Ready => Ok(()),

@@ -57,7 +57,7 @@ impl Peer {
 fn whichever_step_the_new_process_dies_at_the_old_one_serves_on() {
     let steps: [fn(&mut Peer); 8] = [
         |_| {},
-        |peer| assert_eq!(peer.receive(), json!({"ok": true, "version": 1})),
+        |peer| assert_eq!(peer.receive()["version"], 1),
         |peer| peer.say("ready"),
         |peer| {
             let passed = json!(["lock", "shuffle", "admin", "control"]);
@@ -164,7 +164,7 @@ fn takes_over_from_a_faro_that_speaks_version_1() {
     let (process, control, mut peer) = be_asked(&launcher);
     let lock = File::open(&launcher.state_dir).unwrap();
     lock.lock().unwrap();
-    peer.send(json!({"ok": true, "version": 1}), &[]);
+    peer.send(json!({"ok": true, "version": 1, "dirs": launcher.roots}), &[]);
     assert_eq!(peer.receive(), json!({"step": "ready"}));
 
     let dirs = &job.executor.registration.local_dirs;

@@ -90,6 +90,8 @@ fn a_successor_that_cannot_start_changes_nothing() {
     let said = old.launcher.clone().args(["--takeover"]).conf("spark.authenticate", "?").refusal();
     assert!(said.contains("spark.authenticate"), "{said}");
     old.wait_for_log("serving on");
+    let said = old.launcher.clone().disks(0).root("/elsewhere").args(["--takeover"]).refusal();
+    assert!(said.contains(&job.executor.registration.local_dirs[0]), "{said}");
     job.assert_served(&mut old.connect());
 }
 
