@@ -14,11 +14,10 @@ use tokio::net::TcpStream;
 use tokio::sync::watch;
 
 use crate::limits::service::OPERATOR_DEADLINE;
+use crate::metrics::CONTENT_TYPE;
 use crate::service::{Phase, Status};
 
 type Watch = watch::Receiver<Status>;
-
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// Answers one request and closes, so that the next one reaches whichever faro serves by then.
 pub fn answer(socket: TcpStream, status: Watch) -> BoxFuture<'static, ()> {
@@ -56,5 +55,8 @@ async fn readyz(status: State<Watch>) -> (StatusCode, Json<Health>) {
 
 async fn metrics(State(status): State<Watch>) -> Result<impl IntoResponse, StatusCode> {
     let node = status.borrow().node.clone().ok_or(StatusCode::SERVICE_UNAVAILABLE)?;
-    Ok(([(header::CONTENT_TYPE, OPEN_METRICS)], node.metrics.encode()))
+    let current = status.borrow().phase;
+    Phase::ALL.iter().for_each(|phase| node.metrics.set_phase(phase.name(), *phase == current));
+    let page = tokio::task::spawn_blocking(move || node.metrics.encode()).await;
+    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], page.or(Err(StatusCode::INTERNAL_SERVER_ERROR))?))
 }

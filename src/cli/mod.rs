@@ -15,6 +15,7 @@ use std::process::ExitCode;
 use clap::{Args, Parser, Subcommand};
 
 use crate::conf::{ConfError, SparkConf};
+use crate::metrics::printable as one_line;
 use crate::service::DEFAULT_PORT;
 use crate::service::control::{self, ControlError, Request};
 
@@ -63,8 +64,8 @@ pub fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(error) => return report_usage(&error),
     };
-    cli.log.install();
-    cli.command.run().unwrap_or_else(|error| {
+    let outcome = cli.log.install().map_err(Into::into).and_then(|_log| cli.command.run());
+    outcome.unwrap_or_else(|error| {
         let _ = writeln!(std::io::stderr(), "faro: {}", one_line(&error.to_string()));
         ExitCode::FAILURE
     })
@@ -80,12 +81,6 @@ fn report_usage(error: &clap::Error) -> ExitCode {
     let line = one_line(&line.replace(" tip: ", "; "));
     let _ = writeln!(std::io::stderr(), "faro: {line} (see --help)");
     ExitCode::from(2)
-}
-
-/// Escapes line breaks and terminal codes, since a message may quote a peer.
-fn one_line(message: &str) -> String {
-    let escaped = |c: char| if c.is_control() { c.escape_debug().to_string() } else { c.into() };
-    message.chars().map(escaped).collect()
 }
 
 /// Runs a subcommand's future on a plain, single-threaded tokio runtime.

@@ -229,8 +229,17 @@ impl Connection {
         metrics.open_streams.inc();
         metrics.open_blocks.inc_by(chunks.into());
         let stream_id = self.streams.open(chunks, |stream_id| {
-            let executor = OnceLock::new();
-            Arc::new(Fetch { stream_id, app_id, exec_id, executor, blocks, metrics, _leases })
+            let (executor, opened) = (OnceLock::new(), self.last_frame_at);
+            Arc::new(Fetch {
+                stream_id,
+                app_id,
+                exec_id,
+                executor,
+                blocks,
+                metrics,
+                opened,
+                _leases,
+            })
         });
         Ok(Next::Reply(Message::StreamHandle { stream_id, num_chunks: chunks as i32 }))
     }

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use super::blocks::Blocks;
 use super::budget::Lease;
@@ -51,11 +52,13 @@ pub struct Fetch {
     pub(super) executor: OnceLock<Arc<Executor>>,
     pub(super) blocks: Blocks,
     pub(super) metrics: Arc<Metrics>,
+    pub(super) opened: Instant,
     pub(super) _leases: [Lease; 2],
 }
 
 impl Drop for Fetch {
     fn drop(&mut self) {
+        self.metrics.fetch_time.observe(self.opened.elapsed());
         self.metrics.open_streams.dec();
         self.metrics.open_blocks.dec_by(self.blocks.count().into());
     }

@@ -218,6 +218,7 @@ impl Lanes {
         job: impl FnOnce() -> T + Send + 'static,
     ) -> oneshot::Receiver<(T, Turn)> {
         let (sender, receiver) = oneshot::channel();
+        let job = self.disks[disk].meter.timed(job);
         let (lane, task) = (self.lane(disk), Box::new((job, sender)));
         let mut state = lane.state.lock();
         match class {

@@ -27,7 +27,7 @@ pub use self::transfer::Transfer;
 use crate::auth::ServerAuth;
 use crate::connection::{Mode, Node};
 use crate::limits::{Descriptors, LOOPS_MAX, SWEEP_INTERVAL};
-use crate::metrics::Metrics;
+use crate::metrics::{DiskSample, Metrics};
 use crate::shuffle::store::Store;
 use crate::shuffle::{DiskId, Shuffle};
 
@@ -178,8 +178,11 @@ impl Engine {
             sweeping: Mutex::new(Some(spawn_sweeper(shared.clone())?)),
             shared,
         });
-        let weak = Arc::downgrade(&engine);
-        engine.shared.metrics().on_scrape(move |metrics| sample(&weak, metrics));
+        let (weak, metrics) = (Arc::downgrade(&engine), engine.shared.metrics());
+        metrics.set_io(io.name());
+        metrics.connections_max.set(descriptors.connections as i64);
+        metrics.pipes_max.set(descriptors.pipes as i64);
+        metrics.on_scrape(move |metrics| sample(&weak, metrics));
         Ok(Self(engine))
     }
 
@@ -243,6 +246,23 @@ impl Engine {
         self.tell_all(|| Command::WakeAll);
     }
 
+    pub fn connections(&self) -> usize {
+        self.0.cores.iter().map(CoreHandle::load).sum()
+    }
+
+    pub fn disks(&self) -> impl Iterator<Item = DiskSample<'_>> {
+        self.0.shared.shuffle().disks.iter().map(|disk| {
+            let load = self.0.shared.lanes.load(disk.id());
+            DiskSample {
+                root: disk.path(),
+                meter: &disk.meter,
+                queued: load.queued,
+                longest_job: load.longest_wait,
+                fenced: disk.is_fenced(),
+            }
+        })
+    }
+
     /// Runs blocking work on a disk's lane. `None` if the engine has stopped.
     pub async fn on_disk<T: Send + 'static>(
         &self,
@@ -265,16 +285,18 @@ fn spawn_sweeper(shared: Arc<Shared>) -> io::Result<blocking::Sender<()>> {
 }
 
 fn sample(engine: &Weak<Running>, metrics: &Metrics) {
-    let Some(engine) = engine.upgrade() else { return };
-    let (Shared { resources, lanes, .. }, shuffle) = (&*engine.shared, engine.shared.shuffle());
-    metrics.connections.set(engine.cores.iter().map(|core| core.load() as i64).sum());
+    let Some(engine) = engine.upgrade().map(Engine) else { return };
+    let (resources, shuffle) = (&engine.0.shared.resources, engine.0.shared.shuffle());
+    metrics.connections.set(engine.connections() as i64);
     metrics.pipes_in_use.set(resources.pipes.in_use() as i64);
     metrics.buffer_bytes.set(resources.buffers.bytes_in_use() as i64);
     metrics.open_files.set(shuffle.disks.open_files.get() as i64);
     metrics.executors.set(shuffle.registry.executor_count() as i64);
     metrics.index_cache_bytes.set(shuffle.indexes.bytes() as i64);
-    for disk in shuffle.disks.iter() {
-        let load = lanes.load(disk.id());
-        metrics.set_disk(disk.path(), load.queued, load.longest_wait, disk.is_fenced());
-    }
+    metrics.index_cache_max_bytes.set(shuffle.indexes.budget as i64);
+    metrics.index_cache_loads.inc_by(shuffle.indexes.loads() - metrics.index_cache_loads.get());
+    let apps = shuffle.registry.apps();
+    metrics.applications.set(apps.len() as i64);
+    metrics.set_apps(apps.iter().map(|app| (app.id.as_str(), &app.meter)));
+    engine.disks().for_each(|disk| metrics.set_disk(disk));
 }

@@ -296,7 +296,7 @@ impl Session {
         let Some(ready) = self.sending.map(|at| &mut self.lines[at].ready) else { return };
         let Some(batch) = ready.front_mut().filter(|_| bytes > 0) else { return };
         self.progress_at = now;
-        batch.advance(bytes, &self.resources.node.metrics, |failure| self.connection.note(failure));
+        batch.advance(bytes, &self.resources.node, |failure| self.connection.note(failure));
         if batch.unsent().is_empty() {
             if batch.ends_reply() {
                 self.sending = None;

@@ -2,6 +2,7 @@
 
 pub mod auth;
 pub mod client;
+pub mod operations;
 pub mod service;
 
 use std::time::Duration;

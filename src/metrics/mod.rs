@@ -1,16 +1,83 @@
-//! Counters and gauges, in Prometheus's text format.
+//! Counters, gauges and histograms, in Prometheus's text format.
+//!
+//! The data path records once for each batch, with plain atomic additions. Whatever needs a lookup
+//! or a lock waits for the scrape.
 
-use std::path::Path;
-use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::time::Duration;
+mod apps;
+mod disks;
+mod histogram;
+pub mod process;
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
+use std::time::SystemTime;
 
 use parking_lot::Mutex;
-use prometheus_client::encoding::text;
+use prometheus_client::encoding::prometheus_text;
+pub use prometheus_client::encoding::prometheus_text::CONTENT_TYPE;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
+
+pub use self::apps::AppMeter;
+use self::apps::AppSeries;
+use self::disks::DiskSeries;
+pub use self::disks::{DiskMeter, DiskSample};
+use self::histogram::{Bytes, Histogram, Seconds, Tally};
+
+/// The log belongs to the process, so its counter does too.
+pub static LOG_LINES_DROPPED: LazyLock<Counter> = LazyLock::new(Counter::default);
+
+/// These start at zero, so that an alert on their increase sees the first one too.
+const ALERTED_CAUSES: [&str; 8] = [
+    "block_broken",
+    "executor_unknown",
+    "file_damaged",
+    "file_missing",
+    "io_error",
+    "permission_denied",
+    "registration_refused",
+    "unauthenticated",
+];
+
+/// A client's text as a label or a terminal may show it: line breaks, terminal codes and other
+/// invisible characters are escaped.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for character in text.chars() {
+        match character {
+            '"' | '\'' | '\\' => shown.push(character),
+            _ => shown.extend(character.escape_debug()),
+        }
+    }
+    shown
+}
+
+/// Blocks and bytes sent so far.
+#[derive(Debug, Default)]
+pub struct Served {
+    blocks: AtomicU64,
+    bytes: AtomicU64,
+}
+
+impl Served {
+    pub fn add(&self, blocks: u64, bytes: u64) {
+        self.blocks.fetch_add(blocks, Relaxed);
+        self.bytes.fetch_add(bytes, Relaxed);
+    }
+
+    pub fn blocks(&self) -> u64 {
+        self.blocks.load(Relaxed)
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.bytes.load(Relaxed)
+    }
+}
+
+/// The sizes of the blocks that one send completed.
+pub type BlockSizes = Tally<Bytes>;
 
 /// How a block's bytes reached the socket.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -25,7 +92,7 @@ impl TransferPath {
 }
 
 type Labelled = Family<[(&'static str, &'static str); 1], Counter>;
-type ByDisk<M> = Family<[(&'static str, String); 1], M>;
+type ByText<M> = Family<[(&'static str, String); 1], M>;
 type Sampler = Box<dyn Fn(&Metrics) + Send>;
 
 pub struct Metrics {
@@ -34,9 +101,19 @@ pub struct Metrics {
     served_bytes: [Counter; 3],
     served_blocks: [Counter; 3],
     errors: Labelled,
-    disk_queued: ByDisk<Gauge>,
-    disk_wait: ByDisk<Gauge<f64, AtomicU64>>,
-    disk_fenced: ByDisk<Gauge>,
+    error_total: AtomicU64,
+    block_size: Histogram<Bytes>,
+    apps: AppSeries,
+    disks: DiskSeries,
+    phase: Family<[(&'static str, &'static str); 1], Gauge>,
+    info: Family<[(&'static str, &'static str); 2], Gauge>,
+    pub started: SystemTime,
+    pub fetch_time: Histogram<Seconds>,
+    pub index_cache_loads: Counter,
+    pub connections_max: Gauge,
+    pub pipes_max: Gauge,
+    pub index_cache_max_bytes: Gauge,
+    pub applications: Gauge,
     pub connections: Gauge,
     pub open_streams: Gauge,
     pub open_blocks: Gauge,
@@ -50,7 +127,9 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn new() -> Arc<Self> {
-        let mut registry = Registry::with_prefix("faro");
+        let (mut root, started) = (Registry::default(), SystemTime::now());
+        root.register_collector(Box::new(process::Process { started }));
+        let registry = root.sub_registry_with_prefix("faro");
         let mut family = |name, help| {
             let family = Labelled::default();
             registry.register(name, help, family.clone());
@@ -62,19 +141,19 @@ impl Metrics {
         let served_bytes = by_path(family("served_bytes", "Block bytes sent"));
         let served_blocks = by_path(family("served_blocks", "Blocks sent to their end"));
         let errors = family("errors", "Failure replies and closes, by cause");
-        let (disk_queued, disk_wait, disk_fenced) =
-            (ByDisk::default(), ByDisk::default(), ByDisk::default());
-        registry.register(
-            "disk_queued_jobs",
-            "Jobs waiting for the disk's lane",
-            disk_queued.clone(),
-        );
-        registry.register(
-            "disk_longest_job_seconds",
-            "Age of the oldest job under way on the disk",
-            disk_wait.clone(),
-        );
-        registry.register("disk_fenced", "1 while the disk is fenced", disk_fenced.clone());
+        ALERTED_CAUSES.iter().for_each(|cause| drop(errors.get_or_create(&[("cause", *cause)])));
+        let (block_size, fetch_time) = (Histogram::default(), Histogram::default());
+        registry.register("block_size_bytes", "Sizes of the blocks sent", block_size.clone());
+        let help = "Time from a fetch's request to the end of its last block";
+        registry.register("fetch_duration_seconds", help, fetch_time.clone());
+        let (index_cache_loads, dropped) = (Counter::default(), LOG_LINES_DROPPED.clone());
+        let help = "Index files read into the cache";
+        registry.register("index_cache_loads", help, index_cache_loads.clone());
+        registry.register("log_lines_dropped", "Log lines lost to a stalled reader", dropped);
+        let (phase, info) = (Family::default(), Family::default());
+        registry.register("phase", "1 for the phase that faro is in", phase.clone());
+        registry.register("build_info", "The version and the I/O back end", info.clone());
+        let (apps, disks) = (AppSeries::register(registry), DiskSeries::register(registry));
         let mut gauge = |name, help| {
             let gauge = Gauge::default();
             registry.register(name, help, gauge.clone());
@@ -84,9 +163,19 @@ impl Metrics {
             served_bytes,
             served_blocks,
             errors,
-            disk_queued,
-            disk_wait,
-            disk_fenced,
+            error_total: AtomicU64::new(0),
+            block_size,
+            apps,
+            disks,
+            phase,
+            info,
+            started,
+            fetch_time,
+            index_cache_loads,
+            connections_max: gauge("connections_max", "Connections beyond which new ones wait"),
+            pipes_max: gauge("pipes_max", "Pipes beyond which batches are copied"),
+            index_cache_max_bytes: gauge("index_cache_max_bytes", "The index cache's budget"),
+            applications: gauge("applications", "Applications with a registered executor"),
             connections: gauge("connections", "Open connections"),
             open_streams: gauge("open_streams", "Streams with chunks not yet sent"),
             open_blocks: gauge("open_blocks", "Blocks that the open streams name"),
@@ -97,24 +186,45 @@ impl Metrics {
             index_cache_bytes: gauge("index_cache_bytes", "Memory held by cached indexes"),
             store_degraded: gauge("store_degraded", "1 while the state store is damaged or behind"),
             samplers: Mutex::default(),
-            registry,
+            registry: root,
         })
     }
 
-    pub fn served(&self, path: TransferPath, blocks: u64, bytes: u64) {
-        self.served_blocks[path as usize].inc_by(blocks);
+    pub fn served(&self, path: TransferPath, sizes: &BlockSizes, bytes: u64) {
+        self.served_blocks[path as usize].inc_by(sizes.count());
         self.served_bytes[path as usize].inc_by(bytes);
+        self.block_size.add(sizes);
+    }
+
+    /// Blocks and bytes sent on all paths.
+    pub fn served_totals(&self) -> [u64; 2] {
+        [&self.served_blocks, &self.served_bytes].map(|paths| paths.iter().map(Counter::get).sum())
+    }
+
+    pub fn error_total(&self) -> u64 {
+        self.error_total.load(Relaxed)
     }
 
     pub fn error(&self, cause: &'static str) {
         self.errors.get_or_create(&[("cause", cause)]).inc();
+        self.error_total.fetch_add(1, Relaxed);
     }
 
-    pub fn set_disk(&self, root: &Path, queued: usize, longest_job: Duration, fenced: bool) {
-        let label = [("disk", root.display().to_string().escape_default().to_string())];
-        self.disk_queued.get_or_create(&label).set(queued as i64);
-        self.disk_wait.get_or_create(&label).set(longest_job.as_secs_f64());
-        self.disk_fenced.get_or_create(&label).set(fenced.into());
+    pub fn set_disk(&self, sample: DiskSample) {
+        self.disks.update(sample);
+    }
+
+    /// Takes every registered application.
+    pub fn set_apps<'a>(&self, apps: impl Iterator<Item = (&'a str, &'a AppMeter)>) {
+        self.apps.update(self.served_totals(), apps);
+    }
+
+    pub fn set_phase(&self, phase: &'static str, is_current: bool) {
+        self.phase.get_or_create(&[("phase", phase)]).set(is_current.into());
+    }
+
+    pub fn set_io(&self, io: &'static str) {
+        self.info.get_or_create(&[("version", env!("CARGO_PKG_VERSION")), ("io", io)]).set(1);
     }
 
     /// Runs `sampler` before each scrape, to set gauges that are cheaper to read than to maintain.
@@ -122,10 +232,12 @@ impl Metrics {
         self.samplers.lock().push(Box::new(sampler));
     }
 
+    /// Takes time in proportion to the applications and descriptors, so keep it off any runtime.
     pub fn encode(&self) -> String {
         self.samplers.lock().iter().for_each(|sample| sample(self));
         let mut page = String::new();
-        text::encode(&mut page, &self.registry).expect("writing to a string cannot fail");
+        prometheus_text::encode(&mut page, &self.registry)
+            .expect("writing to a string cannot fail");
         page
     }
 }

@@ -21,6 +21,21 @@ pub enum Phase {
     Stopping,
 }
 
+impl Phase {
+    pub const ALL: [Self; 5] =
+        [Self::Starting, Self::Serving, Self::Draining, Self::HandingOver, Self::Stopping];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Starting => "starting",
+            Self::Serving => "serving",
+            Self::Draining => "draining",
+            Self::HandingOver => "handing_over",
+            Self::Stopping => "stopping",
+        }
+    }
+}
+
 #[derive(Default, Clone)]
 pub struct Status {
     pub phase: Phase,

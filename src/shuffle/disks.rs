@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use super::ReadError;
 use super::open_files::{FileCount, OpenFiles};
 use crate::limits::{DISKS_MAX, ROOT_RESOLVE_DEADLINE};
+use crate::metrics::DiskMeter;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct DiskId(u16);
@@ -27,6 +28,7 @@ pub struct Disk {
     resolved: OnceLock<PathBuf>,
     fenced: AtomicBool,
     pub files: OpenFiles,
+    pub meter: Arc<DiskMeter>,
 }
 
 impl Disk {
@@ -118,6 +120,7 @@ impl Disks {
                 resolved: OnceLock::new(),
                 fenced: AtomicBool::new(false),
                 files: OpenFiles::new(self.open_files.clone()),
+                meter: Arc::default(),
             })
         });
         Some(disk.clone())

@@ -1,6 +1,7 @@
 //! The sharded cache of index files, bounded in real bytes.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{DefaultHashBuilder, OptionsBuilder, Weighter};
@@ -38,7 +39,8 @@ impl Weighter<IndexKey, Arc<Index>> for RealBytes {
 
 pub struct IndexCache {
     cache: Cache<IndexKey, Arc<Index>, RealBytes>,
-    budget: u64,
+    pub budget: u64,
+    loads: AtomicU64,
 }
 
 impl IndexCache {
@@ -52,7 +54,11 @@ impl IndexCache {
             .build()
             .expect("both capacities are set");
         let (hasher, lifecycle) = (DefaultHashBuilder::default(), DefaultLifecycle::default());
-        Self { cache: Cache::with_options(options, RealBytes, hasher, lifecycle), budget }
+        Self {
+            cache: Cache::with_options(options, RealBytes, hasher, lifecycle),
+            budget,
+            loads: 0.into(),
+        }
     }
 
     /// Whether an index file of this size fits a shard with room to spare.
@@ -65,6 +71,7 @@ impl IndexCache {
     }
 
     pub fn insert(&self, key: IndexKey, index: Arc<Index>) {
+        self.loads.fetch_add(1, Relaxed);
         self.cache.insert(key, index);
     }
 
@@ -74,6 +81,10 @@ impl IndexCache {
 
     pub fn retain(&self, keep: impl Fn(&IndexKey) -> bool) {
         self.cache.retain(|key, _| keep(key));
+    }
+
+    pub fn loads(&self) -> u64 {
+        self.loads.load(Relaxed)
     }
 
     pub fn bytes(&self) -> u64 {

@@ -10,6 +10,7 @@ use parking_lot::RwLock;
 use super::placement::Placement;
 use super::{DiskId, Disks, ReadError};
 use crate::limits::{DISKS_MAX, ID_BYTES_MAX, PATH_BYTES_MAX, REGISTRY_BYTES_MAX};
+use crate::metrics::AppMeter;
 use crate::wire::RegisterExecutor;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -46,6 +47,7 @@ pub struct App {
     pub id: String,
     /// Unique in this process.
     pub key: u64,
+    pub meter: AppMeter,
 }
 
 #[derive(Debug)]
@@ -142,9 +144,11 @@ impl Registry {
         }
         state.next_key += 1;
         let key = state.next_key;
-        let entry = state.apps.entry(registration.app_id.clone()).or_insert_with_key(|id| {
-            AppEntry { app: Arc::new(App { id: id.clone(), key }), executors: HashMap::new() }
-        });
+        let entry =
+            state.apps.entry(registration.app_id.clone()).or_insert_with_key(|id| AppEntry {
+                app: Arc::new(App { id: id.clone(), key, meter: AppMeter::default() }),
+                executors: HashMap::new(),
+            });
         let exec_id = registration.exec_id.clone();
         let executor = Arc::new(Executor { registration, app: entry.app.clone(), key, dirs });
         state.bytes += executor.weight();
@@ -180,6 +184,10 @@ impl Registry {
     pub fn executors(&self) -> Vec<Arc<Executor>> {
         let state = self.state.read();
         state.apps.values().flat_map(|entry| entry.executors.values().cloned()).collect()
+    }
+
+    pub fn apps(&self) -> Vec<Arc<App>> {
+        self.state.read().apps.values().map(|entry| entry.app.clone()).collect()
     }
 
     pub fn executor_count(&self) -> usize {

@@ -9,11 +9,11 @@ use std::sync::Arc;
 use super::buffers::Buffer;
 use super::pipes::Pipe;
 use super::plan::Piece;
-use crate::connection::{Failure, Want};
+use crate::connection::{Failure, Node, Want};
 use crate::engine::sys::Kernel;
 use crate::limits::SENDFILE_JOB_BYTES_MAX;
-use crate::metrics::{Metrics, TransferPath};
-use crate::shuffle::{DiskId, OpenFile};
+use crate::metrics::{BlockSizes, TransferPath};
+use crate::shuffle::{App, DiskId, OpenFile};
 
 pub enum Carrier {
     Buffer(Buffer),
@@ -39,13 +39,17 @@ pub struct Batch {
     sent: u64,
     len: u64,
     ends_reply: bool,
+    /// Whose blocks they are, and where from. `None` if all of them failed.
+    source: Option<(Arc<App>, DiskId)>,
 }
 
 impl Batch {
     pub(super) fn new(pieces: VecDeque<Piece>, carrier: Carrier) -> Option<Self> {
         let ends_reply = pieces.back()?.ends_reply();
         let len = pieces.iter().map(Piece::len).sum();
-        Some(Self { carrier, pieces, sent_of_first: 0, sent: 0, len, ends_reply })
+        let source =
+            pieces.iter().find_map(|p| Some((p.want.source()?.0.app.clone(), p.want.disk()?)));
+        Some(Self { carrier, pieces, sent_of_first: 0, sent: 0, len, ends_reply, source })
     }
 
     /// The bytes still to send, counted from the start of the batch.
@@ -64,9 +68,9 @@ impl Batch {
     }
 
     /// Records that `bytes` more have been sent.
-    pub fn advance(&mut self, bytes: u64, metrics: &Metrics, mut on_failure: impl FnMut(&Failure)) {
+    pub fn advance(&mut self, bytes: u64, node: &Node, mut on_failure: impl FnMut(&Failure)) {
         self.sent += bytes;
-        let (mut left, mut blocks, mut body_bytes) = (bytes, 0, 0);
+        let (mut left, mut sizes, mut body_bytes) = (bytes, BlockSizes::default(), 0);
         while let Some(piece) = self.pieces.front().filter(|_| left > 0) {
             let before = self.sent_of_first;
             self.sent_of_first = piece.len().min(before + left);
@@ -76,7 +80,7 @@ impl Batch {
                 match piece.want.failure() {
                     _ if !piece.ends_reply() => {}
                     Some(failure) => on_failure(failure),
-                    None => blocks += 1,
+                    None => sizes.observe(piece.body_len()),
                 }
                 self.sent_of_first = 0;
                 self.pieces.pop_front();
@@ -90,7 +94,11 @@ impl Batch {
                 TransferPath::Splice
             }
         };
-        metrics.served(path, blocks, body_bytes);
+        if let Some((app, disk)) = &self.source {
+            app.meter.record(sizes.count(), body_bytes);
+            node.shuffle.disks[*disk].meter.served.add(sizes.count(), body_bytes);
+        }
+        node.metrics.served(path, &sizes, body_bytes);
     }
 
     /// Gives up the carrier, and puts what is unsent back at the front of the line that it came from.

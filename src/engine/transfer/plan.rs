@@ -25,8 +25,12 @@ impl Piece {
         self.span.end - self.span.start
     }
 
+    pub fn body_len(&self) -> u64 {
+        self.body.end - self.body.start
+    }
+
     pub fn ends_reply(&self) -> bool {
-        self.span.end == self.head_len + (self.body.end - self.body.start)
+        self.span.end == self.head_len + self.body_len()
     }
 
     fn head_span(&self) -> Range<usize> {

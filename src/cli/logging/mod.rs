@@ -1,9 +1,17 @@
 //! Log lines on standard error.
 
+mod backlog;
+mod repeats;
+
 use std::io::{self, IsTerminal};
 
 use clap::{Args, ValueEnum};
 use tracing::level_filters::LevelFilter;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
+
+use self::backlog::BACKLOG;
+use self::repeats::{REPEATS, RateLimit};
 
 #[derive(Args)]
 #[command(next_help_heading = "Logging")]
@@ -24,16 +32,28 @@ enum Format {
 }
 
 impl LogArgs {
-    pub fn install(&self) {
+    pub fn install(&self) -> io::Result<Log> {
+        std::thread::Builder::new().name("faro-log".into()).spawn(|| BACKLOG.write_forever())?;
         let lines = tracing_subscriber::fmt()
             .with_max_level(self.log_level)
             .with_target(false)
-            .with_writer(io::stderr)
-            // Reporting a failed write to standard error, on standard error, would panic.
-            .log_internal_errors(false);
+            .with_writer(|| &BACKLOG);
         match self.log_format {
-            Format::Plain => lines.with_ansi(io::stderr().is_terminal()).init(),
-            Format::Json => lines.json().flatten_event(true).init(),
+            Format::Plain => {
+                lines.with_ansi(io::stderr().is_terminal()).finish().with(RateLimit).init();
+            }
+            Format::Json => lines.json().flatten_event(true).finish().with(RateLimit).init(),
         }
+        Ok(Log)
+    }
+}
+
+/// Dropping it writes out the lines that are still waiting.
+pub struct Log;
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        REPEATS.summarize();
+        BACKLOG.flush();
     }
 }

@@ -1,0 +1,89 @@
+//! Traffic and waiting by disk.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::{Metric, Registry};
+
+use super::histogram::{Histogram, Seconds};
+use super::{ByText, Served, printable};
+
+/// What one disk has done. The disk owns it, so recording needs no lookup.
+#[derive(Debug, Default)]
+pub struct DiskMeter {
+    pub served: Served,
+    pub queue_wait: Histogram<Seconds>,
+    pub job_time: Histogram<Seconds>,
+}
+
+impl DiskMeter {
+    /// Wraps a job that is being queued now, to time its wait and its work.
+    pub fn timed<T, F: FnOnce() -> T>(self: &Arc<Self>, job: F) -> impl FnOnce() -> T + use<T, F> {
+        let (meter, queued) = (self.clone(), Instant::now());
+        move || {
+            let began = Instant::now();
+            meter.queue_wait.observe(began - queued);
+            let result = job();
+            meter.job_time.observe(began.elapsed());
+            result
+        }
+    }
+}
+
+/// One disk at the moment of a scrape.
+pub struct DiskSample<'a> {
+    pub root: &'a Path,
+    pub meter: &'a DiskMeter,
+    pub queued: usize,
+    pub longest_job: Duration,
+    pub fenced: bool,
+}
+
+pub(super) struct DiskSeries {
+    bytes: ByText<Counter>,
+    blocks: ByText<Counter>,
+    queue_wait: ByText<Histogram<Seconds>>,
+    job_time: ByText<Histogram<Seconds>>,
+    queued: ByText<Gauge>,
+    longest_job: ByText<Gauge<f64, AtomicU64>>,
+    fenced: ByText<Gauge>,
+}
+
+impl DiskSeries {
+    pub fn register(registry: &mut Registry) -> Self {
+        fn add<M: Metric + Clone + Default>(to: &mut Registry, name: &str, help: &str) -> M {
+            let metric = M::default();
+            to.register(name, help, metric.clone());
+            metric
+        }
+        let disk = registry.sub_registry_with_prefix("disk");
+        Self {
+            bytes: add(disk, "served_bytes", "Block bytes sent, by disk"),
+            blocks: add(disk, "served_blocks", "Blocks sent, by disk"),
+            queue_wait: add(
+                disk,
+                "queue_wait_seconds",
+                "Time that a job waited for the disk's lane",
+            ),
+            job_time: add(disk, "job_seconds", "Time that a job ran on the disk's lane"),
+            queued: add(disk, "queued_jobs", "Jobs waiting for the disk's lane"),
+            longest_job: add(disk, "longest_job_seconds", "Age of the oldest job under way"),
+            fenced: add(disk, "fenced", "1 while the disk is fenced"),
+        }
+    }
+
+    pub fn update(&self, DiskSample { root, meter, queued, longest_job, fenced }: DiskSample) {
+        let label = [("disk", printable(&root.to_string_lossy()))];
+        self.bytes.get_or_create(&label).inner().store(meter.served.bytes(), Relaxed);
+        self.blocks.get_or_create(&label).inner().store(meter.served.blocks(), Relaxed);
+        self.queue_wait.get_or_create(&label).copy_from(&meter.queue_wait);
+        self.job_time.get_or_create(&label).copy_from(&meter.job_time);
+        self.queued.get_or_create(&label).set(queued as i64);
+        self.longest_job.get_or_create(&label).set(longest_job.as_secs_f64());
+        self.fenced.get_or_create(&label).set(fenced.into());
+    }
+}

@@ -1,0 +1,58 @@
+//! The process's use of the machine, under Prometheus's standard names.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+use std::{fmt, fs};
+
+use nix::sys::resource::{Resource, getrlimit};
+use nix::time::{ClockId, clock_gettime};
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};
+use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::metrics::gauge::ConstGauge;
+
+/// Includes the kernel's io_uring workers, which are threads of the process.
+pub fn cpu_seconds() -> Option<f64> {
+    let time = clock_gettime(ClockId::CLOCK_PROCESS_CPUTIME_ID).ok()?;
+    Some(std::time::Duration::from(time).as_secs_f64())
+}
+
+pub fn resident_bytes() -> Option<u64> {
+    let status = fs::read_to_string("/proc/self/status").ok()?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?;
+    Some(line.split_whitespace().next()?.parse::<u64>().ok()? << 10)
+}
+
+#[derive(Debug)]
+pub(super) struct Process {
+    pub started: SystemTime,
+}
+
+impl Collector for Process {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let mut encode = |name: &str, help: &str, metric: &dyn EncodeMetric| {
+            metric.encode(encoder.encode_descriptor(name, help, None, metric.metric_type())?)
+        };
+        if let Some(seconds) = cpu_seconds() {
+            encode(
+                "process_cpu_seconds",
+                "User and system CPU time.",
+                &ConstCounter::new(seconds),
+            )?;
+        }
+        let started = self.started.duration_since(UNIX_EPOCH).ok().map(|time| time.as_secs());
+        let open = fs::read_dir("/proc/self/fd").ok().map(|entries| entries.count() as u64);
+        let limit = getrlimit(Resource::RLIMIT_NOFILE).ok().map(|(soft, _)| soft);
+        let gauges = [
+            ("process_resident_memory_bytes", "Resident memory.", resident_bytes()),
+            ("process_open_fds", "Open descriptors.", open),
+            ("process_max_fds", "The limit on open descriptors.", limit),
+            ("process_start_time_seconds", "Start time, since the Unix epoch.", started),
+        ];
+        for (name, help, value) in gauges {
+            if let Some(value) = value {
+                encode(name, help, &ConstGauge::new(value as f64))?;
+            }
+        }
+        Ok(())
+    }
+}
