@@ -1,5 +1,10 @@
 """Real Spark on one machine: its jars, its shuffle service ("stock"), its jobs, and faro."""
 
+import sys
+
+if sys.version_info < (3, 11):  # noqa: UP036
+    sys.exit("faro's tools need Python 3.11 or later")
+
 from .application import Application, Tally
 from .cache import ToolError
 from .client import SparkClient

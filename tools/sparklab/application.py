@@ -68,7 +68,7 @@ class Application(Helper):
     ) -> None:
         self.executors = executors
         # Workers write under SPARK_HOME, so each application has its own.
-        home = folder.resolve() / "spark-home"
+        self._home = home = folder.resolve() / "spark-home"
         (home / "conf").mkdir(parents=True)
         (home / "conf" / "log4j2.properties").write_text(_LOGGING)
         (home / "jars").symlink_to(spark.home / "jars")
@@ -124,6 +124,11 @@ class Application(Helper):
     def tally(self) -> Tally:
         """Wait for the job that `send` started."""
         return Tally(**self.receive())
+
+    def executor_output(self) -> str:
+        """What the executors of a local cluster, dead and alive, have logged so far."""
+        logs = sorted(self._home.glob("work/*/*/stderr"))
+        return "".join(log.read_text(errors="replace") for log in logs)
 
     def stop(self) -> None:
         """End the application in good order, which leaving the `with` block does not."""

@@ -1,22 +1,26 @@
 """The two shuffle services, on loopback ports of their own choosing."""
 
+import contextlib
 import http.client
 import os
 import re
 import shutil
 import socket
 import subprocess
+import sys
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Self
 
 from .cache import ToolError, run
-from .process import DEADLINE_S, Process
+from .process import DEADLINE_S, Process, wait_until
 from .toolchain import QUICK_START, SPARK_4, Spark
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 
 
+@cache
 def faro_binary(*, release: bool = False) -> Path:
     """The program that `FARO_BIN` names, or else this repository's, freshly built."""
     if chosen := os.environ.get("FARO_BIN"):
@@ -24,6 +28,7 @@ def faro_binary(*, release: bool = False) -> Path:
         if found is None:
             raise ToolError(f"FARO_BIN is {chosen}, which is not a program")
         return Path(found).resolve()
+    print("Building faro. The first time takes a few minutes.", file=sys.stderr, flush=True)
     build = ["cargo", "build", "--locked", "--manifest-path", str(REPOSITORY / "Cargo.toml")]
     printed = run("build faro", [*build, "--message-format=json", *(["--release"] * release)])
     return Path(re.findall(r'"executable":"([^"]+)"', printed)[-1])
@@ -141,6 +146,12 @@ class Faro(Server):
 
     def metrics(self) -> Metrics:
         return Metrics(self.get("/metrics"))
+
+    def served_bytes(self, expected: int, **labels: str) -> int:
+        """The bytes served, given time to reach `expected`: faro counts them after sending."""
+        with contextlib.suppress(ToolError):
+            wait_until("the count", lambda: self.metrics().served_bytes(**labels) >= expected, 30)
+        return self.metrics().served_bytes(**labels)
 
     def _launch(self, command: Sequence[str], stdin: int = subprocess.DEVNULL) -> None:
         self._starts += 1

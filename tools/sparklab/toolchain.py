@@ -62,7 +62,7 @@ class Spark:
         """Compile Java files, or folders of them, against this release. Returns a jar."""
         files = sorted(f for s in sources for f in (s.rglob("*.java") if s.is_dir() else [s]))
         digest = hashlib.sha256(b"\0".join(file.read_bytes() for file in files)).hexdigest()
-        jars, tools = self.home / "jars", self.java_home / "bin"
+        tools, jars = self.java_home / "bin", self.home / "jars"
 
         def build(folder: Path) -> None:
             classes = folder / "classes"

@@ -32,7 +32,7 @@ public final class Client implements DownloadFileManager {
 
   private final Object client;
 
-  private Client() throws ReflectiveOperationException {
+  private Client(String app) throws Exception {
     Map<String, String> settings = new HashMap<>();
     System.getProperties().forEach((key, value) -> settings.put((String) key, (String) value));
     TransportConf conf = new TransportConf("shuffle", new MapConfigProvider(settings));
@@ -41,12 +41,15 @@ public final class Client implements DownloadFileManager {
         clientClass()
             .getConstructor(TransportConf.class, SecretKeyHolder.class, boolean.class, long.class)
             .newInstance(conf, secret, secret.isRequired(), REGISTRATION_TIMEOUT_MS);
+    call("init", app);
   }
 
-  public static void main(String[] arguments) throws Exception {
-    Client client = new Client();
-    client.call("init", arguments[0]);
-    Commands.serve((op, json) -> op.equals("fetch") ? client.fetch(json) : client.register(json));
+  public static void main(String[] arguments) {
+    Commands.serve(() -> new Client(arguments[0])::handle);
+  }
+
+  private Map<String, ?> handle(String op, JsonNode arguments) throws Exception {
+    return op.equals("fetch") ? fetch(arguments) : register(arguments);
   }
 
   private Map<String, ?> register(JsonNode arguments) throws Exception {

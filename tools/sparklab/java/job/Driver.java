@@ -30,17 +30,8 @@ public final class Driver {
     spark.sc().addSparkListener(tally);
   }
 
-  public static void main(String[] arguments) throws Exception {
-    Driver driver;
-    try {
-      driver = new Driver();
-    } catch (Exception e) {
-      // The threads of a half-started cluster would keep the JVM alive.
-      e.printStackTrace();
-      System.exit(1);
-      return;
-    }
-    Commands.serve(driver::handle);
+  public static void main(String[] arguments) {
+    Commands.serve(() -> new Driver()::handle);
   }
 
   private Map<String, ?> handle(String op, JsonNode arguments) throws Exception {

@@ -28,8 +28,8 @@ public final class Load {
 
   private Load() {}
 
-  public static void main(String[] arguments) throws Exception {
-    Commands.serve(new Load()::handle);
+  public static void main(String[] arguments) {
+    Commands.serve(() -> new Load()::handle);
   }
 
   private Map<String, ?> handle(String op, JsonNode arguments) throws Exception {

@@ -1,0 +1,60 @@
+#!/usr/bin/env python3
+"""Build faro, fetch Spark, and run a real job whose shuffle goes through faro.
+
+Needs Linux, Rust, Python 3.11 with pip, and a JDK 17 or 21. Spark (450 MB) is kept in
+~/.cache/faro, or in FARO_CACHE. Set FARO_BIN to use a faro that is already built.
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from sparklab import SPARK_4, Application, Faro, ToolError, faro_binary
+from sparklab.command import run_command
+
+MAPS = REDUCERS = 32
+# Large enough to be spliced, not gathered; small enough for many to share a pipe.
+BLOCK_KIB = 64
+
+
+def say(line: str) -> None:
+    print(line, flush=True)
+
+
+def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
+    # First, so that a missing Java or pip is reported before the long build.
+    SPARK_4.helper("job")
+    binary = faro_binary(release=True)
+    # Otherwise executors on one host would read each other's files, and faro would serve nothing.
+    conf = {"spark.shuffle.readHostLocalDisk": "false"}
+    with (
+        tempfile.TemporaryDirectory(prefix="faro-demo-") as folder,
+        Faro(Path(folder, "faro"), binary=binary) as faro,
+        Application(SPARK_4, Path(folder, "spark"), faro, conf) as application,
+    ):
+        say(f"faro is listening on {faro.address}. Starting Spark {SPARK_4}.")
+        written = application.write(
+            "demo", maps=MAPS, reducers=REDUCERS, block_bytes=BLOCK_KIB * 1024
+        )
+        say(f"{written.map_tasks} map tasks wrote {written.shuffle_bytes_written:,} bytes.")
+        application.kill_executors()
+        say("Killed the executor that wrote them: only faro can serve them now.")
+        read = application.read("demo")
+        say(
+            f"{REDUCERS} reduce tasks fetched {read.remote_blocks:,} blocks. The result is "
+            f"{'right' if read.right else 'WRONG'}, with {read.fetch_failures} fetch failures "
+            f"and {read.map_tasks} map tasks rerun."
+        )
+        served = faro.served_bytes(written.shuffle_bytes_written)
+        metrics = faro.metrics()
+        say("faro's counters:")
+        for path in ("splice", "gather", "sendfile"):
+            blocks, size = metrics.served_blocks(path=path), metrics.served_bytes(path=path)
+            say(f"  {path:9}{blocks:6,} blocks {size:12,} bytes")
+        if not read.clean or served != written.shuffle_bytes_written:
+            raise ToolError("the job did not run cleanly through faro")
+
+
+if __name__ == "__main__":
+    run_command(main)
