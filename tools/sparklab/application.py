@@ -13,6 +13,8 @@ from .toolchain import QUICK_START, Spark
 _LOGGING = """\
 rootLogger.level = warn
 rootLogger.appenderRef.stderr.ref = stderr
+logger.retries.name = org.apache.spark.network.shuffle.RetryingBlockTransferor
+logger.retries.level = info
 appender.stderr.type = Console
 appender.stderr.name = stderr
 appender.stderr.target = SYSTEM_ERR

@@ -8,13 +8,14 @@ import shutil
 import socket
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from pathlib import Path
 from typing import Self
 
 from .cache import ToolError, run
-from .process import DEADLINE_S, Process, wait_until
+from .process import DEADLINE_S, Process, T, wait_until
 from .toolchain import QUICK_START, SPARK_4, Spark
 
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -134,6 +135,19 @@ class Faro(Server):
             self._launch([*self._command, "--takeover"])
             if (status := old.wait()) != 0:
                 raise old.failure(f"the replaced faro exited with status {status}")
+
+    def take_over_during(self, work: Callable[[], T]) -> T:
+        """Run `work`, and meanwhile one takeover after another: at least two."""
+        pool = ThreadPoolExecutor()
+        try:
+            working = pool.submit(work)
+            self.take_over()
+            while True:
+                self.take_over()
+                if wait([working], timeout=0.2).done:
+                    return working.result()
+        finally:
+            pool.shutdown(wait=False)
 
     def get(self, route: str) -> str:
         """The body of a page on the admin port."""

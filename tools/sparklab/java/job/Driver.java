@@ -13,6 +13,7 @@ import org.apache.spark.api.java.JavaRDD;
 import org.apache.spark.api.java.JavaSparkContext;
 import org.apache.spark.rdd.RDD;
 import org.apache.spark.scheduler.cluster.CoarseGrainedSchedulerBackend;
+import org.apache.spark.shuffle.sort.SortShuffleManager;
 import org.apache.spark.sql.SparkSession;
 import org.apache.spark.sql.functions;
 import org.apache.spark.storage.StorageLevel;
@@ -99,6 +100,8 @@ public final class Driver {
             .range(0, rows, 1, arguments.get("maps").asInt())
             .repartition(functions.col("id"))
             .javaRDD();
+    // SQL sets this on the thread that plans the read, which from Spark 4 on is another one.
+    spark.setLocalProperty(SortShuffleManager.FETCH_SHUFFLE_BLOCKS_IN_BATCH_ENABLED_KEY(), "true");
     long sum = rows * (rows - 1) / 2;
     named.put(name, new Named(numbers.rdd(), () -> numbers.fold(0L, Long::sum) == sum));
     return true;
