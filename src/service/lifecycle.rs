@@ -72,7 +72,7 @@ impl Running<'_> {
         base.supervisor.ready();
         info!(%shuffle, %admin, "listening");
 
-        let adopting = arrivals.for_each(|parcel| std::future::ready(node.engine.adopt(parcel)));
+        let adopting = arrivals.for_each(async |parcel| node.engine.adopt(parcel));
         let background = async {
             let expiring = expiry::run(node, base.settings.expiry_interval);
             tokio::join!(node.engine.accept(&listeners.shuffle), adopting, expiring)

@@ -64,6 +64,7 @@ pub enum Part<'a> {
 }
 
 impl Part<'_> {
+    #[allow(clippy::len_without_is_empty, reason = "a part is never empty")]
     pub fn len(&self) -> u64 {
         match self {
             Self::Head(bytes) => bytes.len() as u64,
