@@ -7,6 +7,7 @@ mod logging;
 mod register;
 mod remote;
 mod serve;
+mod yarn;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -38,6 +39,8 @@ enum Command {
     Serve(Box<serve::ServeArgs>),
     /// Give up on a disk, so that its blocks fail at once and Spark recomputes them
     Fence(fence::FenceArgs),
+    /// What a YARN NodeManager runs: the health check and the relay
+    Yarn(yarn::YarnArgs),
     /// Tell a shuffle service where an executor keeps its files
     Register(register::RegisterArgs),
     /// Fetch blocks from a shuffle service
@@ -51,6 +54,7 @@ impl Command {
         match self {
             Self::Serve(args) => serve::run(*args),
             Self::Fence(args) => fence::run(args),
+            Self::Yarn(args) => yarn::run(args),
             Self::Register(args) => register::run(args),
             Self::Fetch(args) => fetch::run(args),
             Self::Bench(args) => bench::run(*args),

@@ -51,6 +51,9 @@ pub struct ServeArgs {
     /// none runs, start as usual
     #[arg(long)]
     takeover: bool,
+    /// Take the local directories, the applications and their secrets from a YARN NodeManager
+    #[arg(long)]
+    yarn: bool,
     /// A user who may use the control socket, besides faro's own and root. May be repeated
     #[arg(long, value_name = "USER")]
     control_user: Vec<String>,
@@ -71,7 +74,7 @@ fn host(text: &str) -> Result<IpAddr, String> {
 }
 
 /// A bare number counts seconds, as it does in Spark.
-fn time(text: &str) -> Result<Duration, humantime::DurationError> {
+pub(super) fn time(text: &str) -> Result<Duration, humantime::DurationError> {
     text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))
 }
 
@@ -88,6 +91,7 @@ pub fn run(args: ServeArgs) -> Outcome {
         io: args.io,
         transfer: args.transfer,
         takeover: args.takeover,
+        yarn: args.yarn,
         control_users: args.control_user,
         control_groups: args.control_group,
         conf: args.conf.load()?,

@@ -29,8 +29,7 @@ pub async fn run(shared: &Shared, call: Call) -> CallOutcome {
 }
 
 async fn save(shared: &Shared, executor: &Executor) -> CallOutcome {
-    let is_volatile = shared.shuffle().registry.is_volatile(&executor.app.id);
-    if is_volatile || shared.store.save_executor(&executor.registration).await.is_ok() {
+    if shared.store.save_executor(&executor.registration).await.is_ok() {
         CallOutcome::Reply(Bytes::new())
     } else {
         CallOutcome::ForSuccessor

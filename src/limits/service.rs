@@ -63,3 +63,13 @@ pub const EXPIRY_JOB_DEADLINE: Duration = Duration::from_secs(5);
 
 /// For admin requests that were accepted just before a stop or a takeover.
 pub const ADMIN_LINGER: Duration = Duration::from_secs(1);
+
+/// For faro's answer to the relay or the health check. A NodeManager that is starting waits so long.
+pub const YARN_CALL_DEADLINE: Duration = Duration::from_secs(5);
+
+/// Between the health check's attempts.
+pub const YARN_CHECK_INTERVAL: Duration = Duration::from_millis(500);
+
+/// How long an application with no executors is kept after the NodeManager last listed it. One that
+/// has restarted lists an application only when it has recovered its containers.
+pub const YARN_UNLISTED_GRACE: Duration = Duration::from_secs(60);

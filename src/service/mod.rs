@@ -13,6 +13,7 @@ mod state_dir;
 mod status;
 mod supervisor;
 mod takeover;
+mod yarn;
 
 pub use error::ServiceError;
 pub use lifecycle::Command;

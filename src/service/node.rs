@@ -9,7 +9,8 @@ use tokio::time::timeout;
 use tracing::{info, warn};
 
 use super::ServiceError;
-use super::settings::Settings;
+use super::settings::{Options, Settings};
+use super::yarn::Yarn;
 use crate::auth::{Secret, ServerAuth};
 use crate::engine::{Engine, EngineOptions, Parts};
 use crate::limits::service::STOP_STAGE_DEADLINE;
@@ -25,6 +26,7 @@ pub struct Node {
     pub auth: Arc<ServerAuth>,
     pub metrics: Arc<Metrics>,
     pub engine: Engine,
+    pub(super) yarn: Option<Yarn>,
 }
 
 impl Node {
@@ -32,12 +34,16 @@ impl Node {
     /// This blocks.
     pub(super) fn start(settings: &Settings, state_dir: &Path) -> Result<Self, ServiceError> {
         let started = Instant::now();
-        let auth = Arc::new(ServerAuth::from_conf(&settings.options.conf)?);
+        let Options { conf, yarn, .. } = &settings.options;
+        let load_auth =
+            if *yarn { ServerAuth::without_cluster_secret } else { ServerAuth::from_conf };
+        let auth = Arc::new(load_auth(conf)?);
         let shuffle = Shuffle::new(ShuffleOptions {
             roots: settings.roots.clone(),
             index_cache_bytes: settings.index_cache_bytes,
         });
-        let memory = Memory { shuffle: &shuffle, auth: &auth, engine: None };
+        let yarn = yarn.then(|| Yarn::new(conf, shuffle.clone())).transpose()?;
+        let memory = Memory { shuffle: &shuffle, auth: &auth, yarn: yarn.as_ref(), engine: None };
         let (mut refused, mut cause) = (0, None);
         let store = Store::load(state_dir, |record| {
             if let Err(error) = memory.apply(&record) {
@@ -73,7 +79,7 @@ impl Node {
         };
         let engine = Engine::start(options, parts).inspect_err(|_| store.close())?;
         settings.log_ignored_keys();
-        Ok(Self { shuffle, store, auth, metrics, engine })
+        Ok(Self { shuffle, store, auth, metrics, engine, yarn })
     }
 
     /// Makes changes in memory and in the store, and waits for the store as a registration does.
@@ -92,8 +98,12 @@ impl Node {
     }
 
     fn apply(&self, change: &Change) {
-        let memory =
-            Memory { shuffle: &self.shuffle, auth: &self.auth, engine: Some(&self.engine) };
+        let memory = Memory {
+            shuffle: &self.shuffle,
+            auth: &self.auth,
+            yarn: self.yarn.as_ref(),
+            engine: Some(&self.engine),
+        };
         if let Err(cause) = memory.apply(change) {
             warn!(%cause, "not serving an executor");
         }
@@ -126,6 +136,7 @@ impl Node {
 struct Memory<'a> {
     shuffle: &'a Shuffle,
     auth: &'a ServerAuth,
+    yarn: Option<&'a Yarn>,
     engine: Option<&'a Engine>,
 }
 
@@ -133,6 +144,7 @@ impl Memory<'_> {
     /// A kind of record that this release does not know has no effect.
     fn apply(&self, change: &Change) -> Result<(), RegisterError> {
         let registry = &self.shuffle.registry;
+        self.yarn.inspect(|yarn| yarn.apply(change));
         if let Some(record) = change.puts::<ExecutorRecord>() {
             registry.register(record.into())?;
         } else if let Some(id) = change.removes::<ExecutorRecord>() {

@@ -54,6 +54,7 @@ pub struct Options {
     pub io: Io,
     pub transfer: Transfer,
     pub takeover: bool,
+    pub yarn: bool,
     pub control_users: Vec<String>,
     pub control_groups: Vec<String>,
     pub conf: SparkConf,
@@ -133,6 +134,8 @@ fn roots(options: &Options, variable: Option<&str>) -> Result<Vec<PathBuf>, Serv
         split(options.conf.get(LOCAL_DIR)),
         temporary,
     ];
+    // Under YARN the NodeManager names the roots, so the defaults do not apply.
+    let sources = sources.into_iter().take(if options.yarn { 1 } else { usize::MAX });
     let dirs = sources.into_iter().find(|dirs| !dirs.is_empty()).unwrap_or_default();
     let absolute = |dir: PathBuf| {
         std::path::absolute(&dir)

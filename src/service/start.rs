@@ -18,6 +18,7 @@ use super::settings::{Options, Settings};
 use super::state_dir::StateDir;
 use super::supervisor::Supervisor;
 use super::takeover::{Inheritance, Predecessor};
+use super::yarn::Yarn;
 use super::{Node, Phase, ServiceError, Status};
 
 /// Answers one connection to the admin port.
@@ -106,6 +107,7 @@ impl Base {
 
     async fn take_over(&self, mut predecessor: Predecessor) -> Result<Running<'_>, ServiceError> {
         let node = self.start_node().await?;
+        node.yarn.as_ref().map_or(Ok(()), Yarn::serves_all).map_err(ServiceError::Takeover)?;
         let Inheritance { lock, mut listeners, journal } =
             predecessor.inherit(&node.shuffle.disks).await.map_err(ServiceError::Takeover)?;
         node.become_writer(journal).await;

@@ -29,6 +29,11 @@ pub enum RegisterError {
     OutsideRoots(String),
     #[error("local directory {0:?} is not in the application's own appcache directory")]
     OutsideAppCache(String),
+    #[error(
+        "the NodeManager has not announced application {0:?} to faro; \
+         does its spark.shuffle.service.name name faro's auxiliary service?"
+    )]
+    NotAdmitted(String),
     #[error("the registry is full: it holds {REGISTRY_BYTES_MAX} bytes of registrations")]
     Full,
 }
@@ -38,7 +43,7 @@ pub enum RegisterError {
 pub enum Confinement {
     #[default]
     Roots,
-    /// Only in `usercache/<user>/appcache/<its id>`, as YARN lays them out.
+    /// Only in `usercache/<user>/appcache/<its id>`, as YARN lays them out, and only once admitted.
     AppCache,
 }
 
@@ -104,7 +109,7 @@ struct AppEntry {
 #[derive(Default)]
 struct State {
     apps: HashMap<String, AppEntry>,
-    volatile_apps: HashSet<String>,
+    admitted_apps: HashSet<String>,
     confinement: Confinement,
     retired: HashSet<u64>,
     next_key: u64,
@@ -112,6 +117,13 @@ struct State {
 }
 
 impl State {
+    fn confinement_of(&self, app_id: &str) -> Result<Confinement, RegisterError> {
+        if self.confinement == Confinement::AppCache && !self.admitted_apps.contains(app_id) {
+            return Err(RegisterError::NotAdmitted(app_id.into()));
+        }
+        Ok(self.confinement)
+    }
+
     fn retire(&mut self, executor: &Executor) {
         self.bytes -= executor.weight();
         self.retired.insert(executor.key);
@@ -131,7 +143,7 @@ impl Registry {
     /// Checks only the text of each path. Containment is enforced when a file is opened.
     pub fn register(&self, registration: RegisterExecutor) -> Result<Arc<Executor>, RegisterError> {
         check_bounds(&registration)?;
-        let confinement = self.state.read().confinement;
+        let confinement = self.state.read().confinement_of(&registration.app_id)?;
         let dirs = registration
             .local_dirs
             .iter()
@@ -139,6 +151,8 @@ impl Registry {
             .collect::<Result<_, _>>()?;
 
         let state = &mut *self.state.write();
+        // The application may have ended meanwhile.
+        state.confinement_of(&registration.app_id)?;
         if state.bytes >= REGISTRY_BYTES_MAX {
             return Err(RegisterError::Full);
         }
@@ -212,7 +226,7 @@ impl Registry {
 
     pub fn remove_app(&self, app_id: &str) -> Vec<Arc<Executor>> {
         let state = &mut *self.state.write();
-        state.volatile_apps.remove(app_id);
+        state.admitted_apps.remove(app_id);
         let entry = state.apps.remove(app_id);
         let executors: Vec<_> = entry.into_iter().flat_map(|e| e.executors.into_values()).collect();
         executors.iter().for_each(|executor| state.retire(executor));
@@ -223,18 +237,13 @@ impl Registry {
         self.state.write().confinement = confinement;
     }
 
-    /// A volatile application's registrations are never written to the state store.
-    pub fn set_volatile(&self, app_id: &str, volatile: bool) {
-        let apps = &mut self.state.write().volatile_apps;
-        if volatile {
-            apps.insert(app_id.into());
-        } else {
-            apps.remove(app_id);
-        }
+    /// Lets an application register under [`Confinement::AppCache`], until it is removed.
+    pub fn admit(&self, app_id: &str) {
+        self.state.write().admitted_apps.insert(app_id.into());
     }
 
-    pub fn is_volatile(&self, app_id: &str) -> bool {
-        self.state.read().volatile_apps.contains(app_id)
+    pub fn has_executors(&self, app_id: &str) -> bool {
+        self.state.read().apps.contains_key(app_id)
     }
 
     pub(super) fn take_retired(&self) -> HashSet<u64> {

@@ -5,3 +5,4 @@ mod client;
 mod service;
 pub mod support;
 mod wire;
+mod yarn;

@@ -3,10 +3,10 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use serde::Serialize;
 use serde_json::Value;
 use tokio::time::timeout;
 
-use super::Request;
 use crate::limits::service::{CONTROL_LINE_BYTES_MAX, OPERATOR_DEADLINE};
 use crate::service::channel;
 use crate::service::state_dir::{CONTROL_SOCKET, connect_control, usual_places};
@@ -42,7 +42,7 @@ pub async fn find_state_dir(port: u16) -> Result<PathBuf, ControlError> {
 }
 
 /// Sends one request, and returns the reply if it is a success.
-pub async fn call(state_dir: &Path, request: &Request) -> Result<Value, ControlError> {
+pub async fn call(state_dir: &Path, request: &impl Serialize) -> Result<Value, ControlError> {
     let exchange = async {
         loop {
             let (sender, mut receiver) = channel::split(connect_control(state_dir).await?);

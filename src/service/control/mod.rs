@@ -12,7 +12,9 @@ use serde::{Deserialize, Serialize};
 pub use access::Access;
 pub(super) use client::into_result;
 pub use client::{ControlError, call, find_state_dir};
-pub(super) use server::Control;
+pub(super) use server::{Control, Refusal};
+
+use super::yarn::Report;
 
 /// It has no `Debug`, since it may hold a secret.
 #[derive(Serialize, Deserialize)]
@@ -30,6 +32,8 @@ pub enum Request {
     RemoveSecret {
         app_id: String,
     },
+    YarnReport(Report),
+    YarnCheck,
     /// Turns the connection into a hand-over, in the highest version that both sides speak.
     Takeover {
         versions: Vec<u32>,

@@ -16,6 +16,7 @@ use crate::auth::Secret;
 use crate::limits::ID_BYTES_MAX;
 use crate::limits::service::{CONTROL_LINE_BYTES_MAX, OPERATOR_DEADLINE};
 use crate::service::takeover::{Successor, Turn};
+use crate::service::yarn::Yarn;
 use crate::service::{Command, Node, Phase, Status, channel};
 use crate::shuffle::store::{Change, FenceRecord, SecretRecord, StoreClosed};
 
@@ -123,6 +124,10 @@ impl Control {
             Request::RemoveSecret { app_id } => {
                 Change::remove(&SecretRecord { app: app_id, secret: String::new() })
             }
+            Request::YarnReport(report) => {
+                return Yarn::of(&node)?.take_report(&node, report).await.map(|()| json!({}));
+            }
+            Request::YarnCheck => return Yarn::of(&node)?.check().map(|()| json!({})),
             Request::Takeover { .. } => return refuse("a takeover needs its own connection"),
         };
         node.commit(vec![change]).await?;

@@ -26,13 +26,18 @@ impl Backlog {
     }
 }
 
+/// Each with its place in the order of writing, since a record may depend on an earlier one.
+type Records = HashMap<RowId, (u64, Arc<Change>)>;
+
 #[derive(Default)]
 pub struct Queue {
     unwritten: Backlog,
     /// How many changes have become durable.
     written: u64,
     /// The records of applications that must stay off the disk.
-    in_memory: HashMap<String, HashMap<RowId, Arc<Change>>>,
+    in_memory: HashMap<String, Records>,
+    /// How many changes were ever pushed.
+    pushed: u64,
     /// During a takeover, all that the successor may not have found on disk.
     journal: Option<Backlog>,
 }
@@ -44,7 +49,8 @@ pub struct Ticket(u64);
 impl Queue {
     /// Returns no ticket for a change that will not be written.
     pub fn push(&mut self, change: Change) -> Option<Ticket> {
-        let change = Arc::new(change);
+        self.pushed += 1;
+        let (place, change) = (self.pushed, Arc::new(change));
         if let Some(journal) = &mut self.journal {
             journal.push(&change);
         }
@@ -55,7 +61,7 @@ impl Queue {
             }
             Change::Put { id, .. } => {
                 if let Some(records) = self.records_in_memory(id) {
-                    records.insert(id.clone(), change.clone());
+                    records.insert(id.clone(), (place, change.clone()));
                     return None;
                 }
             }
@@ -66,7 +72,7 @@ impl Queue {
         queued.then(|| Ticket(self.written + self.unwritten.changes.len() as u64))
     }
 
-    fn records_in_memory(&mut self, id: &RowId) -> Option<&mut HashMap<RowId, Arc<Change>>> {
+    fn records_in_memory(&mut self, id: &RowId) -> Option<&mut Records> {
         self.in_memory.get_mut(id.app.as_ref()?)
     }
 
@@ -94,7 +100,9 @@ impl Queue {
         let mut journal = self.unwritten.clone();
         for (app, records) in &self.in_memory {
             journal.push(&Arc::new(Change::KeepInMemory { app: app.clone() }));
-            records.values().for_each(|record| _ = journal.push(record));
+            let mut records: Vec<_> = records.values().collect();
+            records.sort_by_key(|(place, _)| *place);
+            records.iter().for_each(|(_, record)| _ = journal.push(record));
         }
         self.journal = Some(journal);
     }
