@@ -238,6 +238,8 @@ fn a_restart_without_authentication_neither_exposes_nor_loses_output() {
     let faro = protected.start();
     node.report(&faro, &[("a", "s")], &[]);
     register(log_in(&faro, "a", "s"), &executor);
+    // What was promised holds even once the NodeManager demands less.
+    NodeManager::new(&protected, &[]).report(&faro, &[], &[]);
     assert!(unprotected.clone().args(["--takeover"]).refusal().contains("was promised"));
     read(log_in(&faro, "a", "s").unwrap(), &executor).unwrap();
     drop(faro);
@@ -250,6 +252,22 @@ fn a_restart_without_authentication_neither_exposes_nor_loses_output() {
 
     let faro = protected.start();
     read(log_in(&faro, "a", "s").unwrap(), &executor).unwrap();
+}
+
+#[test]
+fn a_takeover_is_refused_while_the_node_manager_demands_what_the_successor_lacks() {
+    let unprotected = plain();
+    let mut faro = unprotected.clone().conf(AUTHENTICATE, "true").start();
+    // The successor finds no trace of this application in the store.
+    let data = opt_out("s");
+    NodeManager::new(&unprotected, &[AUTHENTICATE]).report(&faro, &[("a", &data)], &[]);
+    let successor = unprotected.clone().args(["--takeover"]);
+    assert!(successor.refusal().contains("the NodeManager has spark.authenticate on"));
+    assert!(log_in(&faro, "a", "s").is_some());
+
+    NodeManager::new(&unprotected, &[]).report(&faro, &[], &["a"]);
+    let _successor = successor.start();
+    assert!(faro.wait().success());
 }
 
 #[test]

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use tracing::{error, info, warn};
 
 use self::ledger::Ledger;
-use self::records::{AppRecord, RootRecord};
+use self::records::{AppRecord, DemandsRecord, RootRecord};
 pub use self::report::Report;
 use super::Node;
 use super::control::Refusal;
@@ -41,6 +41,7 @@ pub struct Yarn {
     ledger: Mutex<Ledger>,
     /// How the last report fared.
     verdict: Mutex<Option<Result<(), String>>>,
+    stored_demands: Mutex<Vec<String>>,
     stored_roots: Mutex<HashSet<PathBuf>>,
     /// The roots that were reported to this process. Held throughout a report, so that reports
     /// take effect one at a time.
@@ -59,6 +60,7 @@ impl Yarn {
             ledger: Mutex::new(Ledger::new(protections.contains(&AUTHENTICATE))),
             protections,
             verdict: Mutex::default(),
+            stored_demands: Mutex::default(),
             stored_roots: Mutex::default(),
             reported_roots: tokio::sync::Mutex::default(),
         })
@@ -75,6 +77,8 @@ impl Yarn {
             if !self.is_root(&dir) {
                 self.shuffle.disks.add(dir);
             }
+        } else if let Some(DemandsRecord { demands }) = change.puts() {
+            *self.stored_demands.lock() = demands;
         } else if let Some(AppRecord { app, demands }) = change.puts() {
             // A restart with the wrong settings must not lay open what was protected.
             let unmet = self.unmet(&demands);
@@ -94,6 +98,9 @@ impl Yarn {
         let new_roots: Vec<_> =
             report.local_dirs.iter().filter(|dir| !roots.contains(*dir)).cloned().collect();
         let mut changes = self.add_roots(&new_roots).await;
+        if *self.stored_demands.lock() != report.demands {
+            changes.push(Change::put(&DemandsRecord { demands: report.demands.clone() }));
+        }
         let has_executors = |app: &str| self.shuffle.registry.has_executors(app);
         changes.extend(self.ledger.lock().changes(&report, Instant::now(), has_executors));
         if !changes.is_empty() {
@@ -112,6 +119,9 @@ impl Yarn {
 
     /// A successor that lacks a protection must leave the running faro in place.
     pub(super) fn serves_all(&self) -> io::Result<()> {
+        if let Some(key) = self.unmet(&self.stored_demands.lock()) {
+            return Err(io::Error::other(mismatch(key)));
+        }
         match self.ledger.lock().withheld() {
             Some(app) => Err(io::Error::other(format!(
                 "{app:?} was promised a security setting that is off in this faro"
@@ -144,7 +154,7 @@ impl Yarn {
     fn objection(&self, Report { demands, local_dirs, .. }: &Report) -> Option<String> {
         let new_roots = local_dirs.iter().filter(|dir| !self.is_root(dir)).count();
         if let Some(key) = self.unmet(demands) {
-            Some(format!("the NodeManager has {key} on, and faro does not"))
+            Some(mismatch(key))
         } else if let Some(dir) = local_dirs.iter().find(|dir| !dir.is_absolute()) {
             Some(format!("the local directory {dir:?} is not an absolute path"))
         } else if self.shuffle.disks.iter().count() + new_roots > DISKS_MAX {
@@ -171,4 +181,8 @@ impl Yarn {
         }
         verdict
     }
+}
+
+fn mismatch(key: &str) -> String {
+    format!("the NodeManager has {key} on, and faro does not")
 }

@@ -24,6 +24,24 @@ impl Record for RootRecord {
     }
 }
 
+/// The protections that the NodeManager demanded in the last report that faro accepted.
+#[derive(Serialize, Deserialize)]
+pub struct DemandsRecord {
+    pub demands: Vec<String>,
+}
+
+impl Record for DemandsRecord {
+    const KIND: &str = "yarn_demands";
+
+    fn app(&self) -> Option<&str> {
+        None
+    }
+
+    fn key(&self) -> String {
+        String::new()
+    }
+}
+
 /// An application that the NodeManager announced. Written once, before any of its executors.
 #[derive(Serialize, Deserialize)]
 pub struct AppRecord {
