@@ -36,25 +36,27 @@ impl Settings {
             }
             return Ok(Self { tls, ..Self::default() });
         }
+        let crypto = is_on(CRYPTO)?;
+        if crypto && tls {
+            warn!("{CRYPTO} is ignored, since TLS encrypts the connection");
+        }
+        let suite = (crypto && !tls).then(|| suite(conf)).transpose()?;
+        let mut sasl_fallback = conf.bool(SASL_FALLBACK)?;
         for key in SASL_ENCRYPTION {
-            if is_on(key)? {
+            if !is_on(key)? {
+                continue;
+            }
+            if suite.is_none() || sasl_fallback == Some(true) {
                 let why = format!(
                     "faro does not support SASL's own encryption (3DES and RC4). \
                      Turn it off, and encrypt with {CRYPTO} or {TLS}"
                 );
                 return Err(conf.invalid(key, why));
             }
+            // Beside AES the setting governs only the fallback, so having none honours it.
+            sasl_fallback = Some(false);
         }
-        let crypto = is_on(CRYPTO)?;
-        if crypto && tls {
-            warn!("{CRYPTO} is ignored, since TLS encrypts the connection");
-        }
-        Ok(Self {
-            authenticate,
-            suite: (crypto && !tls).then(|| suite(conf)).transpose()?,
-            sasl_fallback: conf.bool(SASL_FALLBACK)?,
-            tls,
-        })
+        Ok(Self { authenticate, suite, sasl_fallback, tls })
     }
 
     /// Unlike Spark's service, faro gives up encryption only where the operator has said so.

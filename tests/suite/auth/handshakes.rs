@@ -73,6 +73,19 @@ fn the_client_falls_back_to_sasl_unless_the_setting_forbids_it() {
 }
 
 #[test]
+fn sasl_encryption_beside_aes_rules_out_the_fallback() {
+    for key in ["spark.authenticate.enableSaslEncryption", "spark.network.sasl.serverAlwaysEncrypt"]
+    {
+        let both = Settings::aes("GCM", 2).with(key, "true");
+        assert_eq!(connect(&both, &both.server(), APP), Ok(true));
+        assert!(connect(&Settings::sasl(), &both.server(), APP).is_err());
+        assert!(connect(&both, &Settings::sasl().server(), APP).is_err());
+        let refusal = ServerAuth::from_conf(&both.with(FALLBACK, "true").conf()).err().unwrap();
+        assert_says(refusal, "3DES");
+    }
+}
+
+#[test]
 fn the_client_refuses_a_server_that_lacks_the_secret() {
     let next = |step, reply: &[u8]| match step {
         ClientStep::Send { handshake, .. } => handshake.handle_response(reply),
