@@ -19,14 +19,13 @@ use super::settings::TLS;
 use crate::conf::{ConfError, SparkConf};
 use crate::limits::auth::PEM_FILE_BYTES_MAX;
 
-const CONVERT_KEY_STORE: &str = "faro reads PEM files, not Java key stores. Convert it with
-  keytool -importkeystore -srckeystore KEYSTORE -destkeystore store.p12 -deststoretype PKCS12
-  openssl pkcs12 -in store.p12 -nokeys -out chain.pem
-  openssl pkcs12 -in store.p12 -nocerts -nodes -out key.pem
-and set spark.ssl.rpc.certChain=chain.pem and spark.ssl.rpc.privateKey=key.pem";
-const CONVERT_TRUST_STORE: &str = "faro reads PEM files, not Java key stores. Convert it with
-  keytool -list -rfc -keystore KEYSTORE > chain.pem
-and set spark.ssl.rpc.certChain=chain.pem";
+const CONVERT_KEY_STORE: &str = "faro reads PEM files, not Java key stores. Convert it with \
+    `keytool -importkeystore -srckeystore KEYSTORE -destkeystore store.p12 -deststoretype PKCS12 \
+    && openssl pkcs12 -in store.p12 -nokeys -out chain.pem \
+    && openssl pkcs12 -in store.p12 -nocerts -nodes -out key.pem`, \
+    and set spark.ssl.rpc.certChain=chain.pem and spark.ssl.rpc.privateKey=key.pem";
+const CONVERT_TRUST_STORE: &str = "faro reads PEM files, not Java key stores. Convert it with \
+    `keytool -list -rfc -keystore KEYSTORE > chain.pem`, and set spark.ssl.rpc.certChain=chain.pem";
 
 /// A certificate or key file that cannot be used.
 #[derive(Debug, thiserror::Error)]

@@ -13,6 +13,8 @@ pub struct Channel {
     /// Plain bytes received and not yet decoded.
     pub(super) input: BytesMut,
     input_grew: bool,
+    /// The last bytes received gave no plain ones, so the cipher holds the start of a record.
+    mid_record: bool,
     /// Whole plain frames, waiting for a gap between the frames of the data.
     pub(super) replies: Vec<u8>,
     /// Bytes for the socket, ahead of anything else.
@@ -37,11 +39,26 @@ impl Channel {
         self.cipher.as_ref().is_some_and(Cipher::is_mid_handshake)
     }
 
+    /// A TLS session that has not heard from its peer can start afresh in another process.
+    pub(super) fn has_cipher_state(&self) -> bool {
+        self.is_encrypted() && (!self.is_handshaking() || self.is_mid_handshake())
+    }
+
+    pub(super) fn is_mid_frame(&self) -> bool {
+        self.mid_record || !self.input.is_empty()
+    }
+
+    pub(super) fn take_cipher(&mut self) -> Option<Cipher> {
+        self.cipher.take()
+    }
+
     pub(super) fn receive(&mut self, bytes: &[u8]) -> Result<(), CipherError> {
+        let known = self.input.len();
         match &mut self.cipher {
             Some(cipher) => cipher.open(bytes, &mut self.input, &mut self.output)?,
             None => self.input.extend_from_slice(bytes),
         }
+        self.mid_record = !bytes.is_empty() && self.input.len() == known;
         self.input_grew |= self.input.len() > KEPT_BYTES_MAX;
         Ok(())
     }

@@ -7,6 +7,7 @@
 pub mod blocks;
 mod budget;
 mod channel;
+mod parting;
 mod requests;
 pub mod streams;
 mod want;
@@ -146,6 +147,8 @@ pub struct Connection {
     /// Input that belongs to no request.
     bytes_to_skip: u64,
     last_frame_at: Instant,
+    /// Whether any frame has come through the open gate.
+    has_asked: bool,
     warnings: u8,
     close_reason: Option<CloseReason>,
 }
@@ -187,6 +190,7 @@ impl Connection {
             large_frame: None,
             bytes_to_skip: 0,
             last_frame_at: now,
+            has_asked: false,
             warnings: 0,
             close_reason: None,
         }
@@ -280,6 +284,7 @@ impl Connection {
     /// The one gate: nothing reaches `handle_admitted` before the peer has authenticated.
     fn handle_frame(&mut self, frame: Frame) -> Option<Action> {
         if self.gate.is_open() {
+            self.has_asked = true;
             return self.handle_admitted(frame);
         }
         let failure = Failure::new("unauthenticated", "Not authenticated");
@@ -417,7 +422,7 @@ impl Connection {
 
     /// Whether another process could continue it, once it is quiet.
     pub fn is_portable(&self) -> bool {
-        !self.channel.is_encrypted() && !self.gate.is_mid_handshake() && self.bytes_to_skip == 0
+        !self.channel.has_cipher_state() && !self.gate.is_mid_handshake() && self.bytes_to_skip == 0
     }
 
     pub fn into_handover(self) -> Handover {

@@ -192,8 +192,9 @@ impl Connection {
         match self.mode {
             Mode::Serving => false,
             Mode::Draining => is_fetch,
-            // An encrypted connection cannot follow, so holding its fetch would cost a retry.
+            // An encrypted connection cannot follow, and is relayed only once something is held.
             Mode::HandingOver if is_fetch && !self.channel.is_encrypted() => true,
+            Mode::HandingOver if is_fetch && !self.held.is_empty() => true,
             Mode::HandingOver => !self.knows_enough_for(message),
         }
     }

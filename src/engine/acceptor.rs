@@ -10,7 +10,7 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::io::Interest;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::{Engine, Parcel, sys};
+use super::{Engine, Parcel, relay, sys};
 use crate::connection::Handover;
 use crate::limits::{RETRY_DELAY, SOCKET_UNSENT_BYTES_MAX};
 
@@ -65,6 +65,9 @@ impl Engine {
 
 fn configure(socket: &TcpStream) -> io::Result<()> {
     socket.set_nonblocking(true)?;
+    if relay::is_relay(socket) {
+        return Ok(());
+    }
     socket.set_nodelay(true)?;
     let socket = SockRef::from(socket);
     socket.set_tcp_notsent_lowat(SOCKET_UNSENT_BYTES_MAX)?;

@@ -16,7 +16,7 @@ use tokio::task::spawn_local;
 use tracing::Instrument;
 
 use super::sys::ring::{self, Ring};
-use super::{Parcel, Shared, driver};
+use super::{Parcel, Shared, driver, relay};
 use crate::connection::{Connection, Handover, Mode};
 use crate::limits::{RING_ENTRIES, SMALL_FRAME_BYTES_MAX};
 
@@ -212,6 +212,9 @@ impl Core {
         let (node, seed, now) =
             (self.shared.resources.node.clone(), fastrand::u32(..), Instant::now());
         let connection = match handover {
+            Some(handover) if relay::is_relay(&socket) => {
+                Connection::resume_relayed(node, handover, seed, now)
+            }
             Some(handover) => Connection::resume(node, handover, seed, now),
             None => Connection::new(node, seed, now),
         };

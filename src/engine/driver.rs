@@ -21,7 +21,7 @@ use super::lanes::{Class, Turn};
 use super::session::{Done, Session, Work};
 use super::sys::{self, Linux};
 use super::transfer::{Job, Loaded};
-use super::{Parcel, calls};
+use super::{Parcel, calls, relay};
 use crate::connection::{CloseReason, Connection, Mode};
 use crate::limits::{LINGER, UNPORTABLE_PATIENCE};
 
@@ -35,6 +35,7 @@ enum End {
     Lost(io::Error),
     Close,
     HandOver,
+    Relay,
 }
 
 /// `None` if the work was lost to a panic or to a lane that has stopped.
@@ -47,22 +48,37 @@ struct Driver {
     session: Session,
     work: FuturesUnordered<LocalBoxFuture<'static, Outcome>>,
     trimmed: bool,
+    /// The socket leads to a predecessor, which waits for this connection's end to exit.
+    relayed: bool,
 }
 
 pub async fn drive(core: Rc<Core>, member: Member, socket: TcpStream, connection: Connection) {
+    let relayed = relay::is_relay(&socket);
     let socket = match sys::watch(socket) {
         Ok(socket) => socket,
         Err(error) => return tracing::warn!(%error, "cannot watch a connection"),
     };
     let (resources, idle_timeout) = (core.shared.resources.clone(), core.shared.idle_timeout);
     let session = Session::new(connection, resources, idle_timeout, Instant::now());
-    let mut driver =
-        Driver { core, member, socket, session, work: FuturesUnordered::new(), trimmed: true };
+    let mut driver = Driver {
+        core,
+        member,
+        socket,
+        session,
+        work: FuturesUnordered::new(),
+        trimmed: true,
+        relayed,
+    };
     let mut timer = pin!(tokio::time::sleep(Duration::ZERO));
     match poll_fn(|context| driver.poll(context, timer.as_mut())).await {
         End::Lost(error) => driver.note_loss(&error),
         End::Close => driver.close().await,
         End::HandOver => driver.hand_over(),
+        End::Relay => {
+            if let Err(error) = Box::pin(driver.relay()).await {
+                tracing::warn!(%error, "a connection was lost while it was relayed");
+            }
+        }
     }
 }
 
@@ -184,22 +200,27 @@ impl Driver {
         Ok(())
     }
 
-    /// When a quiet connection that cannot follow the successor is closed. The wait lets a peer that
-    /// has only just connected make its request.
+    /// When a connection that cannot follow the successor, and has nothing outstanding, is closed.
+    /// The wait makes it unlikely that a request is on its way.
     fn parting_deadline(&self) -> Option<Instant> {
-        let parting = self.core.mode() == Mode::HandingOver && self.session.is_quiet();
+        let parting = (self.relayed || self.core.mode() == Mode::HandingOver)
+            && self.session.is_quiet()
+            && !self.session.connection.expects_more();
         parting.then(|| self.session.active_at() + UNPORTABLE_PATIENCE)
     }
 
     fn end(&self, now: Instant) -> Option<End> {
         let connection = &self.session.connection;
-        let parting = self.parting_deadline();
+        let may_leave = self.core.mode() == Mode::HandingOver && self.session.is_quiet();
         if connection.close_reason().is_some() {
             Some(End::Close)
-        } else if parting.is_some() && connection.is_portable() {
+        } else if may_leave && connection.is_portable() {
             Some(End::HandOver)
+        } else if may_leave && connection.needs_relay() {
+            Some(End::Relay)
         } else {
-            (self.core.is_closing() || parting.is_some_and(|at| at <= now)).then_some(End::Close)
+            let has_parted = self.parting_deadline().is_some_and(|at| at <= now);
+            (self.core.is_closing() || has_parted).then_some(End::Close)
         }
     }
 
@@ -275,6 +296,20 @@ impl Driver {
         let handover = self.session.connection.into_handover();
         if let Ok(socket) = socket {
             self.core.pass_on(Parcel { socket, held: handover.unread, app_id: handover.app_id });
+        }
+    }
+
+    async fn relay(self) -> io::Result<()> {
+        let Self { core, member: _member, socket, session, .. } = self;
+        let Some((handover, cipher)) = session.connection.into_relay() else { return Ok(()) };
+        let peer = Arc::try_unwrap(socket.into_inner()).or_else(|shared| shared.try_clone())?;
+        let (successor, socket) = relay::pair()?;
+        core.pass_on(Parcel { socket, held: handover.unread, app_id: handover.app_id });
+        // The loop wakes its members when it starts to close them.
+        let closing = poll_fn(|_| if core.is_closing() { Poll::Ready(()) } else { Poll::Pending });
+        tokio::select! {
+            ended = relay::run(peer, successor, cipher) => ended,
+            () = closing => Ok(()),
         }
     }
 }

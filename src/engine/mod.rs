@@ -7,6 +7,7 @@ mod driver;
 mod fair;
 mod lanes;
 mod line;
+mod relay;
 pub mod session;
 pub mod sys;
 pub mod transfer;
@@ -214,7 +215,8 @@ impl Engine {
         self.ask_all(Command::TellWhenQuiet).await;
     }
 
-    /// Yields each plain connection when its streams end; encrypted ones close at that point.
+    /// Yields each plain connection when its streams end. An encrypted one is served until it is
+    /// idle, or yields a relay if it asks for what only the successor can do.
     /// The channel ends when no connection is left, so stop accepting first.
     pub fn hand_over(&self) -> mpsc::UnboundedReceiver<Parcel> {
         let (successor, parcels) = mpsc::unbounded_channel();

@@ -1,11 +1,13 @@
 //! Authentication and encryption: first with no sockets, then against a running faro.
 
 mod ciphers;
+mod deadline;
 mod handshakes;
 mod operations;
 mod refusals;
 mod serving;
 mod settings;
+mod takeover;
 mod vectors;
 
 use std::path::{Path, PathBuf};

@@ -1,4 +1,4 @@
-//! A secured faro through its life: start, reload, restart and takeover.
+//! A secured faro through its life: start, reload and restart.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -90,57 +90,4 @@ fn application_secrets_outlive_the_process_and_stay_private() {
     assert!(admits(&third, APP) && admits(&third, "later") && !admits(&third, "removed"));
     assert!(!second.log().contains(SECRET));
     assert_private(&third);
-}
-
-#[test]
-fn a_sasl_connection_survives_a_takeover_with_its_application() {
-    let mut old = Settings::sasl().launcher().start();
-    let mut session = Session::start(&old, &Settings::sasl(), APP);
-    let other = Session::start(&old, &Settings::sasl(), "other");
-    let mut stranger = old.connect();
-    old.wait_for_metric("faro_connections", 3.0);
-
-    let _new = old.successor();
-    assert!(old.wait().success());
-    session.assert_fetches();
-    assert_says(session.connection.rpc(&other.request()).unwrap_err(), "not authorized");
-    assert_says(stranger.rpc(&other.request()).unwrap_err(), "Authentication is required");
-}
-
-#[test]
-fn a_successor_that_requires_encryption_closes_the_plain_connections() {
-    let certificate = Certificate::self_signed();
-    for settings in [Settings::aes("GCM", 2), Settings::sasl().with_tls(&certificate)] {
-        let mut old = Settings::sasl().launcher().start();
-        let mut session = Session::start(&old, &Settings::sasl(), APP);
-        old.launcher = settings.apply_to(old.launcher.clone());
-        let new = old.successor();
-        session.connection.expect_closed();
-        new.wait_for_log("encryption that is now required");
-        session.connection = settings.connect(&new, APP).unwrap();
-        session.assert_fetches();
-    }
-}
-
-#[test]
-fn an_encrypted_connection_closes_in_a_takeover_only_when_it_has_nothing_outstanding() {
-    let certificate = Certificate::self_signed();
-    for settings in [Settings::aes("GCM", 2), Settings::sasl().with_tls(&certificate)] {
-        let mut old = settings.launcher().args(["--grace", "10m"]).start();
-        let mut busy = Session::with_blocks(&old, &settings, APP, &[8 << 20, 100]);
-        let mut idle = Session::start(&old, &settings, "other");
-        let request = busy.request();
-        let (stream, _) = busy.connection.open(&request).unwrap();
-        busy.connection.request_chunk(stream, 0);
-
-        let new = old.successor();
-        idle.connection.expect_closed();
-        assert!(busy.connection.receive_chunk(stream, 0).unwrap() == busy.blocks[0]);
-        assert!(busy.connection.chunk(stream, 1).unwrap() == busy.blocks[1]);
-        busy.connection.expect_closed();
-        busy.connection = settings.connect(&new, APP).unwrap();
-        busy.assert_fetches();
-        drop(idle);
-        assert!(old.wait().success());
-    }
 }

@@ -218,7 +218,7 @@ fn a_cut_handshake_is_logged_and_leaves_nothing_behind() {
         (Settings::aes("GCM", 2), 1),
         (Settings::default().with_tls(&certificate), 0),
     ] {
-        let (faro, bytes) = (settings.launcher().start(), first_bytes(&settings));
+        let (mut faro, bytes) = (settings.launcher().start(), first_bytes(&settings));
         // A port probe is not worth a line.
         drop(faro.connect());
         for len in [1, 20, bytes.len() - spared] {
@@ -228,8 +228,9 @@ fn a_cut_handshake_is_logged_and_leaves_nothing_behind() {
             std::io::copy(&mut socket, &mut std::io::sink()).unwrap();
         }
         faro.wait_for_metric("faro_connections", 0.0);
-        assert_eq!(faro.log().matches("in the middle of its handshake").count(), 3, "{settings:?}");
         Session::start(&faro, &settings, APP).assert_fetches();
+        faro.stop();
+        assert_eq!(faro.log().matches("in the middle of its handshake").count(), 3, "{settings:?}");
     }
 }
 

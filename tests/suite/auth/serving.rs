@@ -18,7 +18,7 @@ fn encrypted(certificate: &Certificate) -> impl Iterator<Item = Settings> {
 fn every_mode_serves_blocks_of_every_size() {
     let certificate = Certificate::self_signed();
     for settings in encrypted(&certificate).chain([Settings::sasl()]) {
-        let faro = settings.launcher().start();
+        let mut faro = settings.launcher().start();
         let lens = [1, 0, 4096, 65_536, 3 << 20, 17];
         let mut session = Session::with_blocks(&faro, &settings, APP, &lens);
         session.assert_fetches();
@@ -31,6 +31,7 @@ fn every_mode_serves_blocks_of_every_size() {
                 .send(&Frame::StreamRequest { stream_id: format!("{stream}_{chunk}") });
             assert!(session.connection.receive().1 == *block, "{settings:?}");
         }
+        faro.stop();
         assert!(!faro.log().contains(SECRET));
     }
 }
@@ -66,5 +67,22 @@ fn faro_fetch_speaks_every_mode() {
         };
         assert!(fetch(&settings).output().unwrap().stdout == session.blocks[1], "{settings:?}");
         error_line(&mut fetch(&Settings::default()));
+    }
+}
+
+#[test]
+fn faro_bench_speaks_every_mechanism() {
+    let certificate = Certificate::self_signed();
+    let tls = Settings::sasl().with_tls(&certificate);
+    for settings in [Settings::sasl(), Settings::aes("CTR", 1), Settings::aes("GCM", 2), tls] {
+        let faro = settings.launcher().start();
+        let mut bench = faro_command();
+        bench.args("bench --duration=200ms --warmup=10ms --maps=2 --data-size=1m".split(' '));
+        bench.args(["--blocks-per-fetch=2", "--local-dir"]).arg(&faro.launcher.roots[0]);
+        bench.arg(format!("--server={}", faro.shuffle));
+        bench.args(settings.0.iter().map(|(key, value)| format!("--conf={key}={value}")));
+        let output = bench.output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        assert!(faro.metric("faro_served_blocks_total") > 0.0);
     }
 }

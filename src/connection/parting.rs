@@ -1,0 +1,36 @@
+//! How a connection that cannot follow a successor comes to its end.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::{Channel, Connection, Handover, Node};
+use crate::auth::Cipher;
+
+impl Connection {
+    /// Continues a connection that another process still encrypts and decrypts.
+    pub fn resume_relayed(node: Arc<Node>, handover: Handover, seed: u32, now: Instant) -> Self {
+        let gate = node.auth.resume(handover.app_id);
+        let mut connection = Self::with(node, gate, Channel::new(None), seed, now);
+        connection.handle_bytes(&handover.unread);
+        connection
+    }
+
+    /// Whether a close would cut a request short, given that the connection is quiet. A peer that
+    /// has made none yet connected in order to make one.
+    pub fn expects_more(&self) -> bool {
+        !self.has_asked
+            || !self.held.is_empty()
+            || self.bytes_to_skip > 0
+            || self.channel.is_mid_frame()
+    }
+
+    /// Whether it holds requests for a successor that could not decrypt what follows them.
+    pub fn needs_relay(&self) -> bool {
+        self.channel.is_encrypted() && !self.held.is_empty() && self.bytes_to_skip == 0
+    }
+
+    pub fn into_relay(mut self) -> Option<(Handover, Cipher)> {
+        let cipher = self.channel.take_cipher()?;
+        Some((self.into_handover(), cipher))
+    }
+}
