@@ -75,7 +75,8 @@ impl Running<'_> {
         let adopting = arrivals.for_each(async |parcel| node.engine.adopt(parcel));
         let background = async {
             let expiring = expiry::run(node, base.settings.expiry_interval);
-            tokio::join!(node.engine.accept(&listeners.shuffle), adopting, expiring)
+            let accepting = node.engine.accept(&listeners.shuffle);
+            tokio::join!(accepting, adopting, expiring, node.warn_of_missing_roots())
         };
         let obeying = async {
             loop {

@@ -109,6 +109,20 @@ impl Node {
         }
     }
 
+    /// Not an error, since Spark makes its directories when it needs them. It is often a typo, or
+    /// quotes or a comment that the properties syntax keeps as part of the value.
+    pub(super) async fn warn_of_missing_roots(&self) {
+        let checks = self.shuffle.disks.iter().map(|disk| {
+            let root = disk.path().to_owned();
+            self.engine.on_disk(disk.id(), move || {
+                if let Err(error) = root.metadata() {
+                    warn!(?root, %error, "a local directory is not there");
+                }
+            })
+        });
+        futures_util::future::join_all(checks).await;
+    }
+
     pub(super) fn reload_tls(&self) {
         let auth = self.auth.clone();
         tokio::task::spawn_blocking(move || match auth.reload_tls() {

@@ -114,6 +114,7 @@ fn a_start_with_the_wrong_roots_loses_nothing() {
     wrong.roots = vec![wrong.scratch().join("typo")];
     let mut misled = wrong.start();
     assert!(misled.log().contains("not serving some stored executors"));
+    assert!(misled.wait_for_log("is not there").contains("typo"));
     misled.stop();
     let faro = faro.launcher.start();
     job.assert_served(&mut faro.connect());
