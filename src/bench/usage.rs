@@ -23,7 +23,9 @@ pub struct Usage {
 impl Process {
     pub fn open(pid: i32) -> Result<Self> {
         let pid = Pid::from_raw(pid);
-        Ok(Self { pid, clock: clock_getcpuclockid(pid).map_err(|_| not_running(pid))? })
+        let process = Self { pid, clock: clock_getcpuclockid(pid).map_err(|_| not_running(pid))? };
+        // A clock's id drops the high bits of the pid, so it may be that of another process.
+        process.resident_bytes().map(|_| process)
     }
 
     pub fn usage(&self) -> Result<Usage> {

@@ -1,8 +1,10 @@
 //! Tests that drive faro from outside, as one binary so that they link once.
 
 mod auth;
+mod bench;
 mod client;
 mod service;
+mod serving;
 pub mod support;
 mod wire;
 mod yarn;
