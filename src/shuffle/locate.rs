@@ -51,6 +51,8 @@ impl Block {
 pub enum Lookup {
     #[default]
     Fresh,
+    /// It must start again, and may have been left on the index's disk.
+    Stale,
     /// The data file was seen, or seen to be absent, and no cached index describes it.
     NeedsIndex(Option<Stamp>),
     /// The range is known. It holds only if the data file is still this one.
@@ -104,6 +106,7 @@ impl<'a> Locator<'a> {
     ) -> Result<Option<Segment>, ReadError> {
         loop {
             *lookup = match lookup {
+                Lookup::Stale => Lookup::Fresh,
                 Lookup::Fresh => match self.open(executor, block)? {
                     Ok(segment) => return Ok(Some(segment)),
                     Err(data) => Lookup::NeedsIndex(data),

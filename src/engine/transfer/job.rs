@@ -60,7 +60,7 @@ impl Prepared {
             ReadError::Unsettled if begun => self.broken = Some("its file has changed".into()),
             _ if begun => self.broken = Some(error.to_string()),
             ReadError::Unsettled => {
-                want.set_lookup(Lookup::Fresh);
+                want.set_lookup(Lookup::Stale);
                 self.delayed = true;
             }
             _ => want.fail(error.into()),
