@@ -90,12 +90,12 @@ impl Line {
         rest.into_iter().rev().for_each(|want| self.waiting.push_front(want));
     }
 
-    /// Gives up every prepared batch, and the job that would follow on from them.
-    pub fn recall(&mut self) {
-        if !self.ready.is_empty() {
+    /// Gives up all prepared batches but the first `keep`, and the job that would follow on.
+    pub fn recall(&mut self, keep: usize) {
+        while self.ready.len() > keep
+            && let Some(batch) = self.ready.pop_back()
+        {
             self.running = None;
-        }
-        while let Some(batch) = self.ready.pop_back() {
             batch.recall(&mut self.waiting);
         }
     }

@@ -44,6 +44,8 @@ pub struct Session {
     /// The disk whose lane has the socket.
     lent_to: Option<DiskId>,
     socket_full: bool,
+    /// The reply that has the socket is stuck. Until it moves, nothing is prepared behind it.
+    stuck: bool,
     batch_bytes_max: usize,
     jobs_started: u64,
     idle_timeout: Duration,
@@ -68,6 +70,7 @@ impl Session {
             last_sender: 0,
             lent_to: None,
             socket_full: false,
+            stuck: false,
             batch_bytes_max: BATCH_BYTES_MAX,
             jobs_started: 0,
             idle_timeout,
@@ -161,8 +164,13 @@ impl Session {
     }
 
     fn poll_job(&mut self, now: Instant) -> Option<Work> {
+        let lines = match self.sending.filter(|_| self.stuck) {
+            Some(_) if self.lent_to.is_some() => return None,
+            Some(at) => &mut self.lines[at..=at],
+            None => &mut self.lines[..],
+        };
         // One batch is prepared while the one before it is sent.
-        let line = self.lines.iter_mut().find(|line| {
+        let line = lines.iter_mut().find(|line| {
             !line.waiting.is_empty()
                 && line.running.is_none()
                 && line.ready.len() < 2
@@ -295,7 +303,7 @@ impl Session {
     fn advance(&mut self, bytes: u64, now: Instant) {
         let Some(ready) = self.sending.map(|at| &mut self.lines[at].ready) else { return };
         let Some(batch) = ready.front_mut().filter(|_| bytes > 0) else { return };
-        self.progress_at = now;
+        (self.progress_at, self.stuck) = (now, false);
         batch.advance(bytes, &self.resources.node, |failure| self.connection.note(failure));
         if batch.unsent().is_empty() {
             if batch.ends_reply() {
@@ -306,21 +314,25 @@ impl Session {
         }
     }
 
-    /// Gives back every buffer, pipe and file, remembering the exact byte to go on from.
+    /// Gives back every batch that no lane is sending, remembering the exact byte to go on from.
     fn recall(&mut self) {
-        self.lines.iter_mut().for_each(Line::recall);
+        let lent = self.lent_to.and(self.sending);
+        for (at, line) in self.lines.iter_mut().enumerate() {
+            line.recall(usize::from(lent == Some(at)));
+        }
         let begun =
             |at: &usize| self.lines[*at].waiting.front().is_some_and(|want| want.sent() > 0);
-        self.sending = self.sending.filter(begun);
+        self.sending = lent.or(self.sending.filter(begun));
+        self.stuck = self.sending.is_some();
         self.batch_bytes_max = BATCH_BYTES_MIN;
         self.recount();
     }
 
-    /// When the batches of a peer that is not reading are taken back.
+    /// When batches are taken back that wait for a peer that is not reading, or behind a reply
+    /// whose disk hangs.
     fn stall_deadline(&self) -> Option<Instant> {
-        let holds_batches =
-            self.socket_full && self.lines.iter().any(|line| !line.ready.is_empty());
-        holds_batches.then(|| {
+        let batches: usize = self.lines.iter().map(|line| line.ready.len()).sum();
+        (batches > usize::from(self.lent_to.is_some())).then(|| {
             let scarce = self.resources.is_under_pressure();
             self.progress_at + if scarce { STALL_PATIENCE_UNDER_PRESSURE } else { STALL_PATIENCE }
         })
