@@ -19,11 +19,14 @@ pub struct Settling {
     pub together: Duration,
     /// For files that did not, where one may still be waiting for its partner.
     pub apart: Duration,
+    /// The clock that change times come from.
+    pub clock: fn() -> SystemTime,
 }
 
 impl Default for Settling {
     fn default() -> Self {
-        Self { together: Duration::from_millis(20), apart: Duration::from_secs(1) }
+        let (together, apart) = (Duration::from_millis(20), Duration::from_secs(1));
+        Self { together, apart, clock: SystemTime::now }
     }
 }
 
@@ -32,7 +35,7 @@ impl Settling {
         let between = |a: i64, b: i64| Duration::from_nanos(a.abs_diff(b));
         let data_changed = data.map_or(index.changed_ns, |data| data.changed_ns);
         let together = between(index.changed_ns, data_changed) <= self.together;
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        let now = (self.clock)().duration_since(UNIX_EPOCH).unwrap_or_default();
         let age = between(now.as_nanos() as i64, index.changed_ns.max(data_changed));
         age >= if together { self.together } else { self.apart }
     }

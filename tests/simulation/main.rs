@@ -1,0 +1,86 @@
+//! A seeded simulation of the real connection and transfer logic, on a simulated clock and kernel.
+//!
+//! `FARO_SEEDS=0..100000` runs other seeds, and `FARO_SEEDS=42` replays one and prints its events.
+//! This is a program of its own, with one test, so that it can count the process's descriptors.
+
+mod files;
+mod kernel;
+mod mishaps;
+mod oracle;
+mod peer;
+mod rig;
+mod run;
+mod server;
+mod world;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use rig::Rig;
+use run::{Run, Summary};
+
+const USUAL_SEEDS: Range<u64> = 0..1000;
+const MUST_BE_SEEN: [&str; 17] = [
+    "a broken reply",
+    "a drain",
+    "a failure for a bad sector",
+    "a failure for a deleted file",
+    "a failure for a fenced disk",
+    "a failure for a range beyond the index",
+    "a fault in sendfile",
+    "a hand-over",
+    "a job on a hung disk",
+    "a job without descriptors",
+    "a lookup across disks",
+    "a reply that goes on in another job",
+    "a reset",
+    "a short splice",
+    "a silent peer",
+    "passing trouble",
+    "the ring",
+];
+
+fn chosen_seeds() -> Option<Range<u64>> {
+    let text = std::env::var("FARO_SEEDS").ok()?;
+    let number = |text: &str| text.parse::<u64>().expect("FARO_SEEDS is N or FIRST..END");
+    Some(match text.split_once("..") {
+        Some((first, end)) => number(first)..number(end),
+        None => number(&text)..number(&text) + 1,
+    })
+}
+
+fn descriptors() -> usize {
+    std::fs::read_dir("/proc/self/fd").unwrap().count()
+}
+
+fn play(rig: &Rig, seed: u64, traced: bool) -> Summary {
+    let played = catch_unwind(AssertUnwindSafe(|| {
+        let before = descriptors();
+        let summary = Run::new(rig, seed).play(traced);
+        assert_eq!(descriptors(), before, "descriptors leak");
+        summary
+    }));
+    played.unwrap_or_else(|_| panic!("replay with: FARO_SEEDS={seed} cargo test --test simulation"))
+}
+
+#[test]
+fn every_byte_is_right_and_everything_comes_back() {
+    let (rig, seeds) = (Rig::new(), chosen_seeds().unwrap_or(USUAL_SEEDS));
+    let (mut events, mut seen) = (0, BTreeMap::<_, u64>::new());
+    for seed in seeds.clone() {
+        let summary = play(&rig, seed, seeds.end - seeds.start == 1);
+        if seed % 100 == 99 {
+            assert_eq!(play(&Rig::new(), seed, false), summary, "seed {seed} does not replay");
+        }
+        events += summary.events;
+        summary.seen.iter().for_each(|what| *seen.entry(*what).or_default() += 1);
+    }
+    let [blocks, bytes] = rig.metrics.served_totals();
+    println!(
+        "seeds {seeds:?}: {events} events, {blocks} blocks, {bytes} bytes; seeds with {seen:#?}"
+    );
+    if seeds == USUAL_SEEDS {
+        MUST_BE_SEEN.iter().for_each(|what| assert!(seen.contains_key(what), "no seed had {what}"));
+    }
+}

@@ -1,0 +1,86 @@
+//! What befalls the node while its peers fetch.
+
+use std::time::Duration;
+
+use faro::internals::connection::Mode;
+
+use crate::rig::FRESH_COMMITS;
+use crate::run::Run;
+use crate::world::{Event, Mishap};
+
+impl Run {
+    pub fn plan_mishaps(&mut self) {
+        let disks: Vec<_> =
+            self.resources.node.shuffle.disks.iter().map(|disk| disk.id()).collect();
+        let world = &mut self.world;
+        for _ in 0..world.rng.u8(..7) {
+            let output = world.rng.usize(..world.files.outputs.len());
+            let disk = *world.rng.choice(&disks).unwrap();
+            let mishap = match world.rng.u8(..24) {
+                0..8 => Mishap::ReplaceIndex(output),
+                8 => Mishap::Delete(output),
+                9..13 => Mishap::Hang(disk),
+                13 | 14 => Mishap::Starve,
+                15 => Mishap::Fence(disk, true),
+                16 | 17 => Mishap::Sweep,
+                18 => Mishap::Shed,
+                19 | 20 => Mishap::Evict,
+                21 => Mishap::Drain,
+                _ => Mishap::HandOver,
+            };
+            // Fetches take milliseconds, retries tens of them, and stalls seconds.
+            let within = world.rng.choice([3, 3, 10, 10, 100, 2500]).unwrap();
+            let delay = world.millis(0..within);
+            world.schedule(delay, Event::Mishap(mishap));
+        }
+    }
+
+    pub fn suffer(&mut self, mishap: Mishap) {
+        let (world, shuffle) = (&mut self.world, self.resources.node.shuffle.clone());
+        match mishap {
+            Mishap::ReplaceIndex(at) => {
+                let output = &world.files.outputs[at];
+                if !output.is_deleted && output.committing.is_none() {
+                    world.files.commit_index(at, &mut world.rng);
+                    FRESH_COMMITS.set(FRESH_COMMITS.get() + 1);
+                    let gap = world.millis(0..3);
+                    world.schedule(gap, Event::Mishap(Mishap::ReplaceData(at)));
+                }
+            }
+            Mishap::ReplaceData(at) => {
+                world.files.commit_data(at, world.now);
+                let fresh_for = world.millis(0..40);
+                world.schedule(fresh_for, Event::Mishap(Mishap::Settle));
+            }
+            Mishap::Settle => FRESH_COMMITS.set(FRESH_COMMITS.get() - 1),
+            Mishap::Delete(at) => world.files.delete(at, world.now),
+            Mishap::Hang(disk) => {
+                let longest = world.rng.choice([20, 3000, 12_000]).unwrap();
+                let until = world.now + world.millis(0..longest);
+                world.hung_until.insert(disk, until);
+            }
+            Mishap::Fence(disk, fenced) => {
+                shuffle.disks[disk].set_fenced(fenced);
+                world.fenced_until.insert(disk, if fenced { Duration::MAX } else { world.now });
+                if fenced {
+                    let lasts = world.millis(0..200);
+                    world.schedule(lasts, Event::Mishap(Mishap::Fence(disk, false)));
+                }
+                self.tell_all(None);
+            }
+            Mishap::Starve => world.starved_until = world.now + world.millis(0..300),
+            Mishap::Sweep => self.resources.sweep(),
+            Mishap::Shed => self.resources.shed(),
+            Mishap::Evict => shuffle.indexes.retain(|_| false),
+            Mishap::Drain => self.tell_all(Some(Mode::Draining)),
+            Mishap::HandOver => self.tell_all(Some(Mode::HandingOver)),
+        }
+    }
+
+    fn tell_all(&mut self, mode: Option<Mode>) {
+        for server in self.servers.iter_mut().flatten() {
+            server.mode = mode.unwrap_or(server.mode);
+            server.wake(&mut self.world);
+        }
+    }
+}
