@@ -59,6 +59,19 @@ def link_within_the_directory(p):
     p.fetch([0], [[0]]).chunks(0)
 
 
+def linked_directory(p):
+    links = [path.with_name(f"link-{path.name}") for path in p.dirs]
+    for link, path in zip(links, p.dirs, strict=True):
+        link.symlink_to(path)
+    p.register(dirs=links).fetch([0], [[0]]).chunks(0)
+
+
+def removed_stranger(p):
+    file = p.files.path("notes.txt")
+    file.touch()
+    p.remove(file.name).note(file.exists())
+
+
 def replaced_output(p):
     p.fetch([0], [[1]]).chunks(0)
     for name in ("shuffle_0_0_0.data", "shuffle_0_0_0.index"):
@@ -182,6 +195,23 @@ DIFFERENT = {
     "A data file is shorter than its index says": (short_data_file, [ONE, CLOSES], [ONE, FAILS]),
     "A data file is missing": (missing_data_file, [ONE, CLOSES], [ONE, FAILS]),
     "A shuffle file is a symbolic link": (link_within_the_directory, [ONE, A], [ONE, FAILS]),
+    "A registered directory is a symbolic link": (linked_directory, [OK, ONE, A], [OK, ONE, FAILS]),
+    "A registered directory has `..` in it": (
+        lambda p: p.register(dirs=[p.dirs[0] / ".." / "two"]),
+        [OK],
+        [FAILS],
+    ),
+    "A registered directory is relative": (
+        lambda p: p.register(dirs=[p.dirs[0].relative_to(p.server.folder)]),
+        [OK],
+        [FAILS],
+    ),
+    "`RemoveBlocks` names a file that is no shuffle or RDD block": (
+        removed_stranger,
+        ["1 removed", False],
+        ["0 removed", True],
+    ),
+    "`FetchShuffleBlocks` names no block": (lambda p: p.fetch([], []), ["0 chunks"], [FAILS]),
     "Chunks after one that failed": (
         lambda p: p.fetch([7, 0], [[0], [0]]).chunks(0, 1),
         [TWO, FAILS, FAILS],

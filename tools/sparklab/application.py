@@ -83,6 +83,8 @@ class Application(Helper):
             "spark.local.dir": str(server.local_dir),
             "spark.executor.extraClassPath": os.pathsep.join(map(str, class_path)),
             "spark.executor.extraJavaOptions": " ".join(java_options),
+            # Spark's default, which a local cluster would turn off.
+            "spark.shuffle.readHostLocalDisk": "true",
             "spark.shuffle.service.enabled": "true",
             "spark.shuffle.service.port": str(server.port),
             **(conf or {}),
@@ -131,6 +133,10 @@ class Application(Helper):
         """What the executors of a local cluster, dead and alive, have logged so far."""
         logs = sorted(self._home.glob("work/*/*/stderr"))
         return "".join(log.read_text(errors="replace") for log in logs)
+
+    def retries(self) -> int:
+        """How often those executors have had to repeat a fetch."""
+        return self.executor_output().count("Retrying fetch")
 
     def stop(self) -> None:
         """End the application in good order, which leaving the `with` block does not."""

@@ -1,0 +1,167 @@
+"""Authentication and encryption, judged by Spark's own client and service."""
+
+import random
+import shlex
+import subprocess
+
+import pytest
+
+from sparklab import (
+    SPARK_2,
+    SPARK_3,
+    SPARK_4,
+    Application,
+    Faro,
+    MapFiles,
+    SparkClient,
+    Stock,
+    ToolError,
+    faro_binary,
+    wait_until,
+)
+
+# As long as the secrets that Spark generates, whose SASL password has a line break.
+SASL = {"spark.authenticate": "true", "spark.authenticate.secret": "0123456789abcdef" * 4}
+BLOCKS = [random.Random(size).randbytes(size) for size in (1, 32752, 300_000)]
+NAMES = [f"shuffle_0_0_{reduce}" for reduce in range(len(BLOCKS))]
+
+
+def aes(mode, version):
+    return {
+        **SASL,
+        "spark.network.crypto.enabled": "true",
+        "spark.network.crypto.cipher": f"AES/{mode}/NoPadding",
+        "spark.network.crypto.authEngineVersion": str(version),
+    }
+
+
+@pytest.fixture(scope="module")
+def tls(tmp_path_factory):
+    """Settings with a Java key store, and with the PEM files that faro's own advice makes of it."""
+    folder = tmp_path_factory.mktemp("tls")
+    enabled = {**SASL, "spark.ssl.rpc.enabled": "true"}
+    store = {**enabled}
+    for kind in ("keyStore", "trustStore"):
+        store[f"spark.ssl.rpc.{kind}"] = str(folder / "KEYSTORE")
+        store[f"spark.ssl.rpc.{kind}Password"] = "password"
+    with pytest.raises(ToolError) as refusal:
+        Faro(folder / "faro", store)
+    advice = str(refusal.value).split("`")[1].split("&&")
+    create = "keytool -genkeypair -keystore KEYSTORE -storetype JKS -keyalg RSA -dname CN=worker"
+    passwords = [
+        "-storepass password -keypass password",
+        "-srcstorepass password -deststorepass password",
+        *["-passin pass:password"] * 2,
+    ]
+    for command, password in zip([create, *advice], passwords, strict=True):
+        subprocess.run(shlex.split(f"{command} {password}"), cwd=folder, check=True)
+    pem = {
+        **enabled,
+        "spark.ssl.rpc.certChain": str(folder / "chain.pem"),
+        "spark.ssl.rpc.privateKey": str(folder / "key.pem"),
+        # Without this Spark demands a key store.
+        "spark.ssl.rpc.openSslEnabled": "true",
+    }
+    return {"store": store, "pem": pem}
+
+
+def write_blocks(server):
+    files = MapFiles([server.local_dir / "blockmgr"])
+    files.write(0, 0, BLOCKS)
+    return files.dirs
+
+
+def assert_serves(client, server):
+    client.register(server, "1", write_blocks(server))
+    assert client.fetch(server, "1", NAMES) == BLOCKS
+    assert client.fetch(server, "1", NAMES, to_disk=True) == BLOCKS
+
+
+def run_job(folder, spark, conf, faro_conf=None):
+    """Read a shuffle whose executor is gone, then again through takeovers. Returns the retries."""
+    conf = {**conf, "spark.shuffle.readHostLocalDisk": "false"}
+    with (
+        Faro(folder / "faro", faro_conf or conf) as faro,
+        Application(spark, folder / "app", faro, conf) as app,
+    ):
+        written = app.write("x", maps=4, reducers=8, block_bytes=100_000).shuffle_bytes_written
+        app.kill_executors()
+
+        def read_through_a_fresh_faro():
+            read = app.read("x")
+            assert read.clean, read
+            assert faro.served_bytes(written) == read.remote_bytes == written > 0
+            assert faro.metrics().sum("faro_errors_total") == 0
+
+        read_through_a_fresh_faro()
+        app.send("read", name="x")
+        wait_until("the read to begin", lambda: faro.metrics().served_bytes() > written)
+        read = faro.take_over_during(app.tally)
+        assert read.clean and read.remote_bytes == written, read
+        faro.take_over()
+        read_through_a_fresh_faro()
+        return app.retries()
+
+
+def test_job_with_sasl(tmp_path):
+    assert run_job(tmp_path, SPARK_4, SASL) == 0
+
+
+def test_job_with_ctr(tmp_path):
+    run_job(tmp_path, SPARK_3, aes("CTR", 1))
+
+
+def test_job_with_gcm(tmp_path):
+    run_job(tmp_path, SPARK_4, aes("GCM", 2))
+
+
+def test_job_with_tls(tmp_path, tls):
+    run_job(tmp_path, SPARK_4, tls["store"], tls["pem"])
+
+
+@pytest.mark.parametrize(
+    ("spark", "conf"),
+    [(SPARK_2, SASL), (SPARK_3, aes("GCM", 1)), (SPARK_4, aes("CTR", 2))],
+    ids=["2-sasl", "3-gcm-1", "4-ctr-2"],
+)
+def test_sparks_client(tmp_path, spark, conf):
+    with Faro(tmp_path / "faro", conf) as faro, SparkClient(spark, tmp_path, conf) as client:
+        assert_serves(client, faro)
+
+
+def test_spark_2_with_encryption_connects_only_where_sasl_is_allowed(tmp_path):
+    conf = aes("CTR", 1)
+    allowing = {**conf, "spark.network.crypto.saslFallback": "true"}
+    with SparkClient(SPARK_2, tmp_path, conf) as client:
+        with Faro(tmp_path / "strict", conf) as faro:
+            with pytest.raises(ToolError, match=r"saslFallback=true"):
+                assert_serves(client, faro)
+            faro.process.wait_for("CVE-2021-38296")
+        with Faro(tmp_path / "allowing", allowing) as faro:
+            assert_serves(client, faro)
+            faro.process.wait_for("connected without encryption")
+
+
+@pytest.mark.parametrize("mode", ["SASL", "CTR-1", "CTR-2", "GCM-1", "GCM-2", "TLS"])
+def test_faros_client_against_stock(tmp_path, tls, mode):
+    conf = {"SASL": SASL, "TLS": tls["pem"]}.get(mode) or aes(*mode.split("-"))
+    with Stock(tmp_path / "stock", conf) as stock:
+
+        def faro(*words, changes=None):
+            flags = [f"--conf={key}={value}" for key, value in {**conf, **(changes or {})}.items()]
+            target = ["--server", stock.address, "--app", "app", "--executor", "1"]
+            return subprocess.run([faro_binary(), *words, *target, *flags], capture_output=True)
+
+        assert faro("register", *write_blocks(stock)).returncode == 0
+        fetched = faro("fetch", *NAMES)
+        assert fetched.stdout == b"".join(BLOCKS)
+        assert b"without encryption" not in fetched.stderr
+
+        refused = faro("fetch", *NAMES, changes={"spark.authenticate.secret": "wrong"})
+        assert (refused.returncode, refused.stdout) == (1, b"")
+        assert b"refused to authenticate" in refused.stderr
+
+        if mode == "SASL":
+            fell_back = faro("fetch", *NAMES, changes=aes("GCM", 2))
+            assert fell_back.stdout == b"".join(BLOCKS)
+            assert b"without encryption" in fell_back.stderr
