@@ -102,7 +102,7 @@ class _Daemon:
     def start(self):
         """Start a process, or another after `process.kill()`. Does not wait for it."""
         self._starts += 1
-        class_path = [self.conf_dir, faro_jar(), *_daemon_class_path()]
+        class_path = [self.conf_dir, *_daemon_class_path()]
         command = [
             SPARK_4.java_home / "bin/java",
             *QUICK_START,
@@ -136,9 +136,9 @@ class ResourceManager(_Daemon):
         """The ResourceManager's record of a NodeManager, or None while it has none."""
         web = http.client.HTTPConnection(self.settings["yarn.resourcemanager.webapp.address"])
         try:
-            web.request("GET", f"/ws/v1/cluster/nodes/{node.address}")
-            reply = web.getresponse()
-            return json.load(reply)["node"] if reply.status == 200 else None
+            web.request("GET", "/ws/v1/cluster/nodes")
+            records = (json.load(web.getresponse())["nodes"] or {}).get("node", [])
+            return next((r for r in records if r["id"].endswith(f":{node.port}")), None)
         finally:
             web.close()
 
@@ -152,10 +152,10 @@ class NodeManager(_Daemon):
 
     def __init__(self, folder, manager, services, settings=None, env=None):
         self.manager = manager
-        self.address = f"127.0.0.1:{free_port()}"
+        self.port = free_port()
         self.local_dirs = [folder / "disk1", folder / "disk2"]
         node = {
-            "address": self.address,
+            "address": f"127.0.0.1:{self.port}",
             "hostname": "127.0.0.1",
             "localizer.address": "127.0.0.1:0",
             "collector-service.address": "127.0.0.1:0",
@@ -175,9 +175,11 @@ class NodeManager(_Daemon):
         }
         for name, (main, own) in services.items():
             node[f"aux-services.{name}.class"] = main
+            class_path = [str(faro_jar())] if main == FARO_SERVICE else []
             if own:
                 write_site(folder / name / "spark-shuffle-site.xml", own)
-                node[f"aux-services.{name}.classpath"] = f"{folder / name}/:{faro_jar()}"
+                class_path.append(f"{folder / name}/")
+            node[f"aux-services.{name}.classpath"] = ":".join(class_path)
         site = {
             **manager.settings,
             **{f"yarn.nodemanager.{key}": value for key, value in node.items()},
@@ -201,6 +203,13 @@ class NodeManager(_Daemon):
         """Wait until the auxiliary services are given that event. Returns the application's id."""
         return self.process.wait_for(rf"Got event {event} for appId ({app_id})")[1]
 
+    def await_executor_log(self, app_id, text):
+        def probe():
+            logs = self.folder.glob(f"logs/{app_id}/*/stderr")
+            return any(text in log.read_text(errors="replace") for log in logs)
+
+        wait_until(f"an executor of {app_id} to log {text!r}", probe)
+
     def application(self, folder, server, service, conf=None):
         """Submit Spark in client mode. Its one executor is released whenever it is idle.
 
@@ -222,6 +231,8 @@ class NodeManager(_Daemon):
             "spark.dynamicAllocation.executorIdleTimeout": "1s",
             "spark.dynamicAllocation.schedulerBacklogTimeout": "1s",
             "spark.shuffle.service.name": service,
+            # The default gives a restart of faro 10 s, which a busy machine can exceed.
+            "spark.shuffle.registration.maxAttempts": "20",
             "spark.shuffle.readHostLocalDisk": "false",
             **{f"spark.hadoop.{key}": value for key, value in self.manager.settings.items()},
             **(conf or {}),

@@ -45,6 +45,7 @@ public final class Driver {
       case "query" -> job(() -> query(name, arguments));
       case "read" -> job(named.get(name).read());
       case "remove" -> job(() -> remove(named.remove(name).rdd()));
+      case "secret" -> Map.of("secret", spark.env().securityManager().getSecretKey());
       case "stop" -> {
         spark.stop();
         yield Map.of();

@@ -24,7 +24,7 @@ final class NodeState {
    * Spark sends at most 130 bytes with its default secret. The bound keeps one application from
    * making the report too long for everyone.
    */
-  private static final int SERVICE_DATA_BYTES_MAX = 1024;
+  private static final int SERVICE_DATA_BYTES_MAX = 4096;
 
   /** Past this the oldest are dropped; faro forgets those once their directories are gone. */
   private static final int ENDED_MAX = 10_000;
