@@ -70,7 +70,8 @@ fn configure(socket: &TcpStream) -> io::Result<()> {
     }
     socket.set_nodelay(true)?;
     let socket = SockRef::from(socket);
-    socket.set_tcp_notsent_lowat(SOCKET_UNSENT_BYTES_MAX)?;
+    // Linux before 3.12 lacks it. A stalled reader then costs more memory, and that is all.
+    let _ = socket.set_tcp_notsent_lowat(SOCKET_UNSENT_BYTES_MAX);
     // Finds the peer that vanished while it waited on faro, which no idle timeout closes.
     socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(120)))
 }
