@@ -52,31 +52,23 @@ impl Io {
             Self::Epoll => "epoll",
         }
     }
-
-    fn choose(self) -> Result<Self, EngineError> {
-        let (io, why) = match (self, (self != Self::Epoll).then(probe_uring)) {
-            (_, None) => (Self::Epoll, "it was asked for".into()),
-            (_, Some(Ok(()))) => (Self::Uring, "a ring can be created".into()),
-            (Self::Uring, Some(Err(error))) => return Err(error),
-            (_, Some(Err(error))) => (Self::Epoll, error.to_string()),
-        };
-        tracing::info!(io = %io.name(), "using {}: {why}", io.name());
-        Ok(io)
-    }
 }
 
 pub fn probe_uring() -> Result<(), EngineError> {
-    sys::ring::probe().map_err(|error| {
-        let hint = match error.raw_os_error() {
-            Some(libc::EPERM | libc::EACCES) => {
-                "a seccomp profile or kernel.io_uring_disabled forbids it"
-            }
-            Some(libc::ENOSYS) => "the kernel is older than 5.1, or a seccomp profile hides it",
-            Some(libc::ENOMEM) => "the limit on locked memory, ulimit -l, may be too low",
-            _ => "the kernel may be too old",
-        };
-        EngineError::NoUring { error, hint }
-    })
+    sys::ring::probe().map_err(no_uring)
+}
+
+fn no_uring(error: io::Error) -> EngineError {
+    let hint = match error.raw_os_error() {
+        Some(libc::EPERM | libc::EACCES) => {
+            "a seccomp profile or kernel.io_uring_disabled forbids it"
+        }
+        Some(libc::ENOSYS) => "the kernel is older than 5.1, or a seccomp profile hides it",
+        Some(libc::ENOMEM) => "the limit on locked memory, ulimit -l, may be too low",
+        Some(libc::EMFILE) => "the limit on open files, ulimit -n, is too low",
+        _ => "the kernel may be too old",
+    };
+    EngineError::NoUring { error, hint }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -147,13 +139,44 @@ struct Running {
     sweeping: Mutex<Option<blocking::Sender<()>>>,
 }
 
+struct Loops {
+    cores: Vec<CoreHandle>,
+    io: Io,
+    alive: blocking::Receiver<()>,
+}
+
+impl Loops {
+    /// The probe's ring does not promise one for every loop: they share the limits on memory.
+    fn start(count: usize, asked: Io, shared: &Arc<Shared>) -> Result<Self, EngineError> {
+        let spawn = |io| Self::spawn(count, io, shared);
+        let with_rings = || probe_uring().and_then(|()| spawn(Io::Uring).map_err(no_uring));
+        let (loops, why) = match (asked != Io::Epoll).then(with_rings) {
+            None => (spawn(Io::Epoll)?, "it was asked for".into()),
+            Some(Ok(loops)) => (loops, "a ring can be created".into()),
+            Some(Err(error)) if asked == Io::Uring => return Err(error),
+            Some(Err(error)) => (spawn(Io::Epoll)?, error.to_string()),
+        };
+        tracing::info!(io = %loops.io.name(), "using {}: {why}", loops.io.name());
+        Ok(loops)
+    }
+
+    /// If one cannot start, returns once the others have stopped and given back what they held.
+    fn spawn(count: usize, io: Io, shared: &Arc<Shared>) -> io::Result<Self> {
+        let (living, alive) = blocking::channel();
+        let spawn =
+            move |index| CoreHandle::spawn(index, shared.clone(), io == Io::Uring, living.clone());
+        let cores = (0..count).map(spawn).collect::<Result<_, _>>();
+        Ok(Self { cores: cores.inspect_err(|_| _ = alive.recv())?, io, alive })
+    }
+}
+
 #[derive(Clone)]
 pub struct Engine(Arc<Running>);
 
 impl Engine {
     /// Sizes itself by the descriptor limit, so raise that first.
     pub fn start(options: EngineOptions, parts: Parts) -> Result<Self, EngineError> {
-        let (io, loops) = (options.io.choose()?, options.threads.clamp(1, LOOPS_MAX));
+        let loops = options.threads.clamp(1, LOOPS_MAX);
         let (limit, _) = getrlimit(Resource::RLIMIT_NOFILE).map_err(io::Error::from)?;
         let descriptors = Descriptors::within(limit as usize, loops);
         parts.shuffle.disks.open_files.set_cached_max(descriptors.cached_files);
@@ -168,14 +191,12 @@ impl Engine {
             idle_timeout: options.idle_timeout,
         });
 
-        let (alive, loops_alive) = blocking::channel();
-        let spawn =
-            |index| CoreHandle::spawn(index, shared.clone(), io == Io::Uring, alive.clone());
+        let Loops { cores, io, alive } = Loops::start(loops, options.io, &shared)?;
         let engine = Arc::new(Running {
-            cores: (0..loops).map(spawn).collect::<Result<_, _>>()?,
+            cores,
             seats: Arc::new(Semaphore::new(descriptors.connections)),
             io,
-            loops_alive: Mutex::new(loops_alive),
+            loops_alive: Mutex::new(alive),
             sweeping: Mutex::new(Some(spawn_sweeper(shared.clone())?)),
             shared,
         });

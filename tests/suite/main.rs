@@ -2,6 +2,7 @@
 
 mod auth;
 mod bench;
+mod bounds;
 mod client;
 mod service;
 mod serving;

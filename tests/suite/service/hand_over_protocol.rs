@@ -114,9 +114,7 @@ fn a_registration_waits_to_learn_which_process_writes() {
     let request =
         connection.send_rpc(&Message::RegisterExecutor(job.executor.registration.clone()));
     old.wait_for_metric("faro_executors", 2.0);
-    connection.socket.set_nonblocking(true).unwrap();
-    assert!(connection.socket.peek(&mut [0]).is_err(), "acknowledged with nobody to write it");
-    connection.socket.set_nonblocking(false).unwrap();
+    connection.assert_unanswered();
     drop(successor);
     connection.receive_rpc(request).unwrap();
 }

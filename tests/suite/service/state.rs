@@ -1,7 +1,6 @@
 //! What outlives the process, and what faro does when its store is in trouble.
 
 use std::fs;
-use std::process::Command;
 
 use super::{Job, health};
 use crate::support::{Faro, Launcher, wait_until};
@@ -59,15 +58,10 @@ fn a_newer_format_is_refused_untouched() {
     assert_eq!(fs::read(&path).unwrap(), before);
 }
 
-/// A soft limit on the size of files stands in for the disk's, and needs no privilege.
-fn set_file_size_limit(faro: &Faro, limit: &str) {
-    let (pid, limit) = (faro.pid().to_string(), format!("--fsize={limit}:"));
-    assert!(Command::new("prlimit").args(["--pid", &pid, &limit]).status().unwrap().success());
-}
-
 /// Registers until the store cannot be written. Few enough to leave room in the log file.
 fn fill_the_disk(faro: &Faro) -> Vec<Job> {
-    set_file_size_limit(faro, "65536");
+    // A limit on the size of files stands in for the disk's, and needs no privilege.
+    faro.set_soft_limit("fsize", "65536");
     let mut jobs = Vec::new();
     wait_until("the store to fail", || {
         let mut job = Job::unregistered(faro.launcher.executor("app", &jobs.len().to_string()));
@@ -86,7 +80,7 @@ fn a_full_disk_refuses_no_registration_and_the_store_catches_up() {
     assert_eq!((faro.get("/readyz").0, faro.metric("faro_store_degraded")), (200, 1.0));
     jobs.iter().for_each(|job| job.assert_served(&mut faro.connect()));
 
-    set_file_size_limit(&faro, "unlimited");
+    faro.set_soft_limit("fsize", "unlimited");
     faro.wait_for_metric("faro_store_degraded", 0.0);
     faro.kill();
     let faro = faro.launcher.start();

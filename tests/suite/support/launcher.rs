@@ -103,16 +103,19 @@ impl Launcher {
     }
 
     /// Runs faro as [`NOBODY`] if the tests run as root, and otherwise as their own user.
-    pub fn unprivileged(mut self) -> Self {
-        if nix::unistd::geteuid().is_root() && self.uid.replace(NOBODY).is_none() {
-            fs::create_dir_all(&self.state_dir).unwrap();
-            chown(&self.state_dir, Some(NOBODY), Some(NOBODY)).unwrap();
-            // The checkout may lie where that user cannot go.
-            let copy = self.scratch().join("faro");
-            if fs::hard_link(BINARY, &copy).is_err() {
-                // A file that this process wrote could still be open in another test's fork.
-                assert!(Command::new("cp").arg(BINARY).arg(&copy).status().unwrap().success());
-            }
+    pub fn unprivileged(self) -> Self {
+        if nix::unistd::geteuid().is_root() { self.user(NOBODY) } else { self }
+    }
+
+    /// Runs faro as this user and group, which only root can do.
+    pub fn user(mut self, uid: u32) -> Self {
+        fs::create_dir_all(&self.state_dir).unwrap();
+        chown(&self.state_dir, Some(uid), Some(uid)).unwrap();
+        // The checkout may lie where that user cannot go.
+        let copy = self.scratch().join("faro");
+        if self.uid.replace(uid).is_none() && fs::hard_link(BINARY, &copy).is_err() {
+            // A file that this process wrote could still be open in another test's fork.
+            assert!(Command::new("cp").arg(BINARY).arg(&copy).status().unwrap().success());
         }
         self
     }

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 pub use launcher::{Launcher, NOBODY, faro_command};
 pub use nix::sys::signal::Signal;
-pub use outputs::{ExecutorDirs, random_bytes};
+pub use outputs::{ExecutorDirs, LEN_FOR_EACH_PATH, Outputs, random_bytes};
 pub use process::{Faro, Process};
 use proptest::test_runner::{Config, RngSeed};
 pub use raw::RawConnection;

@@ -1,11 +1,22 @@
 //! An executor's files, laid out as Spark lays them out.
 
 use std::fs;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use faro::internals::limits::{GATHER_BELOW_BYTES, SENDFILE_FROM_BYTES};
 use faro::internals::shuffle::placement::Placement;
 use faro::internals::wire::{FetchShuffleBlocks, Message, RegisterExecutor};
+
+use super::RawConnection;
+
+/// Lengths of blocks that are gathered, spliced and sent by `sendfile`.
+pub const LEN_FOR_EACH_PATH: [usize; 3] = [
+    GATHER_BELOW_BYTES as usize / 2,
+    (GATHER_BELOW_BYTES + SENDFILE_FROM_BYTES) as usize / 2,
+    SENDFILE_FROM_BYTES as usize + 1000,
+];
 
 pub fn random_bytes(seed: u64, len: usize) -> Vec<u8> {
     let mut bytes = vec![0; len];
@@ -71,12 +82,21 @@ impl ExecutorDirs {
         map_id: i64,
         reduce_ids: impl IntoIterator<Item = i32>,
     ) -> Message {
+        self.fetch(shuffle_id, vec![map_id], reduce_ids.into_iter().collect())
+    }
+
+    /// The request for one partition of many maps, as a reducer makes it.
+    pub fn column(&self, shuffle_id: i32, map_ids: Range<i64>, reduce_id: i32) -> Message {
+        self.fetch(shuffle_id, map_ids.collect(), vec![reduce_id])
+    }
+
+    fn fetch(&self, shuffle_id: i32, map_ids: Vec<i64>, reduce_ids: Vec<i32>) -> Message {
         Message::FetchShuffleBlocks(FetchShuffleBlocks {
             app_id: self.registration.app_id.clone(),
             exec_id: self.registration.exec_id.clone(),
             shuffle_id,
-            map_ids: vec![map_id],
-            reduce_ids: vec![reduce_ids.into_iter().collect()],
+            reduce_ids: vec![reduce_ids; map_ids.len()],
+            map_ids,
             batch: false,
         })
     }
@@ -84,5 +104,43 @@ impl ExecutorDirs {
     /// Deletes the directories, as a Worker does when the application ends.
     pub fn delete(&self) {
         self.registration.local_dirs.iter().for_each(|dir| fs::remove_dir_all(dir).unwrap());
+    }
+}
+
+/// An executor's maps of shuffle 0, with the random blocks that they hold.
+pub struct Outputs {
+    pub executor: ExecutorDirs,
+    pub maps: Vec<Vec<Vec<u8>>>,
+}
+
+impl Outputs {
+    /// Takes the lengths of each map's blocks.
+    pub fn write(
+        executor: ExecutorDirs,
+        maps: impl IntoIterator<Item = impl IntoIterator<Item = usize>>,
+    ) -> Self {
+        let mut seeds = 0..;
+        let mut block = |len| random_bytes(seeds.next().unwrap(), len);
+        let maps: Vec<Vec<_>> =
+            maps.into_iter().map(|lens| lens.into_iter().map(&mut block).collect()).collect();
+        (0..).zip(&maps).for_each(|(map, blocks)| _ = executor.write_map(0, map, blocks));
+        Self { executor, maps }
+    }
+
+    /// A map of at least `bytes` for each of [`LEN_FOR_EACH_PATH`].
+    pub fn for_each_path(executor: ExecutorDirs, bytes: usize) -> Self {
+        Self::write(executor, LEN_FOR_EACH_PATH.map(|len| vec![len; bytes.div_ceil(len)]))
+    }
+
+    /// The request for all of a map's blocks.
+    pub fn request(&self, map: usize) -> Message {
+        self.executor.blocks(0, map as i64, 0..self.maps[map].len() as i32)
+    }
+
+    #[track_caller]
+    pub fn assert_served(&self, connection: &mut RawConnection) {
+        for (map, blocks) in self.maps.iter().enumerate() {
+            assert!(connection.fetch(&self.request(map)).unwrap() == *blocks, "map {map} differs");
+        }
     }
 }

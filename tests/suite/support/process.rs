@@ -4,10 +4,14 @@ use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::ops::{Deref, DerefMut};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus};
+use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
+use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
 use serde_json::Value;
 use tempfile::NamedTempFile;
@@ -79,6 +83,19 @@ impl Process {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
         let line = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
         line.unwrap().split_whitespace().next().unwrap().parse().unwrap()
+    }
+
+    pub fn cpu_time(&self) -> Duration {
+        clock_getcpuclockid(Pid::from_raw(self.pid() as i32)).unwrap().now().unwrap().into()
+    }
+
+    /// Sets a soft limit by its name in `prlimit`. It does so as the process's own user, since even
+    /// root may lack the right to do it for another.
+    pub fn set_soft_limit(&self, name: &str, value: &str) {
+        let owner = fs::metadata(format!("/proc/{}", self.pid())).unwrap();
+        let mut prlimit = Command::new("prlimit");
+        prlimit.args([format!("--pid={}", self.pid()), format!("--{name}={value}:")]);
+        assert!(prlimit.uid(owner.uid()).gid(owner.gid()).status().unwrap().success());
     }
 
     /// What each open descriptor refers to.

@@ -118,6 +118,15 @@ impl RawConnection {
         }
     }
 
+    /// Expects that faro has neither sent anything more nor closed the connection, so far.
+    #[track_caller]
+    pub fn assert_unanswered(&self) {
+        self.socket.set_nonblocking(true).unwrap();
+        let peeked = self.socket.peek(&mut [0]).map_err(|error| error.kind());
+        self.socket.set_nonblocking(false).unwrap();
+        assert!(self.input.is_empty() && peeked == Err(io::ErrorKind::WouldBlock), "{peeked:?}");
+    }
+
     /// Sends an RPC without waiting, and returns its id.
     pub fn send_rpc(&mut self, message: &Message) -> i64 {
         self.last_request_id += 1;
@@ -184,8 +193,26 @@ impl RawConnection {
 
     /// Opens a stream and asks for all its chunks at once, as Spark does. Gives the first failure.
     pub fn fetch(&mut self, request: &Message) -> Result<Vec<Vec<u8>>, String> {
-        let (stream, count) = self.open(request)?;
-        (0..count).for_each(|chunk| self.request_chunk(stream, chunk));
+        let stream = self.open(request)?;
+        self.request_chunks(stream);
+        self.receive_all(stream)
+    }
+
+    /// The first half of `fetch`. Returns the stream's id and its number of chunks.
+    pub fn request_all(&mut self, request: &Message) -> (i64, i32) {
+        let stream = self.open(request).unwrap();
+        self.request_chunks(stream);
+        stream
+    }
+
+    fn request_chunks(&mut self, (stream_id, count): (i64, i32)) {
+        let request = |chunk_index| Frame::ChunkFetchRequest { stream_id, chunk_index };
+        let bytes: Vec<_> = (0..count).map(|chunk| self.encode(&request(chunk))).collect();
+        self.socket.write_all(&bytes.concat()).unwrap();
+    }
+
+    /// The second half of `fetch`.
+    pub fn receive_all(&mut self, (stream, count): (i64, i32)) -> Result<Vec<Vec<u8>>, String> {
         let chunks: Vec<_> = (0..count).map(|chunk| self.receive_chunk(stream, chunk)).collect();
         chunks.into_iter().collect()
     }

@@ -1,0 +1,20 @@
+//! Tests that need root: mounts, loop devices, control groups and other users. Plain `cargo test`
+//! leaves them out; `.ci/run privileged` runs them.
+
+mod fuse;
+mod hung_disk;
+mod mounts;
+mod quota;
+mod slow_disk;
+#[path = "../suite/support/mod.rs"]
+pub mod support;
+mod users;
+
+use std::process::Command;
+
+/// Runs a system command that must succeed.
+#[track_caller]
+fn run(command: &mut Command) {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+}

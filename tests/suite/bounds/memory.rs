@@ -1,0 +1,69 @@
+//! What open streams and cached indexes cost, by the kernel's count.
+
+use std::fs;
+
+use super::resident_bytes;
+use crate::support::{ExecutorDirs, Faro, Launcher};
+
+const CACHE_SIZE: &str = "spark.shuffle.service.index.cache.size";
+
+#[test]
+fn blocks_that_are_opened_and_not_fetched_cost_a_few_bytes_and_no_descriptor() {
+    const BLOCKS: i32 = 10_000;
+    const STREAMS: u64 = 200;
+    let faro = Faro::start();
+    let (executor, mut connection) = (faro.executor("app", "1"), faro.connect());
+    executor.write_map(0, 0, &vec!["x"; BLOCKS as usize]);
+    let request = executor.blocks(0, 0, 0..BLOCKS);
+    let (first, _) = connection.open(&request).unwrap();
+    let (resident, descriptors) = (resident_bytes(&faro), faro.descriptors().len());
+
+    for _ in 0..STREAMS {
+        connection.open(&request).unwrap();
+    }
+    let each = (resident_bytes(&faro) - resident) / (STREAMS * BLOCKS as u64);
+    assert!(each <= 32, "{each} bytes a block");
+    assert!(faro.descriptors().len() <= descriptors);
+    assert_eq!(faro.metric("faro_open_blocks"), (STREAMS + 1) as f64 * f64::from(BLOCKS));
+    assert_eq!(connection.chunk(first, 0).unwrap(), b"x");
+}
+
+/// Gives map 0's files further names, which faro caches apart, and fetches the last block of each.
+fn fetch_from_copies(faro: &Faro, executor: &ExecutorDirs, blocks: &[&str], maps: i64) {
+    executor.write_map(0, 0, blocks);
+    for kind in ["index", "data"] {
+        let path = |map| executor.path(&format!("shuffle_0_{map}_0.{kind}"));
+        let original = path(0);
+        (1..maps).for_each(|map| fs::hard_link(&original, path(map)).unwrap());
+    }
+    let last = blocks.len() - 1;
+    let fetched = faro.connect().fetch(&executor.column(0, 0..maps, last as i32)).unwrap();
+    assert!(fetched == vec![blocks[last].as_bytes(); maps as usize]);
+}
+
+#[test]
+fn indexes_for_170000_reducers_serve_within_any_budget() {
+    let blocks = [vec![""; 169_999], vec!["last"]].concat();
+    // The smaller budget cannot hold a single one.
+    for (budget_mib, is_cached) in [(1, false), (48, true)] {
+        let faro = Launcher::default().conf(CACHE_SIZE, &format!("{budget_mib}m")).start();
+        let (executor, resident) = (faro.executor("app", "1"), resident_bytes(&faro));
+        fetch_from_copies(&faro, &executor, &blocks, 72);
+        let cached = faro.metric("faro_index_cache_bytes") as u64;
+        assert!(cached <= budget_mib << 20 && (cached > 0) == is_cached, "{cached} bytes");
+        assert!(resident_bytes(&faro) < resident + ((budget_mib + 24) << 20));
+    }
+}
+
+#[test]
+fn tiny_indexes_are_charged_for_their_bookkeeping() {
+    const MAPS: i64 = 3000;
+    let faro = Launcher::default().conf(CACHE_SIZE, "256k").start();
+    let executor = faro.executor("app", "1");
+    fetch_from_copies(&faro, &executor, &["only"], MAPS);
+    // By their 16 bytes alone, all of them would fit five times over.
+    let cached = faro.metric("faro_index_cache_bytes") as u64;
+    assert!((128 << 10..=256 << 10).contains(&cached), "{cached} bytes");
+    faro.connect().fetch(&executor.column(0, 0..MAPS, 0)).unwrap();
+    assert!(faro.metric("faro_index_cache_loads_total") > 1.5 * MAPS as f64);
+}

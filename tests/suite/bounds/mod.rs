@@ -1,0 +1,37 @@
+//! Crowds, greedy and vanishing peers, and scarce resources: faro stays bounded and recovers.
+
+mod descriptors;
+mod memory;
+mod peers;
+
+use std::net::TcpStream;
+use std::time::Duration;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use socket2::SockRef;
+
+use crate::support::{Faro, wait_until};
+
+/// For the test's own ends of many connections.
+fn raise_descriptor_limit() {
+    let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+    setrlimit(Resource::RLIMIT_NOFILE, hard, hard).unwrap();
+}
+
+fn reset_on_drop(socket: &TcpStream) {
+    SockRef::from(socket).set_linger(Some(Duration::ZERO)).unwrap();
+}
+
+fn resident_bytes(faro: &Faro) -> u64 {
+    faro.proc_status("VmRSS") << 10
+}
+
+/// Waits until no batch is held, and the sweeps have closed every file and pipe.
+#[track_caller]
+fn wait_for_release(faro: &Faro) {
+    for gauge in ["faro_pipes_in_use", "faro_buffer_bytes", "faro_open_files"] {
+        faro.wait_for_metric(gauge, 0.0);
+    }
+    let is_for_data = |target: &String| target.starts_with("pipe:") || target.contains("blockmgr");
+    wait_until("files and pipes to close", || !faro.descriptors().iter().any(is_for_data));
+}
