@@ -1,8 +1,10 @@
 //! The operator's read-only HTTP endpoints.
 
+use std::sync::Arc;
+
 use axum::extract::State;
 use axum::http::{StatusCode, header};
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
 use futures_util::future::BoxFuture;
@@ -13,9 +15,11 @@ use serde::Serialize;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 
+use crate::limits::operations::COUNT_REUSE;
 use crate::limits::service::OPERATOR_DEADLINE;
 use crate::metrics::CONTENT_TYPE;
-use crate::service::{Phase, Status};
+use crate::service::reports::{AppsReport, NodeReport};
+use crate::service::{Node, Phase, Status};
 
 type Watch = watch::Receiver<Status>;
 
@@ -25,6 +29,8 @@ pub fn answer(socket: TcpStream, status: Watch) -> BoxFuture<'static, ()> {
         .route("/healthz", get(healthz))
         .route("/readyz", get(readyz))
         .route("/metrics", get(metrics))
+        .route("/status", get(node_status))
+        .route("/apps", get(apps))
         .with_state(status);
     let connection = http1::Builder::new()
         .keep_alive(false)
@@ -53,10 +59,28 @@ async fn readyz(status: State<Watch>) -> (StatusCode, Json<Health>) {
     (if is_ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, health)
 }
 
-async fn metrics(State(status): State<Watch>) -> Result<impl IntoResponse, StatusCode> {
-    let node = status.borrow().node.clone().ok_or(StatusCode::SERVICE_UNAVAILABLE)?;
-    let current = status.borrow().phase;
+fn loaded(status: &Watch) -> Result<Arc<Node>, StatusCode> {
+    status.borrow().node.clone().ok_or(StatusCode::SERVICE_UNAVAILABLE)
+}
+
+/// These pages grow with the applications, and this thread also accepts Spark's connections.
+async fn page(make: impl FnOnce() -> Response + Send + 'static) -> Result<Response, StatusCode> {
+    tokio::task::spawn_blocking(make).await.or(Err(StatusCode::INTERNAL_SERVER_ERROR))
+}
+
+async fn metrics(State(status): State<Watch>) -> Result<Response, StatusCode> {
+    let (node, current) = (loaded(&status)?, status.borrow().phase);
     Phase::ALL.iter().for_each(|phase| node.metrics.set_phase(phase.name(), *phase == current));
-    let page = tokio::task::spawn_blocking(move || node.metrics.encode()).await;
-    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], page.or(Err(StatusCode::INTERNAL_SERVER_ERROR))?))
+    page(move || ([(header::CONTENT_TYPE, CONTENT_TYPE)], node.metrics.encode()).into_response())
+        .await
+}
+
+async fn node_status(State(status): State<Watch>) -> Result<Response, StatusCode> {
+    let (node, status) = (loaded(&status)?, status.borrow().clone());
+    page(move || Json(NodeReport::of(&node, &status)).into_response()).await
+}
+
+async fn apps(State(status): State<Watch>) -> Result<Response, StatusCode> {
+    let report = AppsReport::prepare(&*loaded(&status)?, COUNT_REUSE).await;
+    page(|| Json(report()).into_response()).await
 }

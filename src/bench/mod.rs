@@ -9,7 +9,7 @@ mod report;
 mod server;
 pub mod svg;
 mod terminal;
-mod units;
+pub mod units;
 mod usage;
 mod workload;
 

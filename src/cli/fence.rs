@@ -22,7 +22,8 @@ pub fn run(FenceArgs { dir, undo, control }: FenceArgs) -> Outcome {
     // Links stay unresolved, since looking at the disk may hang.
     let dir = std::path::absolute(dir)?;
     block_on(async {
-        let reply = control.call(&Request::Fence { dir: dir.clone(), undo }).await?;
+        let reply: serde_json::Value =
+            control.ask(&Request::Fence { dir: dir.clone(), undo }).await?;
         if let Some(cause) = reply["degraded"].as_str() {
             tracing::warn!(cause, "the change may not outlive a restart");
         }

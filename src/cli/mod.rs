@@ -1,12 +1,20 @@
 //! The `faro` command: a file per subcommand.
 
+mod apps;
 mod bench;
+mod decommission;
+mod doctor;
+mod drain;
 mod fence;
 mod fetch;
 mod logging;
+mod manual;
+mod output;
 mod register;
 mod remote;
 mod serve;
+mod status;
+mod top;
 mod yarn;
 
 use std::io::Write;
@@ -14,18 +22,22 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
+use serde::de::DeserializeOwned;
 
 use crate::conf::{ConfError, SparkConf};
 use crate::metrics::printable as one_line;
-use crate::service::DEFAULT_PORT;
 use crate::service::control::{self, ControlError, Request};
 
 /// How a subcommand ends. An error is printed on one line, so its message must hold its cause.
 type Outcome = Result<ExitCode, Box<dyn std::error::Error + Send + Sync>>;
 
+const EXIT_STATUS: &str = "faro exits with 0 on success, 1 on a failure and 2 on wrong usage. With \
+    3 the command worked and its answer is no: status or doctor found a problem, apps could not \
+    count a disk, drain cut a stream, or decommission ran out of time.";
+
 /// A replacement for Apache Spark's External Shuffle Service
 #[derive(Parser)]
-#[command(name = "faro", version)]
+#[command(name = "faro", version, after_help = EXIT_STATUS)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -37,6 +49,18 @@ struct Cli {
 enum Command {
     /// Run the shuffle service
     Serve(Box<serve::ServeArgs>),
+    /// Show the running faro at a glance, and whatever needs attention
+    Status(status::StatusArgs),
+    /// Watch the busiest applications and disks
+    Top(top::TopArgs),
+    /// List the applications that have files here, or remove one
+    Apps(apps::AppsArgs),
+    /// Stop the running faro once its open streams have ended
+    Drain(drain::DrainArgs),
+    /// Wait until no application has data on this node. It refuses nobody: cordon the node first
+    Decommission(decommission::DecommissionArgs),
+    /// Check this host for faro serve with the same flags, and name each fix
+    Doctor(Box<doctor::DoctorArgs>),
     /// Give up on a disk, so that its blocks fail at once and Spark recomputes them
     Fence(fence::FenceArgs),
     /// What a YARN NodeManager runs: the health check and the relay
@@ -47,17 +71,32 @@ enum Command {
     Fetch(fetch::FetchArgs),
     /// Measure a shuffle service: throughput, latency, CPU and memory
     Bench(Box<bench::BenchArgs>),
+    /// Print the completion script for a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// Print the manual page, in roff
+    Man,
 }
 
 impl Command {
     fn run(self) -> Outcome {
         match self {
             Self::Serve(args) => serve::run(*args),
+            Self::Status(args) => status::run(args),
+            Self::Top(args) => top::run(args),
+            Self::Apps(args) => apps::run(args),
+            Self::Drain(args) => drain::run(args),
+            Self::Decommission(args) => decommission::run(args),
+            Self::Doctor(args) => doctor::run(*args),
             Self::Fence(args) => fence::run(args),
             Self::Yarn(args) => yarn::run(args),
             Self::Register(args) => register::run(args),
             Self::Fetch(args) => fetch::run(args),
             Self::Bench(args) => bench::run(*args),
+            Self::Completions { shell } => manual::completions(shell),
+            Self::Man => manual::man(),
         }
     }
 }
@@ -99,20 +138,24 @@ fn block_on(command: impl Future<Output = Outcome>) -> Outcome {
 /// The flags that pick the running faro whose control socket a command uses.
 #[derive(Args)]
 struct ControlArgs {
-    /// That faro's state directory [default: the one that faro serve takes for --port]
-    #[arg(long, value_name = "DIR")]
+    /// The running faro's state directory [default: where faro serve or the package puts it]
+    #[arg(long, global = true, value_name = "DIR")]
     state_dir: Option<PathBuf>,
-    /// The port on which that faro serves Spark
-    #[arg(long, default_value_t = DEFAULT_PORT, conflicts_with = "state_dir")]
-    port: u16,
+    /// The port on which it serves Spark [default: 7337, else the packaged service's]
+    #[arg(long, global = true, conflicts_with = "state_dir")]
+    port: Option<u16>,
 }
 
 impl ControlArgs {
-    async fn call(&self, request: &Request) -> Result<serde_json::Value, ControlError> {
+    async fn state_dir(&self) -> Result<PathBuf, ControlError> {
         match &self.state_dir {
-            Some(dir) => control::call(dir, request).await,
-            None => control::call(&control::find_state_dir(self.port).await?, request).await,
+            Some(dir) => Ok(dir.clone()),
+            None => control::find_state_dir(self.port).await,
         }
+    }
+
+    async fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T, ControlError> {
+        control::ask(&self.state_dir().await?, request).await
     }
 }
 

@@ -9,7 +9,9 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::{ConfArgs, Outcome, block_on};
 use crate::admin;
+use crate::conf::ConfError;
 use crate::engine::{Io, Transfer};
+use crate::service::upkeep::sweeper::SweeperOptions;
 use crate::service::{Command, Options, Service};
 
 #[derive(clap::Args)]
@@ -61,7 +63,40 @@ pub struct ServeArgs {
     #[arg(long, value_name = "GROUP")]
     control_group: Vec<String>,
     #[command(flatten)]
+    sweeper: SweeperArgs,
+    #[command(flatten)]
     conf: ConfArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Sweeper")]
+struct SweeperArgs {
+    /// A file that you keep current with the ids of all live applications. faro deletes the files
+    /// of those that it does not name
+    #[arg(long, value_name = "FILE")]
+    live_apps: Option<PathBuf>,
+    /// With a file older than this, nothing is deleted
+    #[arg(long, value_name = "TIME", value_parser = time, default_value = "5m")]
+    #[arg(requires = "live_apps")]
+    live_apps_max_age: Duration,
+    /// How long an application must be missing from the file, with no fetch and no new executor
+    #[arg(long, value_name = "TIME", value_parser = time, default_value = "10m")]
+    #[arg(requires = "live_apps")]
+    sweep_after: Duration,
+    /// Only log the applications that would be removed
+    #[arg(long, requires = "live_apps")]
+    sweep_dry_run: bool,
+}
+
+impl SweeperArgs {
+    fn into_options(self) -> Option<SweeperOptions> {
+        Some(SweeperOptions {
+            list: self.live_apps?,
+            max_age: self.live_apps_max_age,
+            after: self.sweep_after,
+            dry_run: self.sweep_dry_run,
+        })
+    }
 }
 
 fn host_and_port(text: &str) -> Result<SocketAddr, String> {
@@ -78,8 +113,8 @@ pub(super) fn time(text: &str) -> Result<Duration, humantime::DurationError> {
     text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))
 }
 
-pub fn run(args: ServeArgs) -> Outcome {
-    let options = Options {
+pub fn options(args: ServeArgs) -> Result<Options, ConfError> {
+    Ok(Options {
         bind: args.bind,
         port: args.port,
         admin: args.admin,
@@ -94,10 +129,14 @@ pub fn run(args: ServeArgs) -> Outcome {
         yarn: args.yarn,
         control_users: args.control_user,
         control_groups: args.control_group,
+        sweeper: args.sweeper.into_options(),
         conf: args.conf.load()?,
         is_daemon: true,
-    };
-    block_on(serve(Service::new(options, admin::answer)?))
+    })
+}
+
+pub fn run(args: ServeArgs) -> Outcome {
+    block_on(serve(Service::new(options(args)?, admin::answer)?))
 }
 
 async fn serve(service: Service) -> Outcome {

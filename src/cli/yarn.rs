@@ -79,8 +79,8 @@ enum Failure {
 }
 
 async fn call(state_dir: &Path, request: &impl Serialize) -> Result<(), Failure> {
-    match timeout(YARN_CALL_DEADLINE, control::call(state_dir, request)).await {
-        Ok(Ok(_)) => Ok(()),
+    match timeout(YARN_CALL_DEADLINE, control::ask(state_dir, request)).await {
+        Ok(Ok(serde::de::IgnoredAny)) => Ok(()),
         Ok(Err(ControlError::Refused(why))) => Err(Failure::Refused(why)),
         Ok(Err(ControlError::Unreachable { socket, error }))
             if error.kind() == io::ErrorKind::PermissionDenied =>

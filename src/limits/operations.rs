@@ -22,3 +22,42 @@ pub const LOG_WINDOW: Duration = Duration::from_secs(10);
 /// Kinds that are told apart by their cause within a window. Further ones are told apart by their
 /// message alone.
 pub const LOG_KINDS_MAX: usize = 256;
+
+/// One reply on the control socket. The list of 10,000 applications takes 2 MiB.
+pub const CONTROL_REPLY_BYTES_MAX: usize = 256 << 20;
+
+/// A job that has been on a disk for this long makes `faro status` call the disk stuck.
+pub const DISK_STUCK_AFTER: Duration = Duration::from_secs(10);
+
+/// Directories within each other, beneath a registered one. Spark makes one level.
+pub const TREE_DEPTH_MAX: usize = 16;
+
+/// For a disk's files to be counted. The count goes on, and the report makes do with the last one.
+pub const COUNT_DEADLINE: Duration = Duration::from_secs(10);
+
+/// How long HTTP answers from one count, so that whoever can reach it cannot keep the disks busy.
+pub const COUNT_REUSE: Duration = Duration::from_secs(30);
+
+/// After this many entries a count rests for as long as they took, which leaves the disk to fetches.
+pub const COUNT_BURST_ENTRIES: u32 = 256;
+
+/// A removal deletes for this long, reports, and is asked again.
+pub const REMOVAL_SLICE: Duration = Duration::from_secs(5);
+
+/// For a disk to finish such a slice. After it, the disk counts as not answering.
+pub const REMOVAL_DEADLINE: Duration = Duration::from_secs(20);
+
+/// An application that was fetched from this recently is removed only with `--force`.
+pub const REMOVAL_QUIET_MIN: Duration = Duration::from_secs(60);
+
+/// The sweeper's list. A cluster's live ids take a few hundred KiB, or some MiB inside JSON.
+pub const LIVE_LIST_BYTES_MAX: u64 = 64 << 20;
+
+/// How far ahead of this host's clock the list's modification time may be.
+pub const LIVE_LIST_SKEW_MAX: Duration = Duration::from_secs(5);
+
+/// For `faro doctor`'s look at the local directories, any of which may hang.
+pub const DOCTOR_DISK_DEADLINE: Duration = Duration::from_secs(10);
+
+/// Entries beneath each root that `faro doctor` looks at. A root may be a crowded `/tmp`.
+pub const DOCTOR_ENTRIES_MAX: usize = 10_000;

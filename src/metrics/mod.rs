@@ -8,6 +8,7 @@ mod disks;
 mod histogram;
 pub mod process;
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 use std::time::SystemTime;
@@ -101,7 +102,8 @@ pub struct Metrics {
     served_bytes: [Counter; 3],
     served_blocks: [Counter; 3],
     errors: Labelled,
-    error_total: AtomicU64,
+    /// The same counts, since a family cannot be listed.
+    errors_by_cause: Mutex<BTreeMap<&'static str, u64>>,
     block_size: Histogram<Bytes>,
     apps: AppSeries,
     disks: DiskSeries,
@@ -110,6 +112,9 @@ pub struct Metrics {
     pub started: SystemTime,
     pub fetch_time: Histogram<Seconds>,
     pub index_cache_loads: Counter,
+    pub removed_applications: Counter,
+    pub removed_bytes: Counter,
+    pub sweeper_blocked: Gauge,
     pub connections_max: Gauge,
     pub pipes_max: Gauge,
     pub index_cache_max_bytes: Gauge,
@@ -150,6 +155,10 @@ impl Metrics {
         let help = "Index files read into the cache";
         registry.register("index_cache_loads", help, index_cache_loads.clone());
         registry.register("log_lines_dropped", "Log lines lost to a stalled reader", dropped);
+        let (removed_applications, removed_bytes) = (Counter::default(), Counter::default());
+        let help = "Applications removed by the operator or the sweeper";
+        registry.register("removed_applications", help, removed_applications.clone());
+        registry.register("removed_bytes", "Bytes of their files deleted", removed_bytes.clone());
         let (phase, info) = (Family::default(), Family::default());
         registry.register("phase", "1 for the phase that faro is in", phase.clone());
         registry.register("build_info", "The version and the I/O back end", info.clone());
@@ -163,7 +172,7 @@ impl Metrics {
             served_bytes,
             served_blocks,
             errors,
-            error_total: AtomicU64::new(0),
+            errors_by_cause: Mutex::default(),
             block_size,
             apps,
             disks,
@@ -172,6 +181,9 @@ impl Metrics {
             started,
             fetch_time,
             index_cache_loads,
+            removed_applications,
+            removed_bytes,
+            sweeper_blocked: gauge("sweeper_blocked", "1 while the sweeper cannot do its work"),
             connections_max: gauge("connections_max", "Connections beyond which new ones wait"),
             pipes_max: gauge("pipes_max", "Pipes beyond which batches are copied"),
             index_cache_max_bytes: gauge("index_cache_max_bytes", "The index cache's budget"),
@@ -201,13 +213,18 @@ impl Metrics {
         [&self.served_blocks, &self.served_bytes].map(|paths| paths.iter().map(Counter::get).sum())
     }
 
-    pub fn error_total(&self) -> u64 {
-        self.error_total.load(Relaxed)
+    /// Only the causes that have occurred.
+    pub fn errors_by_cause(&self) -> BTreeMap<String, u64> {
+        self.errors_by_cause
+            .lock()
+            .iter()
+            .map(|(cause, count)| (cause.to_string(), *count))
+            .collect()
     }
 
     pub fn error(&self, cause: &'static str) {
         self.errors.get_or_create(&[("cause", cause)]).inc();
-        self.error_total.fetch_add(1, Relaxed);
+        *self.errors_by_cause.lock().entry(cause).or_default() += 1;
     }
 
     pub fn set_disk(&self, sample: DiskSample) {

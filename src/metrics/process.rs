@@ -22,6 +22,10 @@ pub fn resident_bytes() -> Option<u64> {
     Some(line.split_whitespace().next()?.parse::<u64>().ok()? << 10)
 }
 
+pub fn descriptors_max() -> Option<u64> {
+    getrlimit(Resource::RLIMIT_NOFILE).ok().map(|(soft, _)| soft)
+}
+
 #[derive(Debug)]
 pub(super) struct Process {
     pub started: SystemTime,
@@ -41,11 +45,10 @@ impl Collector for Process {
         }
         let started = self.started.duration_since(UNIX_EPOCH).ok().map(|time| time.as_secs());
         let open = fs::read_dir("/proc/self/fd").ok().map(|entries| entries.count() as u64);
-        let limit = getrlimit(Resource::RLIMIT_NOFILE).ok().map(|(soft, _)| soft);
         let gauges = [
             ("process_resident_memory_bytes", "Resident memory.", resident_bytes()),
             ("process_open_fds", "Open descriptors.", open),
-            ("process_max_fds", "The limit on open descriptors.", limit),
+            ("process_max_fds", "The limit on open descriptors.", descriptors_max()),
             ("process_start_time_seconds", "Start time, since the Unix epoch.", started),
         ];
         for (name, help, value) in gauges {

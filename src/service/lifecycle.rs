@@ -14,6 +14,7 @@ use tracing::{info, warn};
 use super::listen::Listeners;
 use super::start::Base;
 use super::takeover::{Farewell, Outcome, Successor};
+use super::upkeep::sweeper;
 use super::{Node, Phase, ServiceError, expiry};
 use crate::engine::Parcel;
 use crate::limits::service::ADMIN_LINGER;
@@ -76,7 +77,8 @@ impl Running<'_> {
         let background = async {
             let expiring = expiry::run(node, base.settings.expiry_interval);
             let accepting = node.engine.accept(&listeners.shuffle);
-            tokio::join!(accepting, adopting, expiring, node.warn_of_missing_roots())
+            let sweeping = sweeper::run(node, &base.settings);
+            tokio::join!(accepting, adopting, expiring, sweeping, node.warn_of_missing_roots())
         };
         let obeying = async {
             loop {
@@ -206,4 +208,6 @@ async fn drain(base: &Base, node: &Node, commands: &mut Commands) {
         () = refusing => {}
         () = sleep(grace) => warn!("the grace period is over; closing the streams that are left"),
     }
+    let cut = node.metrics.open_streams.get() as u64;
+    base.status.send_modify(|status| status.cut_streams = Some(cut));
 }

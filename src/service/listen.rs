@@ -35,7 +35,7 @@ impl Listeners {
     }
 }
 
-fn bind_shuffle(settings: &Settings) -> Result<TcpListener, ServiceError> {
+pub fn bind_shuffle(settings: &Settings) -> Result<TcpListener, ServiceError> {
     let on = |ip| bind(SocketAddr::new(ip, settings.port), "--port");
     match settings.options.bind {
         Some(ip) => on(ip),
@@ -49,7 +49,10 @@ fn bind_shuffle(settings: &Settings) -> Result<TcpListener, ServiceError> {
     }
 }
 
-fn bind_admin(address: Option<SocketAddr>, shuffle_port: u16) -> Result<TcpListener, ServiceError> {
+pub fn bind_admin(
+    address: Option<SocketAddr>,
+    shuffle_port: u16,
+) -> Result<TcpListener, ServiceError> {
     let next_port = if shuffle_port == 0 { Some(0) } else { shuffle_port.checked_add(1) };
     let address = address.or_else(|| Some((Ipv4Addr::LOCALHOST, next_port?).into()));
     let missing = || ServiceError::Setting("there is no port above --port; set --admin".into());

@@ -1,18 +1,21 @@
 //! The life of the process: settings, start order, drain and takeover.
 
 mod channel;
+pub mod checkup;
 pub mod control;
 mod error;
 mod expiry;
 mod lifecycle;
 mod listen;
 mod node;
+pub mod reports;
 mod settings;
 mod start;
 mod state_dir;
 mod status;
 mod supervisor;
 mod takeover;
+pub mod upkeep;
 mod yarn;
 
 pub use error::ServiceError;

@@ -10,6 +10,7 @@ use tracing::{info, warn};
 
 use super::ServiceError;
 use super::settings::{Options, Settings};
+use super::upkeep::Upkeep;
 use super::yarn::Yarn;
 use crate::auth::{Secret, ServerAuth};
 use crate::engine::{Engine, EngineOptions, Parts};
@@ -26,6 +27,7 @@ pub struct Node {
     pub auth: Arc<ServerAuth>,
     pub metrics: Arc<Metrics>,
     pub engine: Engine,
+    pub upkeep: Upkeep,
     pub(super) yarn: Option<Yarn>,
 }
 
@@ -35,9 +37,7 @@ impl Node {
     pub(super) fn start(settings: &Settings, state_dir: &Path) -> Result<Self, ServiceError> {
         let started = Instant::now();
         let Options { conf, yarn, .. } = &settings.options;
-        let load_auth =
-            if *yarn { ServerAuth::without_cluster_secret } else { ServerAuth::from_conf };
-        let auth = Arc::new(load_auth(conf)?);
+        let auth = Arc::new(settings.auth()?);
         let shuffle = Shuffle::new(ShuffleOptions {
             roots: settings.roots.clone(),
             index_cache_bytes: settings.index_cache_bytes,
@@ -79,7 +79,7 @@ impl Node {
         };
         let engine = Engine::start(options, parts).inspect_err(|_| store.close())?;
         settings.log_ignored_keys();
-        Ok(Self { shuffle, store, auth, metrics, engine, yarn })
+        Ok(Self { shuffle, store, auth, metrics, engine, upkeep: Upkeep::default(), yarn })
     }
 
     /// Makes changes in memory and in the store, and waits for the store as a registration does.

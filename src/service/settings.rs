@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use super::ServiceError;
 use super::control::Access;
-use crate::conf::SparkConf;
+use super::upkeep::sweeper::SweeperOptions;
+use crate::auth::ServerAuth;
+use crate::conf::{ConfError, SparkConf};
 use crate::engine::{Io, Transfer};
 use crate::limits::{DISKS_MAX, LOOPS_MAX};
 
@@ -57,6 +59,7 @@ pub struct Options {
     pub yarn: bool,
     pub control_users: Vec<String>,
     pub control_groups: Vec<String>,
+    pub sweeper: Option<SweeperOptions>,
     pub conf: SparkConf,
     /// Whether faro is the whole process, so that what systemd passes is meant for it.
     pub is_daemon: bool,
@@ -106,6 +109,12 @@ impl Settings {
             access: Access::new(&options.control_users, &options.control_groups)?,
             options,
         })
+    }
+
+    /// Reads the secret and the certificates, so it blocks.
+    pub fn auth(&self) -> Result<ServerAuth, ConfError> {
+        let Options { conf, yarn, .. } = &self.options;
+        if *yarn { ServerAuth::without_cluster_secret(conf) } else { ServerAuth::from_conf(conf) }
     }
 
     /// Call this once every component has read its keys.

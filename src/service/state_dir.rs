@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, io};
 
-use nix::unistd::geteuid;
+use nix::unistd::{AccessFlags, eaccess, geteuid};
 use tempfile::TempDir;
 use tokio::net::UnixStream;
 use tokio::time::{Instant, sleep};
@@ -44,11 +44,27 @@ fn without_home(port: u16) -> PathBuf {
     format!("/var/tmp/faro-{}-{port}", geteuid()).into()
 }
 
-/// Where a faro on `port` that was given no `--state-dir` may have its state.
+/// Where a faro on `port` that was given no `--state-dir` may have its state. systemd's
+/// directories may as well hold a faro on another port.
 pub fn usual_places(port: u16) -> Vec<PathBuf> {
     let own = Some(without_home(port)).filter(|path| check_own(path).is_ok());
-    let packaged = (port == super::DEFAULT_PORT).then(|| PACKAGED.into());
-    [from_systemd(), in_home(port), own, packaged].into_iter().flatten().collect()
+    [from_systemd(), in_home(port), own, Some(PACKAGED.into())].into_iter().flatten().collect()
+}
+
+/// The directory that the flags or systemd name.
+fn named(Settings { options, .. }: &Settings) -> Option<PathBuf> {
+    options.state_dir.clone().or_else(|| from_systemd().filter(|_| options.is_daemon))
+}
+
+/// The directory that [`StateDir::prepare`] would take, without creating it. `None` if temporary.
+pub fn planned(settings: &Settings) -> Option<PathBuf> {
+    let can_create = |path: &PathBuf| {
+        let nearest = path.ancestors().find(|dir| dir.exists());
+        nearest.is_some_and(|dir| dir == path || eaccess(dir, AccessFlags::W_OK).is_ok())
+    };
+    let port = settings.port;
+    let usual = || in_home(port).filter(can_create).unwrap_or_else(|| without_home(port));
+    named(settings).or_else(|| (port != 0).then(usual))
 }
 
 fn create(path: &Path) -> io::Result<()> {
@@ -66,9 +82,8 @@ fn check_own(path: &Path) -> io::Result<()> {
 
 impl StateDir {
     pub fn prepare(settings: &Settings) -> Result<Self, ServiceError> {
-        let Settings { options, port, .. } = settings;
-        let from_systemd = || from_systemd().filter(|_| options.is_daemon);
-        let (path, created) = if let Some(path) = options.state_dir.clone().or_else(from_systemd) {
+        let port = &settings.port;
+        let (path, created) = if let Some(path) = named(settings) {
             // SQLite would take a relative name that starts with "file:" for a URI.
             let path = std::path::absolute(&path).unwrap_or(path);
             (path.clone(), create(&path))

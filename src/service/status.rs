@@ -43,4 +43,6 @@ pub struct Status {
     pub node: Option<Arc<Node>>,
     /// The shuffle and admin addresses, once they are bound.
     pub addresses: Option<(SocketAddr, SocketAddr)>,
+    /// Once a drain is over: the streams that were still open when its grace period ended.
+    pub cut_streams: Option<u64>,
 }

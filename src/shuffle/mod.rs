@@ -12,6 +12,7 @@ pub mod placement;
 mod registry;
 mod removal;
 pub mod store;
+pub mod tree;
 
 use std::path::PathBuf;
 use std::sync::Arc;

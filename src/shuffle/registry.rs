@@ -200,6 +200,11 @@ impl Registry {
         state.apps.values().flat_map(|entry| entry.executors.values().cloned()).collect()
     }
 
+    pub fn executors_of(&self, app_id: &str) -> Vec<Arc<Executor>> {
+        let state = self.state.read();
+        state.apps.get(app_id).into_iter().flat_map(|e| e.executors.values().cloned()).collect()
+    }
+
     pub fn apps(&self) -> Vec<Arc<App>> {
         self.state.read().apps.values().map(|entry| entry.app.clone()).collect()
     }

@@ -4,6 +4,7 @@ mod auth;
 mod bench;
 mod bounds;
 mod client;
+mod operations;
 mod service;
 mod serving;
 pub mod support;

@@ -18,7 +18,7 @@ pub use batch::{Batch, Carrier, Sendfile, Sent};
 pub use buffers::Buffers;
 pub use fill::Fill;
 pub use job::{Job, Loaded, Prepared};
-pub use pipes::Pipes;
+pub use pipes::{PAGE_BYTES, Pipes};
 pub use plan::Part;
 
 use crate::connection::Node;

@@ -4,12 +4,16 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::timeout;
 
-use crate::limits::service::{CONTROL_LINE_BYTES_MAX, OPERATOR_DEADLINE};
-use crate::service::channel;
+use super::Request;
+use crate::limits::operations::CONTROL_REPLY_BYTES_MAX;
+use crate::limits::service::OPERATOR_DEADLINE;
+use crate::service::reports::NodeReport;
 use crate::service::state_dir::{CONTROL_SOCKET, connect_control, usual_places};
+use crate::service::{DEFAULT_PORT, channel};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ControlError {
@@ -21,45 +25,108 @@ pub enum ControlError {
     Refused(String),
 }
 
+impl ControlError {
+    /// Whether no faro runs there, as opposed to one that cannot be asked.
+    pub fn is_absent(&self) -> bool {
+        match self {
+            Self::NotFound(_) => true,
+            Self::Unreachable { error, .. } => is_absence(error),
+            Self::Refused(_) => false,
+        }
+    }
+}
+
+fn is_absence(error: &io::Error) -> bool {
+    use io::ErrorKind::{ConnectionRefused, NotADirectory, NotFound};
+    matches!(error.kind(), NotFound | NotADirectory | ConnectionRefused)
+}
+
 fn advice(error: &io::Error) -> &'static str {
     match error.kind() {
         io::ErrorKind::PermissionDenied => "; run this as faro's user or as root",
-        io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => "; is it running?",
+        _ if is_absence(error) => "; is it running?",
         _ => "",
     }
 }
 
-/// The state directory of the faro on `port`, if that was started without `--state-dir`.
-pub async fn find_state_dir(port: u16) -> Result<PathBuf, ControlError> {
-    let places = usual_places(port);
+/// The state directory of a faro that was started without `--state-dir`. With no `port` it is the
+/// one on the default port, or else the packaged service on whatever port it has.
+pub async fn find_state_dir(port: Option<u16>) -> Result<PathBuf, ControlError> {
+    let places = usual_places(port.unwrap_or(DEFAULT_PORT));
     for dir in &places {
-        match connect_control(dir).await {
-            Err(error) if error.kind() != io::ErrorKind::PermissionDenied => {}
-            _ => return Ok(dir.clone()),
+        let is_it = match (connect_control(dir).await, port) {
+            (Err(error), _) => error.kind() == io::ErrorKind::PermissionDenied,
+            (Ok(_), None) => true,
+            (Ok(_), Some(port)) => ask::<NodeReport>(dir, &Request::Status)
+                .await?
+                .shuffle_address
+                .ends_with(&format!(":{port}")),
+        };
+        if is_it {
+            return Ok(dir.clone());
         }
     }
     Err(ControlError::NotFound(places))
 }
 
 /// Sends one request, and returns the reply if it is a success.
-pub async fn call(state_dir: &Path, request: &impl Serialize) -> Result<Value, ControlError> {
-    let exchange = async {
-        loop {
-            let (sender, mut receiver) = channel::split(connect_control(state_dir).await?);
-            sender.send(request).await?;
-            let reply: Value = receiver.receive(CONTROL_LINE_BYTES_MAX).await?;
-            // That faro has just given way, and the socket now leads to its successor.
-            if reply["retry"] != true {
-                return Ok(reply);
+pub async fn ask<T: DeserializeOwned>(
+    state_dir: &Path,
+    request: &impl Serialize,
+) -> Result<T, ControlError> {
+    Ok(Session::open(state_dir, request).await?.1)
+}
+
+/// A request that may be answered more than once.
+pub struct Session {
+    socket: PathBuf,
+    receiver: channel::Receiver,
+}
+
+impl Session {
+    /// Also returns the first reply.
+    pub async fn open<T: DeserializeOwned>(
+        state_dir: &Path,
+        request: &impl Serialize,
+    ) -> Result<(Self, T), ControlError> {
+        let socket = state_dir.join(CONTROL_SOCKET);
+        let exchange = async {
+            loop {
+                let (sender, mut receiver) = channel::split(connect_control(state_dir).await?);
+                sender.send(request).await?;
+                let reply: Value = receiver.receive(CONTROL_REPLY_BYTES_MAX).await?;
+                // That faro has just given way, and the socket now leads to its successor.
+                if reply["retry"] != true {
+                    return Ok((receiver, reply));
+                }
             }
-        }
-    };
-    match timeout(OPERATOR_DEADLINE, exchange).await.unwrap_or_else(|late| Err(late.into())) {
-        Ok(reply) => into_result(reply).map_err(ControlError::Refused),
-        Err(error) => {
-            Err(ControlError::Unreachable { socket: state_dir.join(CONTROL_SOCKET), error })
-        }
+        };
+        let (receiver, reply) = in_time(&socket, exchange).await?;
+        Ok((Self { socket, receiver }, typed(reply)?))
     }
+
+    pub async fn next<T: DeserializeOwned>(&mut self) -> Result<T, ControlError> {
+        typed(in_time(&self.socket, self.receiver.receive(CONTROL_REPLY_BYTES_MAX)).await?)
+    }
+
+    /// Waits for faro to close the connection, which a stopping faro does last of all.
+    pub async fn ended(mut self) {
+        while self.next::<Value>().await.is_ok() {}
+    }
+}
+
+async fn in_time<T>(
+    socket: &Path,
+    exchange: impl Future<Output = io::Result<T>>,
+) -> Result<T, ControlError> {
+    let outcome =
+        timeout(OPERATOR_DEADLINE, exchange).await.unwrap_or_else(|late| Err(late.into()));
+    outcome.map_err(|error| ControlError::Unreachable { socket: socket.into(), error })
+}
+
+fn typed<T: DeserializeOwned>(reply: Value) -> Result<T, ControlError> {
+    serde_json::from_value(into_result(reply).map_err(ControlError::Refused)?)
+        .map_err(|error| ControlError::Refused(format!("faro's reply is not understood: {error}")))
 }
 
 pub fn into_result(reply: Value) -> Result<Value, String> {

@@ -3,6 +3,7 @@
 
 mod access;
 mod client;
+mod operator;
 mod server;
 
 use std::path::PathBuf;
@@ -11,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 pub use access::Access;
 pub(super) use client::into_result;
-pub use client::{ControlError, call, find_state_dir};
+pub use client::{ControlError, Session, ask, find_state_dir};
 pub(super) use server::{Control, Refusal};
 
 use super::yarn::Report;
@@ -20,6 +21,19 @@ use super::yarn::Report;
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "op", rename_all = "snake_case")]
 pub enum Request {
+    Status,
+    Apps,
+    Activity,
+    /// Deletes for a few seconds at most. Ask again until the reply says `removed`.
+    RemoveApp {
+        app_id: String,
+        #[serde(default)]
+        dry_run: bool,
+        #[serde(default)]
+        force: bool,
+    },
+    /// Is answered every second, until the drain is over.
+    Drain,
     Fence {
         dir: PathBuf,
         #[serde(default)]

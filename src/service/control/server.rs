@@ -11,10 +11,11 @@ use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::timeout;
 use tracing::warn;
 
-use super::{Access, Request};
+use super::{Access, Request, operator};
 use crate::auth::Secret;
 use crate::limits::ID_BYTES_MAX;
 use crate::limits::service::{CONTROL_LINE_BYTES_MAX, OPERATOR_DEADLINE};
+use crate::service::reports::{Activity, NodeReport};
 use crate::service::takeover::{Successor, Turn};
 use crate::service::yarn::Yarn;
 use crate::service::{Command, Node, Phase, Status, channel};
@@ -37,7 +38,7 @@ fn refuse<T>(why: impl ToString) -> Result<T, Refusal> {
 }
 
 /// A success is an object, to which this adds `ok`.
-fn reply(outcome: Result<Value, Refusal>) -> Value {
+pub(super) fn reply(outcome: Result<Value, Refusal>) -> Value {
     match outcome {
         Ok(mut fields) => {
             fields["ok"] = true.into();
@@ -94,6 +95,7 @@ impl Control {
                         Err(refusal) => Err(refusal),
                     }
                 }
+                Ok(Request::Drain) => self.drain(&sender).await?,
                 Ok(request) => self.handle(request).await,
             };
             timeout(OPERATOR_DEADLINE, sender.send(&reply(outcome))).await??;
@@ -104,7 +106,7 @@ impl Control {
     }
 
     /// Waits until the state is loaded.
-    async fn node(&self) -> Result<Arc<Node>, Refusal> {
+    pub(super) async fn node(&self) -> Result<Arc<Node>, Refusal> {
         let mut status = self.status.clone();
         let loaded = status.wait_for(|status| status.phase != Phase::Starting).await;
         loaded.ok().and_then(|status| status.node.clone()).ok_or(Refusal::Retry)
@@ -112,7 +114,18 @@ impl Control {
 
     async fn handle(&self, request: Request) -> Result<Value, Refusal> {
         let node = self.node().await?;
+        let status = self.status.borrow().clone();
         let change = match request {
+            Request::Status => {
+                return operator::report(move || NodeReport::of(&node, &status)).await;
+            }
+            Request::Activity => {
+                return operator::report(move || Activity::of(&node, &status)).await;
+            }
+            Request::Apps => return operator::apps(&node).await,
+            Request::RemoveApp { app_id, dry_run, force } => {
+                return operator::remove_app(&node, app_id, dry_run, force).await;
+            }
             Request::Fence { dir, undo } => fence(&node, &dir, undo)?,
             Request::SetSecret { app_id, secret } => {
                 if app_id.len() > ID_BYTES_MAX {
@@ -128,7 +141,9 @@ impl Control {
                 return Yarn::of(&node)?.take_report(&node, report).await.map(|()| json!({}));
             }
             Request::YarnCheck => return Yarn::of(&node)?.check().map(|()| json!({})),
-            Request::Takeover { .. } => return refuse("a takeover needs its own connection"),
+            Request::Takeover { .. } | Request::Drain => {
+                return refuse("it needs its own connection");
+            }
         };
         node.commit(vec![change]).await?;
         Ok(json!({"degraded": node.store.degraded()}))

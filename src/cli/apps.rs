@@ -1,0 +1,118 @@
+//! `faro apps`: who has files here, and `faro apps remove`.
+
+use std::process::ExitCode;
+use std::time::{Duration, UNIX_EPOCH};
+
+use serde::Deserialize;
+
+use super::output::{Format, Table, answer, bytes, count, counted, span};
+use super::{ControlArgs, Outcome, block_on};
+use crate::service::control::Request;
+use crate::service::reports::{AppReport, AppsReport};
+use crate::service::upkeep::removal::Removal;
+
+#[derive(clap::Args)]
+pub struct AppsArgs {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    control: ControlArgs,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Delete the files of an application that has ended, and forget it
+    Remove(RemoveArgs),
+}
+
+#[derive(clap::Args)]
+struct RemoveArgs {
+    /// The application's id, as faro apps shows it
+    id: String,
+    /// Only show the directories that would be deleted
+    #[arg(long)]
+    dry_run: bool,
+    /// Remove it although it was fetched from in the last minute
+    #[arg(long)]
+    force: bool,
+}
+
+pub fn run(AppsArgs { command, control, format }: AppsArgs) -> Outcome {
+    match command {
+        None => block_on(list(&control, format)),
+        Some(Command::Remove(args)) => block_on(remove(args, &control, format)),
+    }
+}
+
+async fn list(control: &ControlArgs, format: Format) -> Outcome {
+    let report: AppsReport = control.ask(&Request::Apps).await?;
+    format.print(&report, || {
+        if report.apps.is_empty() {
+            return vec!["No application has an executor registered here.".into()];
+        }
+        let held = report.apps.iter().filter_map(|app| app.held_bytes).fold(0, u64::saturating_add);
+        let apps = counted(report.apps.len() as u64, "application");
+        let at_least = if report.problems.is_empty() { "" } else { "at least " };
+        let total = format!("{apps}, holding {at_least}{}", bytes(held));
+        [table(report.apps.iter()), vec![String::new(), total], problems(&report)].concat()
+    })?;
+    Ok(answer(report.problems.is_empty()))
+}
+
+pub fn table<'a>(apps: impl Iterator<Item = &'a AppReport>) -> Vec<String> {
+    let now = UNIX_EPOCH.elapsed().unwrap_or_default();
+    let ago = |at| span(now.saturating_sub(Duration::from_secs(at))) + " ago";
+    let mut table = Table::new(&["APPLICATION", "EXECUTORS", "HELD", "SERVED", "LAST FETCH"]);
+    for app in apps {
+        table.push([
+            app.id.clone(),
+            count(app.executors),
+            app.held_bytes.map_or("?".into(), bytes),
+            bytes(app.served_bytes),
+            app.last_fetch.map_or("-".into(), ago),
+        ]);
+    }
+    table.lines()
+}
+
+pub fn problems(report: &AppsReport) -> Vec<String> {
+    report.problems.iter().map(|problem| format!("PROBLEM: {problem}")).collect()
+}
+
+async fn remove(args: RemoveArgs, control: &ControlArgs, format: Format) -> Outcome {
+    #[derive(Deserialize)]
+    struct Reply {
+        removal: Removal,
+    }
+    let RemoveArgs { id, dry_run, force } = args;
+    let (request, mut deleted) = (Request::RemoveApp { app_id: id, dry_run, force }, 0_u64);
+    let removal = loop {
+        let Reply { removal } = control.ask(&request).await?;
+        deleted = deleted.saturating_add(removal.deleted_bytes);
+        if let Some(error) = &removal.error {
+            let (id, deleted) = (&removal.id, bytes(deleted));
+            return Err(format!("{id} is still registered, with {deleted} deleted: {error}").into());
+        }
+        if removal.removed || dry_run {
+            break Removal { deleted_bytes: deleted, ..removal };
+        }
+        tracing::info!("{} deleted so far", bytes(deleted));
+    };
+    format.print(&removal, || describe(&removal))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn describe(removal: &Removal) -> Vec<String> {
+    let (id, executors) = (&removal.id, counted(removal.executors, "executor"));
+    let left = removal.left_alone.iter();
+    if removal.removed {
+        let deleted = bytes(removal.deleted_bytes);
+        let summary = format!("Removed {id}: deleted {deleted} and forgot {executors}.");
+        return left.map(|dir| format!("Left {dir}")).chain([summary]).collect();
+    }
+    let deleted = removal.dirs.iter().map(|dir| format!("Would delete {dir}"));
+    let summary = format!("Would forget {executors} of {id}. Nothing was changed.");
+    deleted.chain(left.map(|dir| format!("Would leave {dir}"))).chain([summary]).collect()
+}

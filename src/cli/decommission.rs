@@ -1,0 +1,78 @@
+//! `faro decommission`: waits until the node holds nothing that a job could still fetch.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::output::{Format, answer, counted, print_lines, span};
+use super::serve::time;
+use super::{ControlArgs, Outcome, apps, block_on};
+use crate::service::control::{self, Request};
+use crate::service::reports::AppsReport;
+
+#[derive(clap::Args)]
+pub struct DecommissionArgs {
+    /// When to give up; with 0, ask once [default: never]
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    timeout: Option<Duration>,
+    /// The pause between two looks at the disks
+    #[arg(long, value_name = "TIME", value_parser = time, default_value = "10s")]
+    interval: Duration,
+    #[command(flatten)]
+    control: ControlArgs,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub fn run(args: DecommissionArgs) -> Outcome {
+    block_on(watch(args))
+}
+
+async fn watch(
+    DecommissionArgs { timeout, interval, control, format }: DecommissionArgs,
+) -> Outcome {
+    let (dir, started) = (control.state_dir().await?, Instant::now());
+    let time_left = || timeout.unwrap_or(Duration::MAX).saturating_sub(started.elapsed());
+    let mut awaited = Vec::new();
+    loop {
+        match control::ask::<AppsReport>(&dir, &Request::Apps).await {
+            Ok(mut report) => {
+                report.apps.retain(|app| app.may_have_data());
+                if report.apps.is_empty() || time_left().is_zero() {
+                    format.print(&report, || conclude(&report, started.elapsed()))?;
+                    return Ok(answer(report.apps.is_empty()));
+                }
+                let mut ids: Vec<_> = report.apps.iter().map(|app| app.id.clone()).collect();
+                ids.sort();
+                if !format.json && ids != awaited {
+                    let apps = counted(report.apps_with_data, "application");
+                    let title = format!("Waiting for {apps} with data here:");
+                    print_lines([vec![title], list(&report)].concat())?;
+                }
+                awaited = ids;
+            }
+            // A restart must neither end the wait nor pass for an empty node.
+            Err(error) if !awaited.is_empty() && !time_left().is_zero() => {
+                tracing::warn!(error = ?error.to_string(), "still waiting");
+            }
+            Err(error) => return Err(error.into()),
+        }
+        sleep(interval.min(time_left())).await;
+    }
+}
+
+fn list(report: &AppsReport) -> Vec<String> {
+    [apps::table(report.apps.iter()), apps::problems(report), vec![String::new()]].concat()
+}
+
+fn conclude(report: &AppsReport, waited: Duration) -> Vec<String> {
+    if report.apps.is_empty() {
+        return vec!["No application has data here. The node can go.".into()];
+    }
+    let apps = counted(report.apps_with_data, "application");
+    let verdict = [
+        format!("After {}, the node still holds data of {apps}.", span(waited)),
+        "If one of them has ended, run: faro apps remove ID".into(),
+    ];
+    [list(report), verdict.into()].concat()
+}

@@ -1,0 +1,87 @@
+//! `faro status`: the running faro at a glance.
+
+use std::time::Duration;
+
+use super::output::{Format, Table, answer, bytes, count, counted, mean_time, span};
+use super::{ControlArgs, Outcome, block_on};
+use crate::service::checkup::user_name;
+use crate::service::control::Request;
+use crate::service::reports::{NodeReport, SweeperReport};
+
+#[derive(clap::Args)]
+pub struct StatusArgs {
+    #[command(flatten)]
+    control: ControlArgs,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub fn run(StatusArgs { control, format }: StatusArgs) -> Outcome {
+    block_on(async {
+        let report: NodeReport = control.ask(&Request::Status).await?;
+        format.print(&report, || describe(&report))?;
+        Ok(answer(report.problems.is_empty()))
+    })
+}
+
+pub fn uptime(report: &NodeReport) -> String {
+    span(Duration::from_secs(report.uptime_seconds as u64))
+}
+
+fn describe(r: &NodeReport) -> Vec<String> {
+    let phase = r.phase.replace('_', " ");
+    let mut lines = vec![format!("faro {} is {phase}, up {}", r.version, uptime(r))];
+    lines.extend(r.problems.iter().map(|problem| format!("PROBLEM: {problem}")));
+    lines.push(String::new());
+    let mut row =
+        |name: &str, parts: &[String]| lines.push(format!("{name:12}{}", parts.join(", ")));
+    row("Listening", &[r.shuffle_address.clone(), format!("HTTP on {}", r.admin_address)]);
+    row(
+        "Process",
+        &[
+            format!("pid {} as {}", r.pid, user_name(r.uid)),
+            r.io.clone(),
+            format!("{} resident", bytes(r.resident_bytes)),
+            format!("{:.1} s of CPU", r.cpu_seconds),
+        ],
+    );
+    row("Registered", &[counted(r.applications, "application"), counted(r.executors, "executor")]);
+    let connections = counted(r.connections, "connection");
+    let connections = format!("{connections} of {}", count(r.connections_max));
+    row("Open", &[connections, counted(r.open_streams, "stream")]);
+    let mut served =
+        vec![format!("{} in {}", bytes(r.served_bytes), counted(r.served_blocks, "block"))];
+    served.extend((r.fetches > 0).then(|| mean_time(r.fetch_seconds, r.fetches) + " a fetch"));
+    row("Served", &served);
+    let errors: Vec<_> =
+        r.errors.iter().map(|(cause, n)| format!("{} {cause}", count(*n))).collect();
+    row("Errors", &if errors.is_empty() { vec!["none".into()] } else { errors });
+    row(
+        "Index cache",
+        &[format!("{} of {}", bytes(r.index_cache_bytes), bytes(r.index_cache_max_bytes))],
+    );
+    if let Some(sweeper) = &r.sweeper {
+        row("Sweeper", &describe_sweeper(sweeper));
+    }
+
+    let mut disks = Table::new(&["DISK", "STATE", "SERVED", "BLOCKS", "QUEUED"]);
+    for disk in &r.disks {
+        let figures =
+            [bytes(disk.served_bytes), count(disk.served_blocks), count(disk.queued_jobs)];
+        disks.push([disk.dir.clone(), disk.state.clone()].into_iter().chain(figures));
+    }
+    lines.push(String::new());
+    lines.extend(disks.lines());
+    lines
+}
+
+fn describe_sweeper(sweeper: &SweeperReport) -> Vec<String> {
+    let mut parts = vec![format!("follows {}", sweeper.list)];
+    parts.push(match sweeper.problem {
+        Some(_) => "held up".into(),
+        None => format!("{} unlisted", counted(sweeper.unlisted, "application")),
+    });
+    let due = count(sweeper.would_remove.len() as u64);
+    parts.extend(sweeper.dry_run.then(|| format!("dry run: would remove {due}")));
+    parts
+}

@@ -1,0 +1,110 @@
+//! What happened between two samples. As JSON it is promised, like the other reports.
+
+use std::collections::HashMap;
+
+use serde::Serialize;
+
+use crate::service::reports::{Activity, AppReport, DiskReport, NodeReport};
+
+#[derive(Serialize)]
+pub struct Rates {
+    pub seconds: f64,
+    pub bytes_per_second: f64,
+    pub blocks_per_second: f64,
+    pub errors_per_second: f64,
+    pub mean_fetch_seconds: Option<f64>,
+    /// In cores.
+    pub cpu: f64,
+    /// The busiest first, as are the disks.
+    pub apps: Vec<AppRates>,
+    pub disks: Vec<DiskRates>,
+    #[serde(skip)]
+    pub node: NodeReport,
+}
+
+#[derive(Serialize)]
+pub struct AppRates {
+    pub id: String,
+    pub bytes_per_second: f64,
+    pub blocks_per_second: f64,
+    pub executors: u64,
+    pub served_bytes: u64,
+}
+
+#[derive(Serialize)]
+pub struct DiskRates {
+    pub dir: String,
+    pub state: String,
+    pub bytes_per_second: f64,
+    pub blocks_per_second: f64,
+    pub mean_queue_wait_seconds: Option<f64>,
+    pub mean_job_seconds: Option<f64>,
+    pub queued_jobs: u64,
+}
+
+fn mean(before: f64, after: f64, count: u64) -> Option<f64> {
+    (count > 0).then(|| (after - before).max(0.0) / count as f64)
+}
+
+impl Rates {
+    pub fn between(before: &Activity, after: &Activity) -> Self {
+        // Another process has counted from zero since its start.
+        let nothing = Activity::default();
+        let is_same = before.node.pid == after.node.pid
+            && before.node.uptime_seconds <= after.node.uptime_seconds;
+        let before = if is_same { before } else { &nothing };
+        let (old, new) = (&before.node, &after.node);
+        let seconds = new.uptime_seconds - old.uptime_seconds;
+        let per_second = |amount: f64| if seconds > 0.0 { amount / seconds } else { 0.0 };
+        let rate = |old: u64, new: u64| per_second(new.saturating_sub(old) as f64);
+
+        let old_apps: HashMap<_, _> = before.apps.iter().map(|app| (&app.id, app)).collect();
+        let (no_app, no_disk) = (AppReport::default(), DiskReport::default());
+        let app_rates = |new: &AppReport| {
+            let old = old_apps.get(&new.id).copied().unwrap_or(&no_app);
+            AppRates {
+                id: new.id.clone(),
+                bytes_per_second: rate(old.served_bytes, new.served_bytes),
+                blocks_per_second: rate(old.served_blocks, new.served_blocks),
+                executors: new.executors,
+                served_bytes: new.served_bytes,
+            }
+        };
+        let disk_rates = |new: &DiskReport| {
+            let old = old.disks.iter().find(|old| old.dir == new.dir).unwrap_or(&no_disk);
+            let jobs = new.jobs.saturating_sub(old.jobs);
+            DiskRates {
+                dir: new.dir.clone(),
+                state: new.state.clone(),
+                bytes_per_second: rate(old.served_bytes, new.served_bytes),
+                blocks_per_second: rate(old.served_blocks, new.served_blocks),
+                mean_queue_wait_seconds: mean(old.queue_wait_seconds, new.queue_wait_seconds, jobs),
+                mean_job_seconds: mean(old.job_seconds, new.job_seconds, jobs),
+                queued_jobs: new.queued_jobs,
+            }
+        };
+        let mut apps: Vec<_> = after.apps.iter().map(app_rates).collect();
+        apps.sort_by(|a, b| {
+            let busier = b.bytes_per_second.total_cmp(&a.bytes_per_second);
+            busier.then(b.served_bytes.cmp(&a.served_bytes)).then(a.id.cmp(&b.id))
+        });
+        // A stuck disk serves nothing, and must not be the one that a short screen leaves out.
+        let mut disks: Vec<_> = new.disks.iter().map(disk_rates).collect();
+        disks.sort_by(|a, b| {
+            let sicker = (a.state == "ok").cmp(&(b.state == "ok"));
+            sicker.then(b.bytes_per_second.total_cmp(&a.bytes_per_second))
+        });
+        let fetches = new.fetches.saturating_sub(old.fetches);
+        Self {
+            seconds,
+            bytes_per_second: rate(old.served_bytes, new.served_bytes),
+            blocks_per_second: rate(old.served_blocks, new.served_blocks),
+            errors_per_second: rate(old.errors.values().sum(), new.errors.values().sum()),
+            mean_fetch_seconds: mean(old.fetch_seconds, new.fetch_seconds, fetches),
+            cpu: per_second(new.cpu_seconds - old.cpu_seconds),
+            apps,
+            disks,
+            node: new.clone(),
+        }
+    }
+}

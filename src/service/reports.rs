@@ -1,0 +1,262 @@
+//! What faro tells operators about itself, over the control socket and HTTP alike.
+//!
+//! These are the JSON that `--json` prints: a field may be added, and none renamed or dropped. A
+//! command may meet a faro of another release, so every field has a default.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant, UNIX_EPOCH};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Node, Phase, Status};
+use crate::limits::operations::DISK_STUCK_AFTER;
+use crate::metrics::{DiskSample, process};
+use crate::shuffle::App;
+
+#[derive(Default, Clone, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NodeReport {
+    pub version: String,
+    pub pid: u32,
+    pub uid: u32,
+    pub phase: String,
+    /// Whatever needs the operator, each with its fix.
+    pub problems: Vec<String>,
+    pub uptime_seconds: f64,
+    pub io: String,
+    pub shuffle_address: String,
+    pub admin_address: String,
+    pub applications: u64,
+    pub executors: u64,
+    pub connections: u64,
+    pub connections_max: u64,
+    pub descriptors_max: u64,
+    pub open_streams: u64,
+    pub served_bytes: u64,
+    pub served_blocks: u64,
+    pub fetches: u64,
+    /// Summed over all fetches.
+    pub fetch_seconds: f64,
+    /// By cause.
+    pub errors: BTreeMap<String, u64>,
+    pub cpu_seconds: f64,
+    pub resident_bytes: u64,
+    pub index_cache_bytes: u64,
+    pub index_cache_max_bytes: u64,
+    pub disks: Vec<DiskReport>,
+    pub sweeper: Option<SweeperReport>,
+}
+
+#[derive(Default, Clone, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DiskReport {
+    pub dir: String,
+    /// `ok`, `stuck` or `fenced`.
+    pub state: String,
+    pub served_bytes: u64,
+    pub served_blocks: u64,
+    pub jobs: u64,
+    /// Summed over all jobs, as is `job_seconds`.
+    pub queue_wait_seconds: f64,
+    pub job_seconds: f64,
+    pub queued_jobs: u64,
+    pub longest_job_seconds: f64,
+}
+
+/// The sweeper's last round.
+#[derive(Default, Clone, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SweeperReport {
+    pub list: String,
+    pub dry_run: bool,
+    /// Why it did nothing, or less than it should.
+    pub problem: Option<String>,
+    /// Registered applications that the list does not name.
+    pub unlisted: u64,
+    /// Those of them that a dry run would have removed.
+    pub would_remove: Vec<String>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AppsReport {
+    /// Applications that have blocks here, or may have. The node can go when this is zero.
+    pub apps_with_data: u64,
+    /// Why some files could not be counted.
+    pub problems: Vec<String>,
+    /// The largest first.
+    pub apps: Vec<AppReport>,
+}
+
+#[derive(Default, Clone, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AppReport {
+    pub id: String,
+    pub executors: u64,
+    /// Absent if a directory could not be counted.
+    pub held_bytes: Option<u64>,
+    /// Whether it has files that a fetch could ask for. Absent if that is not known.
+    pub has_data: Option<bool>,
+    pub served_bytes: u64,
+    pub served_blocks: u64,
+    /// In seconds since the Unix epoch. Absent if this process has served it nothing.
+    pub last_fetch: Option<u64>,
+}
+
+/// What `faro top` samples. It touches no disk.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Activity {
+    pub node: NodeReport,
+    /// Those that have been fetched from.
+    pub apps: Vec<AppReport>,
+}
+
+/// One line of the answer to a drain.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DrainReport {
+    pub pid: u32,
+    pub phase: String,
+    pub open_streams: u64,
+    /// Streams that were still open when the grace period ended.
+    pub cut_streams: u64,
+}
+
+impl NodeReport {
+    pub fn of(node: &Node, status: &Status) -> Self {
+        let (metrics, shuffle) = (&node.metrics, &node.shuffle);
+        let [served_blocks, served_bytes] = metrics.served_totals();
+        let (shuffle_address, admin_address) =
+            status.addresses.map(|(a, b)| (a.to_string(), b.to_string())).unwrap_or_default();
+        let mut report = Self {
+            version: env!("CARGO_PKG_VERSION").into(),
+            pid: std::process::id(),
+            uid: nix::unistd::geteuid().as_raw(),
+            phase: status.phase.name().into(),
+            problems: Vec::new(),
+            uptime_seconds: metrics.started.elapsed().unwrap_or_default().as_secs_f64(),
+            io: node.engine.io().name().into(),
+            shuffle_address,
+            admin_address,
+            applications: shuffle.registry.apps().len() as u64,
+            executors: shuffle.registry.executor_count() as u64,
+            connections: node.engine.connections() as u64,
+            connections_max: metrics.connections_max.get() as u64,
+            descriptors_max: process::descriptors_max().unwrap_or_default(),
+            open_streams: metrics.open_streams.get() as u64,
+            served_bytes,
+            served_blocks,
+            fetches: metrics.fetch_time.count(),
+            fetch_seconds: metrics.fetch_time.sum(),
+            errors: metrics.errors_by_cause(),
+            cpu_seconds: process::cpu_seconds().unwrap_or_default(),
+            resident_bytes: process::resident_bytes().unwrap_or_default(),
+            index_cache_bytes: shuffle.indexes.bytes(),
+            index_cache_max_bytes: shuffle.indexes.budget,
+            disks: node.engine.disks().map(DiskReport::of).collect(),
+            sweeper: node.upkeep.sweeper(),
+        };
+        report.problems = report.find_problems(status.phase, node.store.degraded());
+        report
+    }
+
+    fn find_problems(&self, phase: Phase, degraded: Option<String>) -> Vec<String> {
+        let mut problems = Vec::new();
+        if matches!(phase, Phase::Draining | Phase::Stopping) {
+            problems.push("faro is on its way out, and takes no new fetches".into());
+        }
+        problems.extend(degraded.map(|cause| {
+            format!("{cause}; check the state directory's disk, then use faro serve --takeover")
+        }));
+        for DiskReport { dir, longest_job_seconds: seconds, .. } in
+            self.disks.iter().filter(|disk| disk.state == "stuck")
+        {
+            problems.push(format!(
+                "{dir} has not answered for {seconds:.0} s; if it is dead, run: faro fence {dir}"
+            ));
+        }
+        if self.connections >= self.connections_max {
+            problems.push(format!(
+                "all {} connections are in use and new ones wait; raise the limit on open files",
+                self.connections_max
+            ));
+        }
+        let sweeper = self.sweeper.iter().filter_map(|sweeper| sweeper.problem.as_ref());
+        problems.extend(sweeper.map(|problem| format!("the sweeper is held up: {problem}")));
+        problems
+    }
+}
+
+impl DiskReport {
+    fn of(DiskSample { root, meter, queued, longest_job, fenced }: DiskSample) -> Self {
+        let state = match longest_job >= DISK_STUCK_AFTER {
+            _ if fenced => "fenced",
+            true => "stuck",
+            false => "ok",
+        };
+        Self {
+            dir: root.to_string_lossy().into(),
+            state: state.into(),
+            served_bytes: meter.served.bytes(),
+            served_blocks: meter.served.blocks(),
+            jobs: meter.job_time.count(),
+            queue_wait_seconds: meter.queue_wait.sum(),
+            job_seconds: meter.job_time.sum(),
+            queued_jobs: queued as u64,
+            longest_job_seconds: longest_job.as_secs_f64(),
+        }
+    }
+}
+
+impl AppReport {
+    /// With nothing known of its files.
+    fn of(app: &App, executors: usize) -> Self {
+        let last_fetch = app.meter.last_fetch().and_then(|at| at.duration_since(UNIX_EPOCH).ok());
+        Self {
+            id: app.id.clone(),
+            executors: executors as u64,
+            held_bytes: None,
+            has_data: None,
+            served_bytes: app.meter.served.bytes(),
+            served_blocks: app.meter.served.blocks(),
+            last_fetch: last_fetch.map(|since| since.as_secs()),
+        }
+    }
+
+    /// Any doubt counts as data, since a node that goes too early fails a job's stage.
+    pub fn may_have_data(&self) -> bool {
+        self.has_data != Some(false)
+    }
+}
+
+impl AppsReport {
+    /// Counts the files again, unless the last count began within `reuse`. The closure makes
+    /// the report, in time that grows with the applications, so run it off any runtime.
+    pub async fn prepare(node: &Node, reuse: Duration) -> impl FnOnce() -> Self + use<> {
+        let not_before = Instant::now().checked_sub(reuse).unwrap_or_else(Instant::now);
+        let (census, shuffle) = (node.upkeep.count(node, not_before).await, node.shuffle.clone());
+        move || {
+            let mut report = Self { problems: census.problems(), ..Self::default() };
+            for app in shuffle.registry.apps() {
+                let executors = shuffle.registry.executors_of(&app.id);
+                let (held_bytes, has_data) = census.holding(&app, &executors);
+                let app =
+                    AppReport { held_bytes, has_data, ..AppReport::of(&app, executors.len()) };
+                report.apps_with_data += u64::from(app.may_have_data());
+                report.apps.push(app);
+            }
+            report.apps.sort_by(|a, b| b.held_bytes.cmp(&a.held_bytes).then(a.id.cmp(&b.id)));
+            report
+        }
+    }
+}
+
+impl Activity {
+    pub fn of(node: &Node, status: &Status) -> Self {
+        let registry = &node.shuffle.registry;
+        let fetched = registry.apps().into_iter().filter(|app| app.meter.last_fetch().is_some());
+        let apps = fetched.map(|app| AppReport::of(&app, registry.executors_of(&app.id).len()));
+        Self { node: NodeReport::of(node, status), apps: apps.collect() }
+    }
+}

@@ -1,0 +1,125 @@
+//! How much each application holds on the disks. It is counted only when somebody asks.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures_util::future::join_all;
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+
+use super::Upkeep;
+use crate::limits::operations::COUNT_DEADLINE;
+use crate::service::Node;
+use crate::shuffle::tree::{Contents, Walk};
+use crate::shuffle::{App, Disk, DiskId, Executor, Shuffle};
+
+/// One walk over one disk.
+pub struct Count {
+    began: Instant,
+    /// Executors with higher keys registered too late for it.
+    last_executor: u64,
+    by_app: HashMap<u64, Contents>,
+    /// Applications with a directory that could not be read to its end.
+    unreadable: HashSet<u64>,
+    first_error: Option<String>,
+}
+
+impl Count {
+    fn take(shuffle: &Shuffle, disk: DiskId) -> Self {
+        let (began, executors) = (Instant::now(), shuffle.registry.executors());
+        let mut count = Self {
+            began,
+            last_executor: executors.iter().map(|executor| executor.key).max().unwrap_or(0),
+            by_app: HashMap::new(),
+            unreadable: HashSet::new(),
+            first_error: None,
+        };
+        let dirs = executors.iter().flat_map(|executor| {
+            let here = executor.dirs().iter().filter(|dir| dir.disk == disk);
+            here.map(|dir| (executor.app.key, &dir.relative))
+        });
+        let mut walk = Walk::measure();
+        for (app, relative) in dirs.collect::<BTreeSet<_>>() {
+            let found = count.by_app.entry(app).or_default();
+            let root = shuffle.disks[disk].resolve().map_err(Into::into);
+            if let Err(error) = root.and_then(|root| walk.run(&root.join(relative), found)) {
+                count.unreadable.insert(app);
+                count.first_error.get_or_insert_with(|| error.to_string());
+            }
+        }
+        count
+    }
+}
+
+/// The latest count of each disk that is not fenced.
+pub struct Census {
+    disks: HashMap<DiskId, Option<Arc<Count>>>,
+    not_before: Instant,
+    late: Vec<String>,
+}
+
+impl Upkeep {
+    pub async fn count(&self, node: &Node, not_before: Instant) -> Census {
+        let disks = node.shuffle.disks.iter().filter(|disk| !disk.is_fenced());
+        let counts = disks.map(|disk| async move {
+            let counting = self.count_disk(&node.shuffle, disk, not_before);
+            (disk, timeout(COUNT_DEADLINE, counting).await.is_ok())
+        });
+        let mut census = Census { disks: HashMap::new(), not_before, late: Vec::new() };
+        for (disk, is_in_time) in join_all(counts).await {
+            census.disks.insert(disk.id(), self.disks[disk.id().index()].last_count.lock().clone());
+            if !is_in_time {
+                let dir = disk.path().display();
+                census.late.push(format!(
+                    "{dir} was not counted within {COUNT_DEADLINE:?}; ask again, or if the disk is \
+                     dead run: faro fence {dir}"
+                ));
+            }
+        }
+        census
+    }
+
+    async fn count_disk(&self, shuffle: &Arc<Shuffle>, disk: &Disk, not_before: Instant) {
+        let work = &self.disks[disk.id().index()];
+        let turn = work.counting.clone().lock_owned().await;
+        if work.last_count.lock().as_ref().is_some_and(|count| count.began >= not_before) {
+            return;
+        }
+        let (shuffle, disk, last_count) = (shuffle.clone(), disk.id(), work.last_count.clone());
+        let counting = spawn_blocking(move || {
+            let count = Arc::new(Count::take(&shuffle, disk));
+            *last_count.lock() = Some(count);
+            drop(turn);
+        });
+        let _ = counting.await;
+    }
+}
+
+impl Census {
+    pub fn problems(&self) -> Vec<String> {
+        let errors = self.disks.values().flatten().filter_map(|count| count.first_error.clone());
+        errors.chain(self.late.clone()).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// Its bytes, and whether it has blocks. An old count will do for the size, and never for the
+    /// claim that nothing is there.
+    pub fn holding(&self, app: &App, executors: &[Arc<Executor>]) -> (Option<u64>, Option<bool>) {
+        let disks = executors.iter().flat_map(|executor| executor.dirs()).map(|dir| dir.disk);
+        let newest = executors.iter().map(|executor| executor.key).max().unwrap_or(0);
+        let (mut held, mut is_whole, mut is_current) = (Contents::default(), true, true);
+        for count in disks.collect::<BTreeSet<_>>().iter().filter_map(|disk| self.disks.get(disk)) {
+            let counted = count.as_ref().and_then(|c| Some((c, *c.by_app.get(&app.key)?)));
+            let Some((count, contents)) = counted else {
+                is_whole = false;
+                continue;
+            };
+            held += contents;
+            is_whole &= !count.unreadable.contains(&app.key);
+            is_current &= count.began >= self.not_before && count.last_executor >= newest;
+        }
+        let has_blocks = held.block_files > 0;
+        let is_sure = has_blocks || (is_whole && is_current);
+        (is_whole.then_some(held.bytes), is_sure.then_some(has_blocks))
+    }
+}

@@ -1,0 +1,44 @@
+//! Counting and deleting applications' files, for the operator.
+//!
+//! None of it runs on the disks' lanes, where it would queue with fetches. A disk has at most one
+//! thread that counts and one that deletes, so a hung disk holds no more than those.
+
+mod census;
+mod live_list;
+pub mod removal;
+pub mod sweeper;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+pub use self::live_list::LiveList;
+use super::reports::SweeperReport;
+use crate::limits::DISKS_MAX;
+
+pub struct Upkeep {
+    /// By the disk's index.
+    disks: Box<[DiskWork]>,
+    sweeper: Mutex<Option<SweeperReport>>,
+}
+
+/// A thread holds its lock for as long as it runs, though whoever asked may have given up.
+#[derive(Default)]
+struct DiskWork {
+    counting: Arc<tokio::sync::Mutex<()>>,
+    deleting: Arc<tokio::sync::Mutex<()>>,
+    last_count: Arc<Mutex<Option<Arc<census::Count>>>>,
+}
+
+impl Default for Upkeep {
+    fn default() -> Self {
+        let disks = (0..DISKS_MAX).map(|_| DiskWork::default()).collect();
+        Self { disks, sweeper: Mutex::default() }
+    }
+}
+
+impl Upkeep {
+    pub fn sweeper(&self) -> Option<SweeperReport> {
+        self.sweeper.lock().clone()
+    }
+}
