@@ -2,7 +2,7 @@
 
 use crate::limits::FETCH_BLOCKS_MAX;
 use crate::shuffle::Block;
-use crate::wire::{BlockId, FetchShuffleBlocks, ParseBlockIdError};
+use crate::wire::{BlockId, FetchChunks, FetchShuffleBlocks, ParseBlockIdError};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum BlocksError {
@@ -16,6 +16,8 @@ pub enum BlocksError {
     Mixed(BlockId),
     #[error("there are {maps} mapIds but {lists} lists of reduceIds")]
     Lopsided { maps: usize, lists: usize },
+    #[error("there are {reduces} reduceIds but {lists} lists of chunkIds")]
+    LopsidedChunks { reduces: usize, lists: usize },
     #[error("a batch needs a start and an end, but map {map_id} has {ids} reduceIds")]
     Batch { map_id: i64, ids: usize },
 }
@@ -36,8 +38,17 @@ impl Partitions {
 
 #[derive(Debug)]
 enum Kind {
-    Maps { shuffle_id: i32, partitions: Box<[Partitions]> },
+    Maps {
+        shuffle_id: i32,
+        partitions: Box<[Partitions]>,
+    },
     Rdds(Box<[(i32, i32)]>),
+    /// Each is a reduce id and a chunk.
+    Merged {
+        shuffle_id: i32,
+        merge_id: i32,
+        chunks: Box<[(i32, i32)]>,
+    },
 }
 
 #[derive(Debug)]
@@ -71,6 +82,18 @@ impl Blocks {
                 });
                 Kind::Rdds(splits.collect::<Result<_, _>>()?)
             }
+            BlockId::ShuffleChunk { shuffle_id, merge_id, .. } => {
+                let first = (shuffle_id, merge_id);
+                let chunks = ids.map(|id| match id? {
+                    BlockId::ShuffleChunk { shuffle_id, merge_id, reduce_id, chunk }
+                        if (shuffle_id, merge_id) == first =>
+                    {
+                        Ok((reduce_id, chunk))
+                    }
+                    other => Err(BlocksError::Mixed(other)),
+                });
+                Kind::Merged { shuffle_id, merge_id, chunks: chunks.collect::<Result<_, _>>()? }
+            }
         }))
     }
 
@@ -94,11 +117,29 @@ impl Blocks {
         Ok(Self(Kind::Maps { shuffle_id: request.shuffle_id, partitions: partitions.into() }))
     }
 
+    /// From `FetchShuffleBlockChunks`.
+    pub fn chunks(request: &FetchChunks) -> Result<Self, BlocksError> {
+        let &FetchChunks { shuffle_id, merge_id, ref reduce_ids, ref chunk_ids, .. } = request;
+        let (reduces, lists) = (reduce_ids.len(), chunk_ids.len());
+        if reduces != lists {
+            return Err(BlocksError::LopsidedChunks { reduces, lists });
+        }
+        check_count(chunk_ids.iter().map(Vec::len).sum())?;
+        let lists = reduce_ids.iter().zip(chunk_ids);
+        let chunks = lists.flat_map(|(reduce_id, ids)| ids.iter().map(|id| (*reduce_id, *id)));
+        Ok(Self(Kind::Merged { shuffle_id, merge_id, chunks: chunks.collect() }))
+    }
+
+    pub fn are_merged(&self) -> bool {
+        matches!(self.0, Kind::Merged { .. })
+    }
+
     /// At least one.
     pub fn count(&self) -> u32 {
         match &self.0 {
             Kind::Maps { partitions, .. } => partitions.len() as u32,
             Kind::Rdds(splits) => splits.len() as u32,
+            Kind::Merged { chunks, .. } => chunks.len() as u32,
         }
     }
 
@@ -114,6 +155,10 @@ impl Blocks {
             }
             Kind::Rdds(splits) => {
                 splits.get(chunk as usize).map(|&(rdd_id, split)| Block::Rdd { rdd_id, split })
+            }
+            &Kind::Merged { shuffle_id, merge_id, ref chunks } => {
+                let &(reduce_id, chunk) = chunks.get(chunk as usize)?;
+                Some(Block::Merged { shuffle_id, merge_id, reduce_id, chunk })
             }
         }
     }

@@ -5,9 +5,12 @@
 //! [`Channel`]. Once [`Connection::close_reason`] is set, send what the channel holds and close.
 
 pub mod blocks;
-mod budget;
 mod channel;
+mod close;
+mod handover;
+mod merged;
 mod parting;
+mod push;
 mod requests;
 pub mod streams;
 mod want;
@@ -18,8 +21,12 @@ use std::time::Instant;
 
 use bytes::Bytes;
 
-pub use budget::{Budget, Lease};
 pub use channel::Channel;
+pub use close::CloseReason;
+pub use handover::Handover;
+pub use merged::MergeCall;
+pub use push::Push;
+use push::Pushes;
 pub use requests::{Call, CallOutcome, Pending};
 use streams::StreamTable;
 use want::Fetch;
@@ -27,8 +34,9 @@ pub use want::{Failure, Want};
 
 use crate::auth::{CipherError, Gate, ServerAuth, Step, is_tls_greeting};
 use crate::limits::auth::UNAUTHENTICATED_FRAME_BYTES_MAX;
+pub use crate::limits::{Budget, Lease};
 use crate::limits::{
-    CALL_BYTES_MAX, CONNECTION_STREAM_BYTES_MAX, FRAME_BYTES_MAX, HELD_BYTES_MAX, ID_BYTES_MAX,
+    CALL_BYTES_MAX, CONNECTION_STREAM_BYTES_MAX, FRAME_BYTES_MAX, HELD_BYTES_MAX,
     LARGE_FRAMES_BYTES_MAX, REPLY_BYTES_MAX, SMALL_FRAME_BYTES_MAX, STREAM_BYTES_MAX,
 };
 use crate::metrics::Metrics;
@@ -70,46 +78,6 @@ pub enum Action {
     Call(Call, Pending),
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum CloseReason {
-    #[error(transparent)]
-    Frame(#[from] FrameError),
-    #[error(transparent)]
-    Cipher(#[from] CipherError),
-    #[error("authentication failed")]
-    Refused,
-    #[error("the previous process served it without the encryption that is now required")]
-    Unencrypted,
-    #[error("the peer did not finish its handshake in time")]
-    HandshakeTimeout,
-    #[error("an upload was refused")]
-    Upload,
-    #[error("a stream id is longer than the limit of {ID_BYTES_MAX} bytes")]
-    LongStreamId,
-    #[error("more than {HELD_BYTES_MAX} bytes of requests are waiting")]
-    Overloaded,
-    #[error("the peer was silent for too long")]
-    Idle,
-    #[error("a block could not be finished after its header was sent: {0}")]
-    Broken(String),
-}
-
-impl CloseReason {
-    /// The label under which it is counted.
-    pub fn cause(&self) -> &'static str {
-        match self {
-            Self::Frame(_) | Self::LongStreamId => "bad_frame",
-            Self::Cipher(_) => "cipher",
-            Self::Refused | Self::Unencrypted => "handshake_refused",
-            Self::HandshakeTimeout => "handshake_timeout",
-            Self::Upload => "upload_refused",
-            Self::Overloaded => "overloaded",
-            Self::Idle => "idle",
-            Self::Broken(_) => "block_broken",
-        }
-    }
-}
-
 /// An RPC or a one-way message.
 #[derive(Clone)]
 struct Request {
@@ -146,6 +114,7 @@ pub struct Connection {
     large_frame: Option<Lease>,
     /// Input that belongs to no request.
     bytes_to_skip: u64,
+    pushes: Pushes,
     last_frame_at: Instant,
     /// Whether any frame has come through the open gate.
     has_asked: bool,
@@ -158,22 +127,6 @@ impl Connection {
     pub fn new(node: Arc<Node>, seed: u32, now: Instant) -> Self {
         let (gate, channel) = (node.auth.gate(), Channel::new(node.auth.tls()));
         Self::with(node, gate, channel, seed, now)
-    }
-
-    /// Continues a plain connection from what [`Self::into_handover`] gave in another process.
-    pub fn resume(node: Arc<Node>, handover: Handover, seed: u32, now: Instant) -> Self {
-        // One that has not spoken yet is as good as new, and may still be about to start TLS.
-        let mut connection = match handover.app_id {
-            None => Self::new(node, seed, now),
-            app_id => {
-                Self::with(node.clone(), node.auth.resume(app_id), Channel::new(None), seed, now)
-            }
-        };
-        if connection.gate.app_id().is_some() && connection.node.auth.requires_encryption() {
-            connection.close(CloseReason::Unencrypted);
-        }
-        connection.handle_bytes(&handover.unread);
-        connection
     }
 
     fn with(node: Arc<Node>, gate: Gate, channel: Channel, seed: u32, now: Instant) -> Self {
@@ -189,6 +142,7 @@ impl Connection {
             held_bytes: 0,
             large_frame: None,
             bytes_to_skip: 0,
+            pushes: Pushes::default(),
             last_frame_at: now,
             has_asked: false,
             warnings: 0,
@@ -217,7 +171,10 @@ impl Connection {
 
     /// Whether to read the socket, given that `poll_action` has nothing more.
     pub fn wants_bytes(&self) -> bool {
-        self.has_room() && !self.awaits_frame_room()
+        self.has_room()
+            && !self.awaits_frame_room()
+            && !self.pushes.is_paused()
+            && !self.leaves_input_to_successor()
     }
 
     fn large_frame_len(&self) -> Option<usize> {
@@ -231,7 +188,9 @@ impl Connection {
 
     /// Whether it waits for memory that other connections hold, and so must be polled again soon.
     pub fn awaits_room(&self) -> bool {
-        self.awaits_frame_room() || (self.mode == Mode::Serving && !self.held.is_empty())
+        self.awaits_frame_room()
+            || self.pushes.is_paused()
+            || (self.mode == Mode::Serving && !self.held.is_empty())
     }
 
     pub fn poll_action(&mut self, now: Instant) -> Option<Action> {
@@ -239,7 +198,7 @@ impl Connection {
             let action = match self.release_held() {
                 Some(request) => self.handle_request(request),
                 None => {
-                    let frame = self.next_frame()?;
+                    let Some(frame) = self.next_frame() else { break };
                     self.last_frame_at = now;
                     let action = self.handle_frame(frame);
                     self.large_frame = None;
@@ -250,7 +209,7 @@ impl Connection {
                 return action;
             }
         }
-        None
+        self.poll_pushes(now)
     }
 
     fn next_frame(&mut self) -> Option<Frame> {
@@ -259,6 +218,10 @@ impl Connection {
         let skipped = self.bytes_to_skip.min(input.len() as u64);
         bytes::Buf::advance(input, skipped as usize);
         self.bytes_to_skip -= skipped;
+        if !self.pushes.receive(input) || self.leaves_input_to_successor() {
+            return None;
+        }
+        let input = &mut self.channel.input;
         let decoded = match Frame::claimed_len(input) {
             Ok(Some(len)) if len > max as u64 => Err(FrameError::TooLong { len, max }),
             _ => Frame::decode(input, max),
@@ -417,26 +380,9 @@ impl Connection {
 
     /// Whether it has no open stream, no call in progress and nothing to send.
     pub fn is_quiet(&self) -> bool {
-        self.streams.is_empty() && self.call_bytes.used() == 0 && self.channel.is_flushed()
+        self.streams.is_empty()
+            && self.call_bytes.used() == 0
+            && self.pushes.is_answered()
+            && self.channel.is_flushed()
     }
-
-    /// Whether another process could continue it, once it is quiet.
-    pub fn is_portable(&self) -> bool {
-        !self.channel.has_cipher_state() && !self.gate.is_mid_handshake() && self.bytes_to_skip == 0
-    }
-
-    pub fn into_handover(self) -> Handover {
-        let mut unread = Vec::new();
-        self.held.into_iter().for_each(|request| request.into_frame().encode(&mut unread));
-        unread.extend_from_slice(&self.channel.input);
-        Handover { unread, app_id: self.gate.app_id().map(String::from) }
-    }
-}
-
-/// All that a quiet, portable connection consists of, beside its socket.
-pub struct Handover {
-    /// Bytes that were received and not acted on.
-    pub unread: Vec<u8>,
-    /// The application that it authenticated as.
-    pub app_id: Option<String>,
 }

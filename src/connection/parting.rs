@@ -20,13 +20,13 @@ impl Connection {
     pub fn expects_more(&self) -> bool {
         !self.has_asked
             || !self.held.is_empty()
-            || self.bytes_to_skip > 0
+            || self.is_mid_body()
             || self.channel.is_mid_frame()
     }
 
     /// Whether it holds requests for a successor that could not decrypt what follows them.
     pub fn needs_relay(&self) -> bool {
-        self.channel.is_encrypted() && !self.held.is_empty() && self.bytes_to_skip == 0
+        self.channel.is_encrypted() && !self.held.is_empty() && !self.is_mid_body()
     }
 
     pub fn into_relay(mut self) -> Option<(Handover, Cipher)> {

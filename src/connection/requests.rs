@@ -6,11 +6,14 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 
 use super::blocks::{Blocks, BlocksError};
-use super::{Action, CloseReason, Connection, Failure, Fetch, Lease, Mode, Request, Want};
+use super::{
+    Action, CloseReason, Connection, Failure, Fetch, Lease, MergeCall, Mode, Request, Want,
+};
 use crate::auth::is_handshake;
 use crate::limits::ID_BYTES_MAX;
-use crate::shuffle::Executor;
-use crate::wire::{DiagnoseCorruption, Frame, Message, RegisterExecutor};
+use crate::metrics::PushOutcome;
+use crate::shuffle::{DiskId, Executor};
+use crate::wire::{DiagnoseCorruption, Frame, MERGER_ID, Message, PushMessage, RegisterExecutor};
 
 /// A request that needs a disk or the state store.
 pub enum Call {
@@ -18,6 +21,7 @@ pub enum Call {
     Register(Arc<Executor>),
     Remove(Arc<Executor>, Vec<String>),
     Diagnose(Arc<Executor>, DiagnoseCorruption),
+    Merge(MergeCall),
 }
 
 /// The request behind a [`Call`].
@@ -31,10 +35,18 @@ pub enum CallOutcome {
     Failed(Failure),
     /// This process may no longer write, so the request is held for the next.
     ForSuccessor,
+    /// It was carried out, and Spark's service sends no reply.
+    Unanswered,
+    /// What became of each pushed block, unless the disk did not take them.
+    Appended(DiskId, Option<Vec<PushOutcome>>),
+    Meta {
+        chunks: i32,
+        bitmaps: Bytes,
+    },
 }
 
 /// What a message leads to, unless it fails.
-enum Next {
+pub(super) enum Next {
     Reply(Message),
     Call(Call),
     Hold,
@@ -71,12 +83,18 @@ impl Connection {
             Frame::OneWayMessage { body } => {
                 return self.handle_request(Request { id: None, body });
             }
-            Frame::UploadStream { request_id, .. } => {
-                self.refuse(Some(request_id), unsupported("Cannot handle shuffle block merge"));
-                self.close(CloseReason::Upload);
+            Frame::UploadStream { request_id, meta, body_len } => {
+                self.handle_upload(request_id, &meta, body_len);
             }
-            Frame::MergedBlockMetaRequest { request_id, .. } => {
-                self.refuse(Some(request_id), unsupported("Cannot handle shuffle block merge"));
+            Frame::MergedBlockMetaRequest {
+                request_id,
+                app_id,
+                shuffle_id,
+                shuffle_merge_id,
+                reduce_id,
+            } => {
+                let ids = [shuffle_id, shuffle_merge_id, reduce_id];
+                return self.handle_meta_request(request_id, &app_id, ids);
             }
             // Spark's service ignores replies to requests that it never made.
             Frame::ChunkFetchSuccess { body_len, .. } => self.bytes_to_skip = body_len,
@@ -92,13 +110,16 @@ impl Connection {
 
     fn take_chunk(&mut self, stream_id: i64, chunk: i32) -> Result<Want, Failure> {
         let fetch = self.streams.take_chunk(stream_id, chunk).map_err(Failure::bad_request)?;
+        if fetch.blocks.are_merged() {
+            return self.take_merged_chunk(fetch, chunk as u32);
+        }
         if fetch.executor.get().is_none() {
             let _ = fetch.executor.set(self.executor(&fetch.app_id, &fetch.exec_id)?);
         }
         Ok(Want::chunk(fetch, chunk as u32))
     }
 
-    fn executor(&self, app_id: &str, exec_id: &str) -> Result<Arc<Executor>, Failure> {
+    pub(super) fn executor(&self, app_id: &str, exec_id: &str) -> Result<Arc<Executor>, Failure> {
         let executor = self.node.shuffle.registry.get(app_id, exec_id);
         executor.ok_or_else(|| Failure::unregistered(app_id, exec_id))
     }
@@ -112,14 +133,17 @@ impl Connection {
         match message.and_then(|message| self.handle_message(message)) {
             Ok(Next::Reply(reply)) => self.respond(request.id, reply.encode()),
             Ok(Next::Hold) => self.hold(request),
-            Ok(Next::Call(call)) => {
-                let lease = self.call_bytes.lease(request.weight().max(1 << 10));
-                let pending = Pending { request, _leases: (lease, self.large_frame.take()) };
-                return Some(Action::Call(call, pending));
-            }
+            Ok(Next::Call(call)) => return Some(self.call(call, request)),
             Err(failure) => self.refuse(request.id, failure),
         }
         None
+    }
+
+    pub(super) fn call(&mut self, call: Call, request: Request) -> Action {
+        let lease = self.call_bytes.lease(request.weight().max(1 << 10));
+        // Pushed blocks may start a job while a later frame is still arriving.
+        let large_frame = self.large_frame.take_if(|_| !request.body.is_empty());
+        Action::Call(call, Pending { request, _leases: (lease, large_frame) })
     }
 
     pub fn handle_outcome(&mut self, Pending { request, .. }: Pending, outcome: CallOutcome) {
@@ -127,6 +151,9 @@ impl Connection {
             CallOutcome::Reply(body) => self.respond(request.id, body),
             CallOutcome::Failed(failure) => self.refuse(request.id, failure),
             CallOutcome::ForSuccessor => self.hold(request),
+            CallOutcome::Unanswered => {}
+            CallOutcome::Appended(disk, outcomes) => self.handle_appended(disk, outcomes),
+            CallOutcome::Meta { chunks, bitmaps } => self.send_meta(request.id, chunks, bitmaps),
         }
     }
 
@@ -156,7 +183,7 @@ impl Connection {
                 let executor = self.executor(&request.app_id, &request.exec_id)?;
                 Ok(Next::Call(Call::Diagnose(executor, request)))
             }
-            Message::Push { .. } => Err(unsupported("Cannot handle shuffle block merge")),
+            Message::Push(message) => self.handle_push_message(message),
             Message::RegisterDriver { .. } | Message::ShuffleServiceHeartbeat { .. } => {
                 Err(unsupported("Unexpected message: faro does not serve Mesos"))
             }
@@ -172,7 +199,7 @@ impl Connection {
         }
     }
 
-    fn authorize(&self, app_id: &str) -> Result<(), Failure> {
+    pub(super) fn authorize(&self, app_id: &str) -> Result<(), Failure> {
         match self.gate.app_id() {
             Some(bound) if bound != app_id => {
                 let text =
@@ -184,8 +211,12 @@ impl Connection {
     }
 
     fn must_hold(&self, message: &Message) -> bool {
-        let is_fetch =
-            matches!(message, Message::OpenBlocks { .. } | Message::FetchShuffleBlocks(_));
+        let is_fetch = matches!(
+            message,
+            Message::OpenBlocks { .. }
+                | Message::FetchShuffleBlocks(_)
+                | Message::Push(PushMessage::FetchChunks(_))
+        );
         if is_fetch && !self.has_stream_room() {
             return true;
         }
@@ -201,11 +232,12 @@ impl Connection {
 
     /// Executors that register with the successor are unknown here, and must not be refused.
     fn knows_enough_for(&self, message: &Message) -> bool {
-        let knows = |app_id: &str, exec_id: &str| self.executor(app_id, exec_id).is_ok();
+        let knows = |app_id: &str, exec_id: &str| self.dirs_owner(app_id, exec_id).is_ok();
         match message {
             Message::OpenBlocks { app_id, exec_id, .. }
             | Message::RemoveBlocks { app_id, exec_id, .. } => knows(app_id, exec_id),
             Message::FetchShuffleBlocks(request) => knows(&request.app_id, &request.exec_id),
+            Message::Push(PushMessage::FetchChunks(request)) => knows(&request.app_id, MERGER_ID),
             Message::GetLocalDirsForExecutors { app_id, exec_ids } => {
                 exec_ids.iter().all(|exec_id| knows(app_id, exec_id))
             }
@@ -213,7 +245,7 @@ impl Connection {
         }
     }
 
-    fn open_stream(
+    pub(super) fn open_stream(
         &mut self,
         app_id: String,
         exec_id: String,
@@ -246,7 +278,7 @@ impl Connection {
     }
 
     fn register(&self, registration: RegisterExecutor) -> Result<Next, Failure> {
-        let executor = self.node.shuffle.registry.register(registration);
+        let executor = self.node.shuffle.register(registration);
         let executor = executor.map_err(|error| Failure::new("registration_refused", error))?;
         let RegisterExecutor { app_id, exec_id, local_dirs, .. } = &executor.registration;
         tracing::info!(app = ?app_id, executor = ?exec_id, dirs = ?local_dirs, "executor registered");
@@ -259,7 +291,7 @@ impl Connection {
         exec_ids.retain(|exec_id| seen.insert(exec_id.clone()));
         let (mut dir_counts, mut dirs) = (Vec::new(), Vec::new());
         for exec_id in &exec_ids {
-            let registered = &self.executor(app_id, exec_id)?.registration.local_dirs;
+            let registered = &self.dirs_owner(app_id, exec_id)?.registration.local_dirs;
             dir_counts.push(registered.len() as i32);
             dirs.extend_from_slice(registered);
         }

@@ -5,8 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use super::blocks::Blocks;
-use super::budget::Lease;
-use crate::limits::FAILURE_BYTES_MAX;
+use crate::limits::{FAILURE_BYTES_MAX, Lease};
 use crate::metrics::Metrics;
 use crate::shuffle::{Block, DiskId, Executor, Lookup, ReadError};
 use crate::wire::{CHUNK_BODY_BYTES_MAX, Frame};

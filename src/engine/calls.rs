@@ -6,8 +6,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::future::join_all;
 
-use super::Shared;
 use super::lanes::Class;
+use super::{Shared, merge_calls};
 use crate::connection::{Call, CallOutcome, Failure};
 use crate::limits::{RETRY_DELAY, SENDFILE_JOB_BYTES_MAX};
 use crate::shuffle::checksum::Algorithm;
@@ -17,9 +17,10 @@ use crate::wire::{CorruptionCause, DiagnoseCorruption, Message};
 /// Deletions in one job, so that a long list does not keep the lane's control threads.
 const REMOVALS_PER_JOB: usize = 64;
 
-pub async fn run(shared: &Shared, call: Call) -> CallOutcome {
+pub async fn run(shared: &Arc<Shared>, call: Call) -> CallOutcome {
     let reply = match call {
         Call::Register(executor) => return save(shared, &executor).await,
+        Call::Merge(call) => return merge_calls::run(shared, call).await,
         Call::Remove(executor, names) => remove(shared, executor, names).await,
         Call::Diagnose(executor, request) => {
             diagnose(shared, executor, request).await.map(Message::CorruptionCause)
@@ -28,8 +29,9 @@ pub async fn run(shared: &Shared, call: Call) -> CallOutcome {
     reply.map_or_else(CallOutcome::Failed, |reply| CallOutcome::Reply(reply.encode()))
 }
 
-async fn save(shared: &Shared, executor: &Executor) -> CallOutcome {
-    if shared.store.save_executor(&executor.registration).await.is_ok() {
+async fn save(shared: &Arc<Shared>, executor: &Executor) -> CallOutcome {
+    let is_saved = shared.store.save_executor(&executor.registration).await.is_ok();
+    if is_saved && merge_calls::save_merger(shared, &executor.app.id).await.is_ok() {
         CallOutcome::Reply(Bytes::new())
     } else {
         CallOutcome::ForSuccessor
@@ -37,7 +39,7 @@ async fn save(shared: &Shared, executor: &Executor) -> CallOutcome {
 }
 
 /// Runs `job` on the disk's lane, again and again while it meets trouble that passes.
-async fn on_disk<T: Send + 'static>(
+pub(super) async fn on_disk<T: Send + 'static>(
     shared: &Shared,
     disk: DiskId,
     class: Class,

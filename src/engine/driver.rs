@@ -118,6 +118,7 @@ impl Driver {
         }
         let read_enabled = self.session.wants_bytes();
         let mut more = read_enabled && self.read(context)?;
+        self.session.connection.expect_more_bytes(more);
         let mut started = false;
         loop {
             // Sending comes first: it is what the peer waits for, and it frees a carrier.

@@ -7,6 +7,7 @@ mod driver;
 mod fair;
 mod lanes;
 mod line;
+mod merge_calls;
 mod relay;
 pub mod session;
 pub mod sys;
@@ -318,6 +319,7 @@ fn sample(engine: &Weak<Running>, metrics: &Metrics) {
     metrics.index_cache_bytes.set(shuffle.indexes.bytes() as i64);
     metrics.index_cache_max_bytes.set(shuffle.indexes.budget as i64);
     metrics.index_cache_loads.inc_by(shuffle.indexes.loads() - metrics.index_cache_loads.get());
+    shuffle.merger.sample(&metrics.push);
     let apps = shuffle.registry.apps();
     metrics.applications.set(apps.len() as i64);
     metrics.set_apps(apps.iter().map(|app| (app.id.as_str(), &app.meter)));

@@ -1,11 +1,15 @@
 //! Every bound, with its reason. `docs/limits.md` lists them for operators.
 
 pub mod auth;
+mod budget;
 pub mod client;
 pub mod operations;
+pub mod push;
 pub mod service;
 
 use std::time::Duration;
+
+pub use budget::{Budget, Lease};
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;

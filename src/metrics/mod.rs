@@ -7,6 +7,7 @@ mod apps;
 mod disks;
 mod histogram;
 pub mod process;
+mod push;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -26,6 +27,7 @@ use self::apps::AppSeries;
 use self::disks::DiskSeries;
 pub use self::disks::{DiskMeter, DiskSample};
 use self::histogram::{Bytes, Histogram, Seconds, Tally};
+pub use self::push::{PushMetrics, PushOutcome};
 
 /// The log belongs to the process, so its counter does too.
 pub static LOG_LINES_DROPPED: LazyLock<Counter> = LazyLock::new(Counter::default);
@@ -109,6 +111,7 @@ pub struct Metrics {
     disks: DiskSeries,
     phase: Family<[(&'static str, &'static str); 1], Gauge>,
     info: Family<[(&'static str, &'static str); 2], Gauge>,
+    pub push: PushMetrics,
     pub started: SystemTime,
     pub fetch_time: Histogram<Seconds>,
     pub index_cache_loads: Counter,
@@ -163,6 +166,7 @@ impl Metrics {
         registry.register("phase", "1 for the phase that faro is in", phase.clone());
         registry.register("build_info", "The version and the I/O back end", info.clone());
         let (apps, disks) = (AppSeries::register(registry), DiskSeries::register(registry));
+        let push = PushMetrics::register(registry);
         let mut gauge = |name, help| {
             let gauge = Gauge::default();
             registry.register(name, help, gauge.clone());
@@ -178,6 +182,7 @@ impl Metrics {
             disks,
             phase,
             info,
+            push,
             started,
             fetch_time,
             index_cache_loads,

@@ -61,6 +61,7 @@ pub async fn run(node: &Node, interval: Duration) {
         if executors > 0 {
             tracing::info!(executors, "forgot executors whose directories are gone");
         }
+        node.engine.sweep_merges().await;
         node.shuffle.drop_retired_indexes();
         sleep(interval).await;
     }

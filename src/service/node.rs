@@ -42,6 +42,7 @@ impl Node {
             roots: settings.roots.clone(),
             index_cache_bytes: settings.index_cache_bytes,
         });
+        shuffle.merger.configure(conf)?;
         let yarn = yarn.then(|| Yarn::new(conf, shuffle.clone())).transpose()?;
         let memory = Memory { shuffle: &shuffle, auth: &auth, yarn: yarn.as_ref(), engine: None };
         let (mut refused, mut cause) = (0, None);
@@ -157,6 +158,7 @@ struct Memory<'a> {
 impl Memory<'_> {
     /// A kind of record that this release does not know has no effect.
     fn apply(&self, change: &Change) -> Result<(), RegisterError> {
+        self.shuffle.apply_to_merger(change);
         let registry = &self.shuffle.registry;
         self.yarn.inspect(|yarn| yarn.apply(change));
         if let Some(record) = change.puts::<ExecutorRecord>() {

@@ -60,7 +60,7 @@ pub fn open_dir(path: &Path) -> Result<OwnedFd, ReadError> {
     open(path, OFlag::O_PATH | OFlag::O_DIRECTORY).map_err(|errno| ReadError::of(path, errno))
 }
 
-fn open(path: &Path, flags: OFlag) -> Result<OwnedFd, Errno> {
+pub fn open(path: &Path, flags: OFlag) -> Result<OwnedFd, Errno> {
     let flags = flags | OFlag::O_CLOEXEC;
     let how = OpenHow::new().flags(flags).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
     match openat2(AT_FDCWD, path, how) {

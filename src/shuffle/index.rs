@@ -31,6 +31,9 @@ impl Default for Settling {
 }
 
 impl Settling {
+    /// For files that are never replaced.
+    pub const NONE: Self = Self { together: Duration::ZERO, apart: Duration::ZERO };
+
     fn is_over(&self, index: &Stamp, data: Option<&Stamp>) -> bool {
         let between = |a: i64, b: i64| Duration::from_nanos(a.abs_diff(b));
         let data_changed = data.map_or(index.changed_ns, |data| data.changed_ns);

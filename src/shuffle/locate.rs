@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use super::index::IndexFile;
 use super::index_cache::{Index, IndexKey};
-use super::placement::FileName;
-use super::{DiskId, Executor, FileIdentity, OpenFile, ReadError, Shuffle, Stamp};
+use super::placement::{FileName, MergedPart};
+use super::{DiskId, Executor, FileIdentity, OpenFile, ReadError, Settling, Shuffle, Stamp};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Block {
@@ -17,6 +17,8 @@ pub enum Block {
     Map { shuffle_id: i32, map_id: i64, start: i32, end: i32 },
     /// A whole file.
     Rdd { rdd_id: i32, split: i32 },
+    /// One chunk of a merged partition, whose index has the same form as a map output's.
+    Merged { shuffle_id: i32, merge_id: i32, reduce_id: i32, chunk: i32 },
 }
 
 impl Block {
@@ -24,6 +26,9 @@ impl Block {
         match self {
             Self::Map { shuffle_id, map_id, .. } => FileName::Data { shuffle_id, map_id },
             Self::Rdd { rdd_id, split } => FileName::Rdd { rdd_id, split },
+            Self::Merged { shuffle_id, merge_id, reduce_id, .. } => {
+                FileName::Merged { shuffle_id, merge_id, reduce_id, part: MergedPart::Data }
+            }
         }
     }
 
@@ -32,6 +37,11 @@ impl Block {
             Self::Map { shuffle_id, map_id, start, end } => {
                 Some((FileName::Index { shuffle_id, map_id }, start..end))
             }
+            Self::Merged { shuffle_id, merge_id, reduce_id, chunk } => {
+                let part = MergedPart::Index;
+                let name = FileName::Merged { shuffle_id, merge_id, reduce_id, part };
+                Some((name, chunk..chunk.wrapping_add(1)))
+            }
             Self::Rdd { .. } => None,
         }
     }
@@ -39,6 +49,11 @@ impl Block {
     fn index_key(self, executor: &Executor) -> Option<IndexKey> {
         match self {
             Self::Map { shuffle_id, map_id, .. } => {
+                Some(IndexKey { executor: executor.key, shuffle_id, map_id })
+            }
+            // A merger's executor has no map outputs for this to collide with.
+            Self::Merged { shuffle_id, merge_id, reduce_id, .. } => {
+                let map_id = i64::from(merge_id) << 32 | i64::from(reduce_id as u32);
                 Some(IndexKey { executor: executor.key, shuffle_id, map_id })
             }
             Self::Rdd { .. } => None,
@@ -203,7 +218,9 @@ impl<'a> Locator<'a> {
             return Ok(Lookup::Ranged(identity, index.range(partitions)?));
         }
         let path = executor.path_of(&name, &self.shuffle.disks)?;
-        let file = IndexFile::open(&path, data, self.shuffle.settling)?;
+        let is_final = matches!(block, Block::Merged { .. });
+        let settling = if is_final { Settling::NONE } else { self.shuffle.settling };
+        let file = IndexFile::open(&path, data, settling)?;
         let read = match data {
             Some(data) if indexes.admits(file.bytes()) => file.read_all(data).and_then(|index| {
                 let range = index.range(partitions);

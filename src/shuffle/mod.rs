@@ -7,6 +7,7 @@ mod error;
 mod index;
 pub mod index_cache;
 mod locate;
+pub mod merge;
 mod open_files;
 pub mod placement;
 mod registry;
@@ -23,6 +24,7 @@ pub use error::ReadError;
 pub use index::Settling;
 use index_cache::IndexCache;
 pub use locate::{Block, Locator, Lookup, Segment};
+use merge::Merger;
 pub use open_files::OpenFile;
 pub use registry::{App, Confinement, Executor, RegisterError, Registry};
 
@@ -37,6 +39,7 @@ pub struct Shuffle {
     pub disks: Arc<Disks>,
     pub registry: Registry,
     pub indexes: IndexCache,
+    pub merger: Merger,
     settling: Settling,
 }
 
@@ -51,6 +54,7 @@ impl Shuffle {
             registry: Registry::new(disks.clone()),
             disks,
             indexes: IndexCache::new(options.index_cache_bytes),
+            merger: Merger::default(),
             settling,
         })
     }

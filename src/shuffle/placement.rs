@@ -8,9 +8,33 @@ use crate::wire::BlockId;
 /// A file that faro serves. Names are rebuilt from numbers, never taken from a client's text.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum FileName {
-    Data { shuffle_id: i32, map_id: i64 },
-    Index { shuffle_id: i32, map_id: i64 },
-    Rdd { rdd_id: i32, split: i32 },
+    Data {
+        shuffle_id: i32,
+        map_id: i64,
+    },
+    Index {
+        shuffle_id: i32,
+        map_id: i64,
+    },
+    Rdd {
+        rdd_id: i32,
+        split: i32,
+    },
+    /// It prints as the end of its name. The start is its executor's `file_prefix`.
+    Merged {
+        shuffle_id: i32,
+        merge_id: i32,
+        reduce_id: i32,
+        part: MergedPart,
+    },
+}
+
+/// The three files of a merged partition.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum MergedPart {
+    Data,
+    Index,
+    Meta,
 }
 
 impl Display for FileName {
@@ -21,6 +45,10 @@ impl Display for FileName {
                 write!(f, "shuffle_{shuffle_id}_{map_id}_0.index")
             }
             Self::Rdd { rdd_id, split } => write!(f, "rdd_{rdd_id}_{split}"),
+            Self::Merged { shuffle_id, merge_id, reduce_id, part } => {
+                let extension = ["data", "index", "meta"][*part as usize];
+                write!(f, "_{shuffle_id}_{merge_id}_{reduce_id}.{extension}")
+            }
         }
     }
 }

@@ -11,7 +11,7 @@ use super::placement::Placement;
 use super::{DiskId, Disks, ReadError};
 use crate::limits::{DISKS_MAX, ID_BYTES_MAX, PATH_BYTES_MAX, REGISTRY_BYTES_MAX};
 use crate::metrics::AppMeter;
-use crate::wire::RegisterExecutor;
+use crate::wire::{DecodeError, RegisterExecutor};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum RegisterError {
@@ -36,6 +36,8 @@ pub enum RegisterError {
     NotAdmitted(String),
     #[error("the registry is full: it holds {REGISTRY_BYTES_MAX} bytes of registrations")]
     Full,
+    #[error("in the settings for push-based shuffle, {0}")]
+    Push(DecodeError),
 }
 
 /// Where, beneath a root, an application may register directories.
@@ -69,6 +71,8 @@ pub struct Executor {
     /// Unique in this process, so that caches never confuse two registrations.
     pub key: u64,
     dirs: Box<[LocalDir]>,
+    /// What the names of its files start with. Only merge directories have one.
+    pub(super) file_prefix: String,
 }
 
 impl Executor {
@@ -77,7 +81,11 @@ impl Executor {
     }
 
     fn place(&self, name: &impl Display) -> Placement {
-        Placement::of(name, self.dirs.len(), self.registration.sub_dirs_per_local_dir as u32)
+        let (dirs, sub_dirs) = (self.dirs.len(), self.registration.sub_dirs_per_local_dir as u32);
+        match self.file_prefix.as_str() {
+            "" => Placement::of(name, dirs, sub_dirs),
+            prefix => Placement::of(&format_args!("{prefix}{name}"), dirs, sub_dirs),
+        }
     }
 
     pub fn disk_of(&self, name: &impl Display) -> DiskId {
@@ -91,10 +99,11 @@ impl Executor {
     pub fn path_of(&self, name: &impl Display, disks: &Disks) -> Result<PathBuf, ReadError> {
         let placement = self.place(name);
         let dir = &self.dirs[placement.dir];
-        Ok(placement.path(&disks[dir.disk].resolve()?.join(&dir.relative), name))
+        let dir = disks[dir.disk].resolve()?.join(&dir.relative);
+        Ok(placement.path(&dir, &format_args!("{}{name}", self.file_prefix)))
     }
 
-    fn weight(&self) -> usize {
+    pub(super) fn weight(&self) -> usize {
         let r = &self.registration;
         let dirs: usize = r.local_dirs.iter().map(|dir| 96 + 2 * dir.len()).sum();
         320 + 2 * (r.app_id.len() + r.exec_id.len()) + r.shuffle_manager.len() + dirs
@@ -142,14 +151,7 @@ impl Registry {
 
     /// Checks only the text of each path. Containment is enforced when a file is opened.
     pub fn register(&self, registration: RegisterExecutor) -> Result<Arc<Executor>, RegisterError> {
-        check_bounds(&registration)?;
-        let confinement = self.state.read().confinement_of(&registration.app_id)?;
-        let dirs = registration
-            .local_dirs
-            .iter()
-            .map(|dir| self.local_dir(dir, &registration.app_id, confinement))
-            .collect::<Result<_, _>>()?;
-
+        let dirs = self.local_dirs(&registration)?;
         let state = &mut *self.state.write();
         // The application may have ended meanwhile.
         state.confinement_of(&registration.app_id)?;
@@ -164,12 +166,41 @@ impl Registry {
                 executors: HashMap::new(),
             });
         let exec_id = registration.exec_id.clone();
-        let executor = Arc::new(Executor { registration, app: entry.app.clone(), key, dirs });
+        let (app, file_prefix) = (entry.app.clone(), String::new());
+        let executor = Arc::new(Executor { registration, app, key, dirs, file_prefix });
         state.bytes += executor.weight();
         if let Some(replaced) = entry.executors.insert(exec_id, executor.clone()) {
             state.retire(&replaced);
         }
         Ok(executor)
+    }
+
+    /// Directories that pass the same checks, and that no request can name as an executor's.
+    pub(super) fn unlisted(
+        &self,
+        registration: RegisterExecutor,
+        file_prefix: String,
+    ) -> Result<Arc<Executor>, RegisterError> {
+        let dirs = self.local_dirs(&registration)?;
+        let state = &mut *self.state.write();
+        state.next_key += 1;
+        let (key, id) = (state.next_key, &registration.app_id);
+        let app = match state.apps.get(id) {
+            Some(entry) => entry.app.clone(),
+            None => Arc::new(App { id: id.clone(), key, meter: AppMeter::default() }),
+        };
+        Ok(Arc::new(Executor { registration, app, key, dirs, file_prefix }))
+    }
+
+    /// Has the cached indexes of an unlisted executor dropped.
+    pub(super) fn retire_unlisted(&self, executor: &Executor) {
+        self.state.write().retired.insert(executor.key);
+    }
+
+    fn local_dirs(&self, r: &RegisterExecutor) -> Result<Box<[LocalDir]>, RegisterError> {
+        check_bounds(r)?;
+        let confinement = self.state.read().confinement_of(&r.app_id)?;
+        r.local_dirs.iter().map(|dir| self.local_dir(dir, &r.app_id, confinement)).collect()
     }
 
     fn local_dir(

@@ -13,6 +13,9 @@ pub enum BlockId {
     ShuffleBatch { shuffle_id: i32, map_id: i64, start: i32, end: i32 },
     /// `rdd_<rdd>_<split>`: a partition that was persisted to disk.
     Rdd { rdd_id: i32, split: i32 },
+    /// `shuffleChunk_<shuffle>_<merge>_<reduce>_<chunk>`: several maps' blocks of one partition, as
+    /// push-based shuffle merged them.
+    ShuffleChunk { shuffle_id: i32, merge_id: i32, reduce_id: i32, chunk: i32 },
 }
 
 /// Text that is not a [`BlockId`].
@@ -46,6 +49,14 @@ fn parse(text: &str) -> Option<BlockId> {
                 end: int(end)?,
             }
         }
+        [Some("shuffleChunk"), Some(shuffle), Some(merge), Some(reduce), Some(chunk), None] => {
+            BlockId::ShuffleChunk {
+                shuffle_id: int(shuffle)?,
+                merge_id: int(merge)?,
+                reduce_id: int(reduce)?,
+                chunk: int(chunk)?,
+            }
+        }
         [Some("rdd"), Some(rdd), Some(split), None, ..] => {
             BlockId::Rdd { rdd_id: int(rdd)?, split: int(split)? }
         }
@@ -63,6 +74,9 @@ impl fmt::Display for BlockId {
                 write!(f, "shuffle_{shuffle_id}_{map_id}_{start}_{end}")
             }
             Self::Rdd { rdd_id, split } => write!(f, "rdd_{rdd_id}_{split}"),
+            Self::ShuffleChunk { shuffle_id, merge_id, reduce_id, chunk } => {
+                write!(f, "shuffleChunk_{shuffle_id}_{merge_id}_{reduce_id}_{chunk}")
+            }
         }
     }
 }

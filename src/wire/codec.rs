@@ -1,6 +1,7 @@
 //! Spark's primitive encodings: big-endian integers and length-prefixed strings and arrays.
 
 use bytes::BufMut;
+use roaring::RoaringBitmap;
 
 use crate::limits::ARRAY_ELEMENTS_MAX;
 
@@ -71,6 +72,14 @@ impl<'a> Reader<'a> {
         Ok(String::from_utf8_lossy(self.bytes(field)?).into_owned())
     }
 
+    /// A set in Roaring's portable format, which is little-endian and gives its own length.
+    pub fn bitmap(&mut self, field: &'static str) -> Result<RoaringBitmap, DecodeError> {
+        RoaringBitmap::deserialize_from(&mut self.rest).map_err(|error| match error.kind() {
+            std::io::ErrorKind::UnexpectedEof => DecodeError::Truncated(field),
+            _ => DecodeError::Invalid(field),
+        })
+    }
+
     /// An array whose elements take at least four bytes each, as all of Spark's do.
     pub fn array<T>(
         &mut self,
@@ -110,6 +119,10 @@ pub trait Writer: BufMut + Sized {
     fn put_array<T>(&mut self, elements: &[T], mut element: impl FnMut(&mut Self, &T)) {
         self.put_count(elements.len());
         elements.iter().for_each(|each| element(self, each));
+    }
+
+    fn put_bitmap(&mut self, bitmap: &RoaringBitmap) {
+        bitmap.serialize_into(self.writer()).expect("the buffer grows to fit");
     }
 
     fn put_strings(&mut self, texts: &[String]) {

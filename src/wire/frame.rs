@@ -12,6 +12,8 @@ const FRAME_BYTES_MAX: u64 = i32::MAX as u64 - 1 + LENGTH_BYTES as u64;
 pub const CHUNK_BODY_BYTES_MAX: u64 = FRAME_BYTES_MAX - CHUNK_HEADER_BYTES as u64;
 
 const CHUNK_FETCH_SUCCESS: u8 = 1;
+const UPLOAD_STREAM: u8 = 10;
+const MERGED_BLOCK_META_REQUEST: u8 = 11;
 const LAST_TYPE: u8 = 12;
 
 /// One frame. Block data is never part of it: a variant with a `body_len` is followed by that many
@@ -100,6 +102,11 @@ impl Frame {
             Ok(len) if len > LENGTH_BYTES as u64 && len <= FRAME_BYTES_MAX => Ok(Some(len)),
             _ => Err(FrameError::BadLength(len)),
         }
+    }
+
+    /// Whether the frame at the start of `input` is of a type that only a merger is sent.
+    pub fn starts_push_request(input: &[u8]) -> bool {
+        matches!(input.get(LENGTH_BYTES), Some(&(UPLOAD_STREAM | MERGED_BLOCK_META_REQUEST)))
     }
 
     /// Takes one frame off `input`, or returns `None` until enough of it has arrived.

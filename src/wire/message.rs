@@ -2,63 +2,26 @@
 
 use bytes::{BufMut, Bytes};
 
+use super::PushMessage;
 use super::codec::{DecodeError, Reader, Writer};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Message {
-    OpenBlocks {
-        app_id: String,
-        exec_id: String,
-        block_ids: Vec<String>,
-    },
-    UploadBlock {
-        app_id: String,
-        exec_id: String,
-        block_id: String,
-        metadata: Bytes,
-        data: Bytes,
-    },
+    OpenBlocks { app_id: String, exec_id: String, block_ids: Vec<String> },
+    UploadBlock { app_id: String, exec_id: String, block_id: String, metadata: Bytes, data: Bytes },
     RegisterExecutor(RegisterExecutor),
-    StreamHandle {
-        stream_id: i64,
-        num_chunks: i32,
-    },
-    RegisterDriver {
-        app_id: String,
-        heartbeat_timeout_ms: i64,
-    },
-    ShuffleServiceHeartbeat {
-        app_id: String,
-    },
-    UploadBlockStream {
-        block_id: String,
-        metadata: Bytes,
-    },
-    RemoveBlocks {
-        app_id: String,
-        exec_id: String,
-        block_ids: Vec<String>,
-    },
-    BlocksRemoved {
-        count: i32,
-    },
+    StreamHandle { stream_id: i64, num_chunks: i32 },
+    RegisterDriver { app_id: String, heartbeat_timeout_ms: i64 },
+    ShuffleServiceHeartbeat { app_id: String },
+    UploadBlockStream { block_id: String, metadata: Bytes },
+    RemoveBlocks { app_id: String, exec_id: String, block_ids: Vec<String> },
+    BlocksRemoved { count: i32 },
     FetchShuffleBlocks(FetchShuffleBlocks),
-    GetLocalDirsForExecutors {
-        app_id: String,
-        exec_ids: Vec<String>,
-    },
-    LocalDirsForExecutors {
-        exec_ids: Vec<String>,
-        dir_counts: Vec<i32>,
-        dirs: Vec<String>,
-    },
+    GetLocalDirsForExecutors { app_id: String, exec_ids: Vec<String> },
+    LocalDirsForExecutors { exec_ids: Vec<String>, dir_counts: Vec<i32>, dirs: Vec<String> },
     DiagnoseCorruption(DiagnoseCorruption),
     CorruptionCause(CorruptionCause),
-    /// A message of push-based shuffle, left undecoded.
-    Push {
-        kind: u8,
-        fields: Bytes,
-    },
+    Push(PushMessage),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -185,9 +148,7 @@ impl Message {
                 4 => CorruptionCause::UnsupportedAlgorithm,
                 _ => return Err(DecodeError::Invalid("cause")),
             }),
-            kind @ (12..=15 | 18 | 19) => {
-                Self::Push { kind, fields: Bytes::copy_from_slice(r.rest()) }
-            }
+            kind @ (12..=15 | 18 | 19) => Self::Push(PushMessage::decode(kind, r)?),
             kind => return Err(DecodeError::UnknownMessage(kind)),
         })
     }
@@ -270,10 +231,7 @@ impl Message {
                 start(out, 17, &[]);
                 out.put_u8(*cause as u8);
             }
-            Self::Push { kind, fields } => {
-                start(out, *kind, &[]);
-                out.put_slice(fields);
-            }
+            Self::Push(message) => message.encode_into(out),
         }
     }
 
@@ -289,12 +247,12 @@ impl Message {
             | Self::FetchShuffleBlocks(FetchShuffleBlocks { app_id, .. })
             | Self::GetLocalDirsForExecutors { app_id, .. }
             | Self::DiagnoseCorruption(DiagnoseCorruption { app_id, .. }) => Some(app_id),
+            Self::Push(message) => message.app_id(),
             Self::StreamHandle { .. }
             | Self::UploadBlockStream { .. }
             | Self::BlocksRemoved { .. }
             | Self::LocalDirsForExecutors { .. }
-            | Self::CorruptionCause(_)
-            | Self::Push { .. } => None,
+            | Self::CorruptionCause(_) => None,
         }
     }
 }

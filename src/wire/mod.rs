@@ -4,10 +4,15 @@ mod block_id;
 mod codec;
 mod frame;
 mod message;
+mod push;
 
 pub use block_id::{BlockId, ParseBlockIdError};
 pub use codec::{DecodeError, Reader, Writer};
 pub use frame::{CHUNK_BODY_BYTES_MAX, Frame, FrameError};
 pub use message::{
     CorruptionCause, DiagnoseCorruption, FetchShuffleBlocks, Message, RegisterExecutor,
+};
+pub use push::{
+    FetchChunks, MERGER_ID, MergeDir, MergeRef, MergeStatus, MergeStatuses, PushBlock, PushCode,
+    PushMessage, decode_chunk_maps,
 };

@@ -106,7 +106,7 @@ impl Successor {
     }
 
     async fn exchange(&mut self, lock: &OwnedFd, listeners: &Listeners) -> io::Result<()> {
-        // Whatever else writes to shared files must come to rest here, before the store does.
+        // Writes to merged files come to rest with the store.
         self.turn.store.pause().await;
         let journal = self.turn.store.end_journal();
         let journal = journal.ok_or(io::Error::other("too many changes are not on disk"))?;

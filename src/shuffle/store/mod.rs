@@ -8,6 +8,7 @@ mod queue;
 mod reader;
 mod record;
 mod writer;
+mod writing;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use tokio::sync::Notify;
 use self::queue::{Queue, Ticket};
 pub use self::record::{Change, ExecutorRecord, FenceRecord, Record, RowId, SecretRecord};
 use self::writer::Writer;
+pub use self::writing::Writing;
 use crate::limits::service::STORE_WAIT_MAX;
 use crate::wire::RegisterExecutor;
 
@@ -59,6 +61,8 @@ struct State {
     has_writer: bool,
     /// Whether the writer has the file open, or may be about to.
     is_writer_active: bool,
+    /// How many hold a [`Writing`].
+    writings: usize,
     is_slow: bool,
     /// Why the last write failed.
     failure: Option<String>,
@@ -175,6 +179,7 @@ impl Store {
     /// Takes no more changes for now, and returns when the file is closed.
     pub async fn pause(&self) {
         self.set_mode(Mode::Paused);
+        self.await_writings().await;
         self.idle().await;
     }
 

@@ -1,4 +1,4 @@
-//! Memory that connections draw on and give back.
+//! Memory that connections and merges draw on and give back.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -35,6 +35,13 @@ impl Budget {
 pub struct Lease {
     budget: Arc<Budget>,
     bytes: usize,
+}
+
+impl Lease {
+    pub fn resize(&mut self, bytes: usize) {
+        self.budget.used.fetch_add(bytes.wrapping_sub(self.bytes), Relaxed);
+        self.bytes = bytes;
+    }
 }
 
 impl Drop for Lease {

@@ -1,0 +1,246 @@
+//! Pushed blocks, from their first byte to their reply.
+//!
+//! A block is read whole, and then queues for its disk. Each queue has one job at a time, which
+//! takes what has arrived meanwhile, so that a trip to the lane is shared by many blocks.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::{Buf, Bytes};
+
+use super::{Action, Call, CloseReason, Connection, Failure, Lease, MergeCall, Mode, Request};
+use crate::limits::push::{BLOCK_BYTES_MAX, CONNECTION_BUFFER_BYTES_MAX, JOB_BYTES, PAUSE_MAX};
+use crate::metrics::PushOutcome;
+use crate::shuffle::merge::{MergeError, Merger, OpenMerge, Write};
+use crate::shuffle::placement::MergedPart;
+use crate::shuffle::{DiskId, Disks};
+use crate::wire::{Message, PushBlock, PushCode, PushMessage};
+
+/// A block that was let in.
+pub struct Push {
+    pub merge: Arc<OpenMerge>,
+    receipt: Receipt,
+    bytes: Vec<u8>,
+    _leases: [Lease; 2],
+}
+
+impl Push {
+    /// Blocks on its disk.
+    pub fn append(&self, disks: &Disks, write: Write) -> PushOutcome {
+        let [_, _, map_index, reduce_id] = self.receipt.ids;
+        self.merge.append((map_index, reduce_id), &self.bytes, disks, write)
+    }
+
+    /// What it costs in memory, and in its disk's time.
+    pub fn weight(&self) -> usize {
+        self.receipt.weight()
+    }
+}
+
+/// What the reply to a push needs.
+#[derive(Clone, Copy)]
+struct Receipt {
+    request_id: i64,
+    /// Shuffle, merge, map and reduce.
+    ids: [i32; 4],
+    len: u64,
+}
+
+impl Receipt {
+    fn weight(&self) -> usize {
+        self.len as usize + 1024
+    }
+}
+
+struct Queue {
+    disk: DiskId,
+    waiting: VecDeque<Push>,
+    /// The blocks of the job under way, and when it began.
+    running: Option<(Vec<Receipt>, Instant)>,
+    /// Of both.
+    bytes: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Pushes {
+    receiving: Option<(DiskId, Push)>,
+    queues: Vec<Queue>,
+    expects_more: bool,
+    is_paused: bool,
+}
+
+impl Pushes {
+    pub fn is_receiving(&self) -> bool {
+        self.receiving.is_some()
+    }
+
+    /// Whether every block that has arrived has had its reply.
+    pub fn is_answered(&self) -> bool {
+        self.queues.is_empty()
+    }
+
+    /// Whether reading waits for a disk to catch up.
+    pub fn is_paused(&self) -> bool {
+        self.is_paused
+    }
+
+    /// Moves input into the block being received. Says whether a frame comes next.
+    #[inline]
+    pub fn receive(&mut self, input: &mut impl Buf) -> bool {
+        let Some((_, push)) = &mut self.receiving else { return true };
+        let taken = input.chunk().len().min(push.receipt.len as usize - push.bytes.len());
+        push.bytes.extend_from_slice(&input.chunk()[..taken]);
+        input.advance(taken);
+        let is_whole = |(_, push): &mut (_, Push)| push.bytes.len() as u64 == push.receipt.len;
+        let Some((disk, push)) = self.receiving.take_if(is_whole) else { return false };
+        let at = self.queues.iter().position(|queue| queue.disk == disk).unwrap_or_else(|| {
+            self.queues.push(Queue { disk, waiting: VecDeque::new(), running: None, bytes: 0 });
+            self.queues.len() - 1
+        });
+        self.queues[at].bytes += push.weight();
+        self.queues[at].waiting.push_back(push);
+        true
+    }
+
+    /// A disk that keeps up sets the sender's pace. One that does not is no reason to stop reading:
+    /// its blocks pile up to its limit, and are shed from there.
+    fn must_pause(&self, merger: &Merger, now: Instant) -> bool {
+        let is_moving =
+            |queue: &&Queue| queue.running.as_ref().is_some_and(|r| now < r.1 + PAUSE_MAX);
+        let mut moving = self.queues.iter().filter(is_moving);
+        moving.clone().map(|queue| queue.bytes).sum::<usize>() >= CONNECTION_BUFFER_BYTES_MAX
+            || moving.any(|queue| merger.is_under_pressure(queue.disk))
+    }
+
+    fn start_job(&mut self, merger: &Merger, now: Instant) -> Option<(DiskId, Vec<Push>)> {
+        let is_full = self.queues.iter().map(|queue| queue.bytes).sum::<usize>() >= JOB_BYTES;
+        let is_due = |queue: &&mut Queue| {
+            queue.running.is_none()
+                && (is_full || !self.expects_more || merger.is_under_pressure(queue.disk))
+        };
+        let queue = self.queues.iter_mut().find(is_due)?;
+        let (mut pushes, mut bytes) = (Vec::new(), 0);
+        while bytes < JOB_BYTES
+            && let Some(push) = queue.waiting.pop_front()
+        {
+            bytes += push.weight();
+            pushes.push(push);
+        }
+        queue.running = Some((pushes.iter().map(|push| push.receipt).collect(), now));
+        Some((queue.disk, pushes))
+    }
+}
+
+impl Connection {
+    /// Says whether the socket holds more bytes, which pushed blocks wait for to share their job.
+    pub fn expect_more_bytes(&mut self, more: bool) {
+        self.pushes.expects_more = more;
+    }
+
+    pub(super) fn handle_upload(&mut self, request_id: i64, meta: &[u8], len: u64) {
+        let block = match Message::decode(meta) {
+            _ if self.node.shuffle.merger.check_on().is_err() => Err(MergeError::Off.into()),
+            Ok(Message::Push(PushMessage::Block(block))) => Ok(block),
+            Ok(_) => {
+                Err(Failure::new("unsupported", "Unexpected upload: it is not a pushed block"))
+            }
+            Err(error) => Err(Failure::bad_request(error)),
+        };
+        if let Err(failure) = block.and_then(|block| self.handle_push(request_id, &block, len)) {
+            self.refuse(Some(request_id), failure);
+            self.close(CloseReason::Upload);
+        }
+    }
+
+    fn handle_push(&mut self, request_id: i64, block: &PushBlock, len: u64) -> Result<(), Failure> {
+        let PushBlock { merge, map_index, reduce_id, .. } = block;
+        let ids = [merge.shuffle_id, merge.merge_id, *map_index, *reduce_id];
+        let receipt = Receipt { request_id, ids, len };
+        self.authorize(&merge.app_id)?;
+        let opened = match self.node.shuffle.merger.attempt(merge) {
+            _ if ids.iter().any(|id| *id < 0) => {
+                return Err(Failure::bad_request("A pushed block has a negative id"));
+            }
+            // What a process merges as it stops would be lost with it.
+            _ if self.mode != Mode::Serving => Err(PushOutcome::Shed),
+            Err(MergeError::OtherAttempt { .. }) => {
+                self.node.metrics.push.pushed(PushOutcome::Stale, len);
+                self.send_code(receipt, PushCode::OtherAttempt);
+                self.close(CloseReason::Upload);
+                return Ok(());
+            }
+            app => app?.open(merge.shuffle_id, merge.merge_id),
+        };
+        match opened.and_then(|merge| self.admit(merge, receipt).ok_or(PushOutcome::Shed)) {
+            Ok(admitted) => self.pushes.receiving = Some(admitted),
+            Err(outcome) => {
+                self.bytes_to_skip = len;
+                self.answer(receipt, outcome);
+            }
+        }
+        Ok(())
+    }
+
+    fn admit(&self, merge: Arc<OpenMerge>, receipt: Receipt) -> Option<(DiskId, Push)> {
+        let (shuffle, disk) = (&self.node.shuffle, merge.disk_of(receipt.ids[3], MergedPart::Data));
+        // An empty block would be in the bitmap and in no chunk. Spark pushes none.
+        if !(1..=BLOCK_BYTES_MAX).contains(&receipt.len) || shuffle.disks[disk].is_fenced() {
+            return None;
+        }
+        let _leases = shuffle.merger.lease_buffer(disk, receipt.weight())?;
+        let bytes = Vec::with_capacity(receipt.len as usize);
+        Some((disk, Push { merge, receipt, bytes, _leases }))
+    }
+
+    pub(super) fn poll_pushes(&mut self, now: Instant) -> Option<Action> {
+        let (pushes, merger) = (&mut self.pushes, &self.node.shuffle.merger);
+        pushes.is_paused = false;
+        if pushes.is_answered() || self.close_reason.is_some() {
+            return None;
+        }
+        let Some((disk, blocks)) = pushes.start_job(merger, now) else {
+            pushes.is_paused = pushes.must_pause(merger, now);
+            return None;
+        };
+        let call = Call::Merge(MergeCall::Append(disk, blocks));
+        Some(self.call(call, Request { id: None, body: Bytes::new() }))
+    }
+
+    /// Without outcomes the disk did not take the job, and the blocks behind it are shed as well.
+    pub(super) fn handle_appended(&mut self, disk: DiskId, outcomes: Option<Vec<PushOutcome>>) {
+        let queues = &mut self.pushes.queues;
+        let Some(queue) = queues.iter_mut().find(|queue| queue.disk == disk) else { return };
+        let (mut receipts, _) = queue.running.take().expect("an outcome follows a job");
+        if outcomes.is_none() {
+            receipts.extend(queue.waiting.drain(..).map(|push| push.receipt));
+        }
+        queue.bytes -= receipts.iter().map(Receipt::weight).sum::<usize>();
+        queues.retain(|queue| queue.bytes > 0);
+        let mut outcomes = outcomes.into_iter().flatten();
+        for receipt in receipts {
+            self.answer(receipt, outcomes.next().unwrap_or(PushOutcome::Shed));
+        }
+    }
+
+    fn answer(&mut self, receipt: Receipt, outcome: PushOutcome) {
+        self.node.metrics.push.pushed(outcome, receipt.len);
+        let code = match outcome {
+            PushOutcome::Merged | PushOutcome::Duplicate => PushCode::Merged,
+            PushOutcome::Late => PushCode::TooLate,
+            PushOutcome::Stale => PushCode::Stale,
+            PushOutcome::Shed | PushOutcome::Failed => PushCode::Collision,
+        };
+        self.send_code(receipt, code);
+    }
+
+    fn send_code(&mut self, Receipt { request_id, ids, .. }: Receipt, code: PushCode) {
+        let [shuffle, merge, map, reduce] = ids;
+        let block_id = match code {
+            PushCode::Merged => String::new(),
+            _ => format!("shufflePush_{shuffle}_{merge}_{map}_{reduce}"),
+        };
+        let reply = Message::Push(PushMessage::ReturnCode { code, block_id });
+        self.respond(Some(request_id), reply.encode());
+    }
+}

@@ -1,0 +1,205 @@
+//! One application attempt's shuffles, and how far each has come. No I/O.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use roaring::RoaringBitmap;
+
+use super::tidy::DirTurn;
+use super::{Common, Finalizing, MergeError, OpenMerge};
+use crate::limits::Lease;
+use crate::metrics::PushOutcome;
+use crate::shuffle::Executor;
+
+/// What a shuffle costs beside its partitions or its bitmap.
+const SHUFFLE_BYTES: usize = 256;
+/// As a merge id in a removal, whichever is current.
+const CURRENT_MERGE: i32 = -1;
+
+pub(super) enum Phase {
+    Open(Arc<OpenMerge>),
+    Finalizing,
+    /// With the partitions that the driver was told of. A removed shuffle has none.
+    Finalized(RoaringBitmap),
+}
+
+pub(super) struct Merge {
+    pub id: i32,
+    pub phase: Phase,
+    _memory: Lease,
+}
+
+/// Why an attempt takes no more blocks.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum End {
+    Superseded,
+    AppEnded,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub shuffles: HashMap<i32, Merge>,
+    pub end: Option<End>,
+}
+
+pub struct AppMerger {
+    pub(super) common: Arc<Common>,
+    /// Its merge directories. Merged chunks are read from it like any executor's blocks.
+    pub executor: Arc<Executor>,
+    pub attempt: i32,
+    /// In the names of its open files, which tells them from any other process's.
+    pub(super) token: u64,
+    pub(super) state: Mutex<State>,
+    pub is_stored: AtomicBool,
+    /// Its directories may hold files that nobody will read.
+    pub(super) is_untidy: AtomicBool,
+    /// An earlier process knew it, and may have been stopped in the middle of a finalization.
+    pub(super) is_inherited: AtomicBool,
+    pub(super) dir_turns: Box<[DirTurn]>,
+    _memory: Lease,
+}
+
+impl AppMerger {
+    pub(super) fn new(common: Arc<Common>, executor: Arc<Executor>, attempt: i32) -> Self {
+        Self {
+            dir_turns: executor.dirs().iter().map(|_| DirTurn::default()).collect(),
+            _memory: common.state_bytes.lease(size_of::<Self>() + executor.weight()),
+            common,
+            executor,
+            attempt,
+            token: fastrand::u64(..),
+            state: Mutex::default(),
+            is_stored: AtomicBool::new(false),
+            is_untidy: AtomicBool::new(false),
+            is_inherited: AtomicBool::new(false),
+        }
+    }
+
+    pub(super) fn retire(&self, end: End) {
+        let mut state = self.state.lock();
+        state.end = Some(end);
+        for merge in state.shuffles.values() {
+            if let Phase::Open(open) = &merge.phase {
+                open.close(PushOutcome::Stale);
+            }
+        }
+        self.is_untidy.store(true, Relaxed);
+    }
+
+    /// Puts a shuffle in a new phase, and returns the old one.
+    fn enter(&self, state: &mut State, shuffle_id: i32, id: i32, phase: Phase) -> Option<Phase> {
+        let bitmap_bytes = match &phase {
+            Phase::Finalized(partitions) => partitions.serialized_size(),
+            _ => 0,
+        };
+        let _memory = self.common.state_bytes.lease(SHUFFLE_BYTES + bitmap_bytes);
+        let old = state.shuffles.insert(shuffle_id, Merge { id, phase, _memory })?;
+        if let Phase::Open(open) = &old.phase {
+            open.close(if old.id == id { PushOutcome::Late } else { PushOutcome::Stale });
+        }
+        if old.id == id {
+            return Some(old.phase);
+        }
+        self.is_untidy.store(true, Relaxed);
+        None
+    }
+
+    fn has_room_for(&self, state: &State, shuffle_id: i32) -> bool {
+        self.common.state_bytes.has_room() || state.shuffles.contains_key(&shuffle_id)
+    }
+
+    /// The merge that a push is for, which begins now if it is a new one.
+    pub fn open(&self, shuffle_id: i32, merge_id: i32) -> Result<Arc<OpenMerge>, PushOutcome> {
+        let state = &mut *self.state.lock();
+        match state.shuffles.get(&shuffle_id) {
+            _ if state.end.is_some() => Err(PushOutcome::Stale),
+            Some(merge) if merge.id > merge_id => Err(PushOutcome::Stale),
+            Some(merge) if merge.id == merge_id => match &merge.phase {
+                Phase::Open(open) => Ok(open.clone()),
+                _ => Err(PushOutcome::Late),
+            },
+            _ if !self.has_room_for(state, shuffle_id) => Err(PushOutcome::Shed),
+            _ => {
+                let open = Arc::new(OpenMerge::new(self, shuffle_id, merge_id));
+                self.enter(state, shuffle_id, merge_id, Phase::Open(open.clone()));
+                Ok(open)
+            }
+        }
+    }
+
+    /// From here on the merge takes no more blocks.
+    pub fn finalize(
+        self: Arc<Self>,
+        shuffle_id: i32,
+        merge_id: i32,
+    ) -> Result<Finalizing, MergeError> {
+        let mut state = self.state.lock();
+        let is_over = |merge: &Merge| {
+            merge.id > merge_id || (merge.id == merge_id && !matches!(merge.phase, Phase::Open(_)))
+        };
+        if state.shuffles.get(&shuffle_id).is_some_and(is_over) {
+            return Err(MergeError::Outdated(shuffle_id));
+        }
+        if !self.has_room_for(&state, shuffle_id) {
+            return Err(MergeError::Full);
+        }
+        let open = match self.enter(&mut state, shuffle_id, merge_id, Phase::Finalizing) {
+            Some(Phase::Open(open)) => open,
+            _ => Arc::new(OpenMerge::new(&self, shuffle_id, merge_id)),
+        };
+        drop(state);
+        Ok(Finalizing::new(self, open))
+    }
+
+    /// Says whether the merge was still waiting for this, rather than removed or superseded.
+    pub(super) fn finish(&self, shuffle_id: i32, merge_id: i32, partitions: RoaringBitmap) -> bool {
+        let state = &mut *self.state.lock();
+        let waits =
+            |merge: &Merge| merge.id == merge_id && matches!(merge.phase, Phase::Finalizing);
+        let is_waiting = state.end.is_none() && state.shuffles.get(&shuffle_id).is_some_and(waits);
+        if is_waiting {
+            self.enter(state, shuffle_id, merge_id, Phase::Finalized(partitions));
+        }
+        is_waiting
+    }
+
+    /// Leaves the shuffle finalized with no partitions, so that late pushes stay out.
+    pub fn remove(&self, shuffle_id: i32, merge_id: i32) -> Result<(), MergeError> {
+        let state = &mut *self.state.lock();
+        let merge_id = match state.shuffles.get(&shuffle_id) {
+            Some(merge) if merge_id == CURRENT_MERGE => merge.id,
+            Some(merge) if merge.id > merge_id => return Err(MergeError::Outdated(shuffle_id)),
+            // Every shuffle's removal goes to every merger, whether it was pushed there or not.
+            None if merge_id == CURRENT_MERGE => return Ok(()),
+            _ if !self.has_room_for(state, shuffle_id) => return Err(MergeError::Full),
+            _ => merge_id,
+        };
+        self.enter(state, shuffle_id, merge_id, Phase::Finalized(RoaringBitmap::new()));
+        self.is_untidy.store(true, Relaxed);
+        Ok(())
+    }
+
+    pub(super) fn restore(&self, shuffle_id: i32, merge_id: i32, partitions: RoaringBitmap) {
+        self.enter(&mut self.state.lock(), shuffle_id, merge_id, Phase::Finalized(partitions));
+    }
+
+    /// Only what the driver was told of is served.
+    pub fn check_readable(
+        &self,
+        shuffle_id: i32,
+        merge_id: i32,
+        reduce_id: i32,
+    ) -> Result<(), MergeError> {
+        match self.state.lock().shuffles.get(&shuffle_id) {
+            Some(merge) if merge.id > merge_id => Err(MergeError::StaleFetch(shuffle_id)),
+            Some(Merge { id, phase: Phase::Finalized(partitions), .. })
+                if *id == merge_id && partitions.contains(reduce_id as u32) =>
+            {
+                Ok(())
+            }
+            _ => Err(MergeError::NotMerged { shuffle_id, reduce_id }),
+        }
+    }
+}
