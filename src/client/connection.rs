@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 
 use super::builder::Settings;
 use super::error::Error;
-use super::router::{Delivery, Router, Waiter};
+use super::router::{Delivery, Request, Router, Waiter};
 use super::transport::{Progress, Transport};
 
 enum State {
@@ -22,7 +22,7 @@ enum State {
 /// A handle to the task. The connection closes when the last one is dropped.
 #[derive(Clone)]
 pub struct Connection {
-    requests: mpsc::UnboundedSender<(Bytes, Waiter)>,
+    requests: mpsc::UnboundedSender<(Request, Waiter)>,
     state: watch::Receiver<State>,
 }
 
@@ -64,13 +64,13 @@ impl Connection {
         if is_up { Ok(()) } else { Err(self.cause_of_end()) }
     }
 
-    pub fn send(&self, request: Bytes, waiter: Waiter) {
+    pub fn send(&self, request: Request, waiter: Waiter) {
         // If the task has ended, this drops the waiter, which is how it learns of that.
         let _ = self.requests.send((request, waiter));
     }
 
     /// Has a deadline of its own, since other traffic can keep the connection from timing out.
-    pub async fn call(self, request: Bytes, timeout: Duration) -> Result<Bytes, Error> {
+    pub async fn call(self, request: Request, timeout: Duration) -> Result<Bytes, Error> {
         self.clone().established().await?;
         let (caller, reply) = oneshot::channel();
         self.send(request, Waiter::Call(caller));
@@ -82,7 +82,7 @@ impl Connection {
 }
 
 struct Task {
-    queue: mpsc::UnboundedReceiver<(Bytes, Waiter)>,
+    queue: mpsc::UnboundedReceiver<(Request, Waiter)>,
     router: Router,
     /// An event whose fetch has no room for it. Until it has, nothing more is read.
     undelivered: Option<Delivery>,
@@ -106,13 +106,13 @@ impl Task {
             tokio::select! {
                 biased;
                 request = self.queue.recv() => {
-                    let Some((body, waiter)) = request else {
+                    let Some((request, waiter)) = request else {
                         return Error::closed("the client was dropped");
                     };
                     if !timed {
                         last_progress = Instant::now();
                     }
-                    self.router.request(body, waiter, &mut transport.output);
+                    self.router.request(request, waiter, &mut transport.output);
                 }
                 _ = async { slow_fetch.as_ref()?.reserve().await.ok() }, if slow_fetch.is_some() => {
                     last_progress = Instant::now();

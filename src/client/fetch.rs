@@ -8,10 +8,10 @@ use bytes::{Buf, Bytes};
 use tokio::sync::mpsc;
 use tokio::time::{Sleep, sleep};
 
-use super::Client;
 use super::connection::Connection;
 use super::error::{Error, ErrorKind};
-use super::router::{Event, Waiter};
+use super::router::{Event, Request, Waiter};
+use super::{Client, merge};
 use crate::limits::client::{BLOCKS_PER_REQUEST_MAX, QUEUED_PIECES_MAX};
 use crate::wire::{BlockId, FetchShuffleBlocks, Message};
 
@@ -173,13 +173,17 @@ impl Fetch {
         let (sender, events) = mpsc::channel(QUEUED_PIECES_MAX);
         let (chunks, stream_mode) = (indexes.len(), self.stream_mode);
         let connection = self.client.connection();
-        connection.send(request.encode(), Waiter::Open { chunks, stream_mode, events: sender });
+        let waiter = Waiter::Open { chunks, stream_mode, events: sender };
+        connection.send(Request::Rpc(request.encode()), waiter);
         Attempt { connection, events, indexes, unfinished: chunks }
     }
 
     fn request(&self, first: BlockId, blocks: impl Iterator<Item = BlockId>) -> Message {
         let (app_id, exec_id) = (self.client.app_id(), self.exec_id.clone());
         let (shuffle_id, batch) = match first {
+            BlockId::ShuffleChunk { shuffle_id, merge_id, .. } if !self.old_protocol => {
+                return merge::chunks_request(app_id, shuffle_id, merge_id, blocks);
+            }
             BlockId::Shuffle { shuffle_id, .. } if !self.old_protocol => (shuffle_id, false),
             BlockId::ShuffleBatch { shuffle_id, .. } if !self.old_protocol => (shuffle_id, true),
             _ => {
@@ -285,10 +289,14 @@ impl Begun {
 }
 
 fn share_a_request(a: BlockId, b: BlockId) -> bool {
-    use BlockId::{Rdd, Shuffle, ShuffleBatch};
+    use BlockId::{Rdd, Shuffle, ShuffleBatch, ShuffleChunk};
     match (a, b) {
         (Shuffle { shuffle_id: a, .. }, Shuffle { shuffle_id: b, .. })
         | (ShuffleBatch { shuffle_id: a, .. }, ShuffleBatch { shuffle_id: b, .. }) => a == b,
+        (
+            ShuffleChunk { shuffle_id: a, merge_id: a_merge, .. },
+            ShuffleChunk { shuffle_id: b, merge_id: b_merge, .. },
+        ) => (a, a_merge) == (b, b_merge),
         (Rdd { .. }, Rdd { .. }) => true,
         _ => false,
     }

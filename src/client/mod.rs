@@ -24,6 +24,7 @@ mod builder;
 mod connection;
 mod error;
 mod fetch;
+mod merge;
 mod router;
 mod transport;
 
@@ -41,8 +42,10 @@ use self::builder::Settings;
 use self::connection::Connection;
 pub use self::error::{Error, ErrorKind};
 pub use self::fetch::{Fetch, Piece};
-pub use crate::wire::{BlockId, CorruptionCause, ParseBlockIdError};
-use crate::wire::{DiagnoseCorruption, Message, RegisterExecutor};
+pub use self::merge::{MapSet, Merge, MergedPartition};
+use self::router::Request;
+pub use crate::wire::{BlockId, CorruptionCause, ParseBlockIdError, PushCode};
+use crate::wire::{DiagnoseCorruption, MergeDir, Message, RegisterExecutor};
 
 /// One application's client for one shuffle service.
 ///
@@ -87,7 +90,10 @@ impl Client {
             exec_id: registration.exec_id,
             local_dirs: registration.local_dirs,
             sub_dirs_per_local_dir: registration.sub_dirs,
-            shuffle_manager: registration.shuffle_manager,
+            shuffle_manager: match registration.merge_dir {
+                Some(merge_dir) => merge_dir.append_to(&registration.shuffle_manager),
+                None => registration.shuffle_manager,
+            },
         });
         let mut retries = 0;
         loop {
@@ -190,7 +196,7 @@ impl Client {
     }
 
     async fn call(&self, request: &Message) -> Result<Bytes, Error> {
-        self.connection().call(request.encode(), self.settings().timeout).await
+        self.connection().call(Request::Rpc(request.encode()), self.settings().timeout).await
     }
 
     /// Counts one more retry, or gives the error back if Spark would give up here.
@@ -239,6 +245,7 @@ pub struct Registration {
     local_dirs: Vec<String>,
     sub_dirs: i32,
     shuffle_manager: String,
+    merge_dir: Option<MergeDir>,
 }
 
 impl Registration {
@@ -256,6 +263,7 @@ impl Registration {
             local_dirs: strings(local_dirs),
             sub_dirs: Self::SUB_DIRS.into(),
             shuffle_manager: Self::SHUFFLE_MANAGER.to_owned(),
+            merge_dir: None,
         }
     }
 
@@ -270,6 +278,15 @@ impl Registration {
     #[must_use]
     pub fn shuffle_manager(mut self, class_name: impl Into<String>) -> Self {
         self.shuffle_manager = class_name.into();
+        self
+    }
+
+    /// Asks the service to merge the application's pushed blocks, in a directory of this name
+    /// beside each of the executor's. The caller creates those, with their sub-directories.
+    /// `attempt` is the application's, or -1 if it has none.
+    #[must_use]
+    pub fn merge_dir(mut self, name: impl Into<String>, attempt: i32) -> Self {
+        self.merge_dir = Some(MergeDir { name: name.into(), attempt });
         self
     }
 }

@@ -9,6 +9,24 @@ use super::error::Error;
 use crate::limits::client::REPLY_FRAME_BYTES_MAX;
 use crate::wire::{Frame, Message};
 
+/// What is sent for a [`Waiter`].
+pub enum Request {
+    Rpc(Bytes),
+    /// Its caller hears back once it is queued.
+    OneWay(Bytes),
+    Upload {
+        meta: Bytes,
+        body: Bytes,
+    },
+    /// Its caller gets the number of chunks, as four bytes, and then the meta file.
+    MergedMeta {
+        app_id: String,
+        shuffle_id: i32,
+        merge_id: i32,
+        reduce_id: i32,
+    },
+}
+
 /// Who waits for the reply to an RPC. If the connection ends first, the sender is dropped.
 pub enum Waiter {
     Call(oneshot::Sender<Result<Bytes, Error>>),
@@ -66,10 +84,32 @@ impl Router {
         !self.rpcs.is_empty() || self.streams.values().any(|each| !each.events.same_channel(fetch))
     }
 
-    pub fn request(&mut self, body: Bytes, waiter: Waiter, output: &mut Vec<u8>) {
+    pub fn request(&mut self, request: Request, waiter: Waiter, output: &mut Vec<u8>) {
         self.last_request_id += 1;
-        self.rpcs.insert(self.last_request_id, waiter);
-        Frame::RpcRequest { request_id: self.last_request_id, body }.encode(output);
+        let request_id = self.last_request_id;
+        self.rpcs.insert(request_id, waiter);
+        match request {
+            Request::Rpc(body) => Frame::RpcRequest { request_id, body }.encode(output),
+            Request::OneWay(body) => {
+                Frame::OneWayMessage { body }.encode(output);
+                self.answer_rpc(request_id, Ok(Bytes::new()), output);
+            }
+            Request::Upload { meta, body } => {
+                Frame::UploadStream { request_id, meta, body_len: body.len() as u64 }
+                    .encode(output);
+                output.extend_from_slice(&body);
+            }
+            Request::MergedMeta { app_id, shuffle_id, merge_id: shuffle_merge_id, reduce_id } => {
+                Frame::MergedBlockMetaRequest {
+                    request_id,
+                    app_id,
+                    shuffle_id,
+                    shuffle_merge_id,
+                    reduce_id,
+                }
+                .encode(output);
+            }
+        }
     }
 
     /// Consumes `input` up to the next event for a fetch. After an error the connection must close.
@@ -134,7 +174,10 @@ impl Router {
             Frame::StreamFailure { stream_id, error } => {
                 (self.answer_in_order(&stream_id)?, Err(error))
             }
-            Frame::MergedBlockMetaSuccess { .. } => return Ok(None),
+            Frame::MergedBlockMetaSuccess { request_id, num_chunks, body } => {
+                let reply = [&num_chunks.to_be_bytes(), &body[..]].concat();
+                return Ok(self.answer_rpc(request_id, Ok(reply.into()), output));
+            }
             _ => return Err(Error::protocol("it is a request")),
         };
         Ok(match outcome {
