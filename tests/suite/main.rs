@@ -5,6 +5,7 @@ mod bench;
 mod bounds;
 mod client;
 mod operations;
+mod push;
 mod service;
 mod serving;
 pub mod support;
