@@ -32,7 +32,8 @@ impl Default for Settling {
 
 impl Settling {
     /// For files that are never replaced.
-    pub const NONE: Self = Self { together: Duration::ZERO, apart: Duration::ZERO };
+    pub const NONE: Self =
+        Self { together: Duration::ZERO, apart: Duration::ZERO, clock: SystemTime::now };
 
     fn is_over(&self, index: &Stamp, data: Option<&Stamp>) -> bool {
         let between = |a: i64, b: i64| Duration::from_nanos(a.abs_diff(b));
