@@ -1,7 +1,9 @@
 //! Control requests that need a disk or the state store.
 
 use std::collections::BTreeMap;
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
@@ -11,11 +13,12 @@ use super::{Shared, merge_calls};
 use crate::connection::{Call, CallOutcome, Failure};
 use crate::limits::{RETRY_DELAY, SENDFILE_JOB_BYTES_MAX};
 use crate::shuffle::checksum::Algorithm;
-use crate::shuffle::{Block, DiskId, Executor, Locator, Lookup, ReadError, Segment, Shuffle};
+use crate::shuffle::{Block, Disk, DiskId, Executor, Locator, Lookup, ReadError, Segment, Shuffle};
 use crate::wire::{CorruptionCause, DiagnoseCorruption, Message};
 
 /// Deletions in one job, so that a long list does not keep the lane's control threads.
 const REMOVALS_PER_JOB: usize = 64;
+const FENCE_POLL: Duration = Duration::from_millis(100);
 
 pub async fn run(shared: &Arc<Shared>, call: Call) -> CallOutcome {
     let reply = match call {
@@ -47,11 +50,9 @@ pub(super) async fn on_disk<T: Send + 'static>(
 ) -> Result<T, ReadError> {
     loop {
         let shuffle = shared.shuffle().clone();
-        if shuffle.disks[disk].is_fenced() {
-            return Err(ReadError::Fenced(shuffle.disks[disk].path().into()));
-        }
         let job = job.clone();
-        match shared.lanes.run(disk, class, move || job(&shuffle)).await {
+        let running = shared.lanes.run(disk, class, move || job(&shuffle));
+        match unless_fenced(&shared.shuffle().disks[disk], running).await? {
             Some(Err(ReadError::Scarce)) => shared.shed(),
             Some(result) => return result,
             // The lanes have stopped, and this connection is about to close.
@@ -59,6 +60,17 @@ pub(super) async fn on_disk<T: Send + 'static>(
         }
         tokio::time::sleep(RETRY_DELAY).await;
     }
+}
+
+/// Gives up on `work` as soon as the operator gives up on its disk.
+async fn unless_fenced<T>(disk: &Disk, work: impl Future<Output = T>) -> Result<T, ReadError> {
+    let mut work = pin!(work);
+    while !disk.is_fenced() {
+        if let Ok(result) = tokio::time::timeout(FENCE_POLL, &mut work).await {
+            return Ok(result);
+        }
+    }
+    Err(ReadError::Fenced(disk.path().into()))
 }
 
 async fn remove(
@@ -187,7 +199,9 @@ async fn checksum(
         let end = range.end.min(start + SENDFILE_JOB_BYTES_MAX);
         let slice = Segment { file: file.clone(), range: start..end };
         let job = move || algorithm.update_from(checksum, &slice);
-        let (updated, mut turn) = shared.lanes.submit(disk, class, job).await.ok()?;
+        let running = shared.lanes.submit(disk, class, job);
+        let (updated, mut turn) =
+            unless_fenced(&shared.shuffle().disks[disk], running).await.ok()?.ok()?;
         turn.bytes = end - start;
         checksum = updated?;
     }

@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 const CREDIT_BYTES: u64 = 16 << 20;
 /// An application counts as present for this long after its last job, since its next is on the way.
 const PRESENCE: Duration = Duration::from_millis(5);
+/// A job that takes this long has waited for its disk: one from the page cache takes a tenth of it.
+const SLOW_JOB: Duration = Duration::from_millis(2);
 
 struct Share<J> {
     app: u64,
@@ -14,6 +16,7 @@ struct Share<J> {
     outstanding: usize,
     served: u64,
     last_seen: Instant,
+    last_job_was_slow: bool,
 }
 
 /// Jobs stay outstanding until their loop has taken the result, so this shares the loops as well.
@@ -35,8 +38,14 @@ impl<J> FairQueue<J> {
     pub fn push(&mut self, app: u64, job: J, now: Instant) {
         let floor = self.clock.saturating_sub(CREDIT_BYTES);
         let at = self.shares.iter().position(|share| share.app == app).unwrap_or_else(|| {
-            let jobs = VecDeque::new();
-            self.shares.push(Share { app, jobs, outstanding: 0, served: floor, last_seen: now });
+            self.shares.push(Share {
+                app,
+                jobs: VecDeque::new(),
+                outstanding: 0,
+                served: floor,
+                last_seen: now,
+                last_job_was_slow: false,
+            });
             self.shares.len() - 1
         });
         let share = &mut self.shares[at];
@@ -49,10 +58,12 @@ impl<J> FairQueue<J> {
         let waiting = self.shares.iter().enumerate().filter(|(_, share)| !share.jobs.is_empty());
         let (at, share) = waiting.min_by_key(|(_, share)| share.served)?;
         // Order alone gives an application with one connection one job in many. So one that is
-        // well ahead of another gets only the cores that the others leave free.
-        let least_served = self.shares.iter().map(|share| share.served).min()?;
-        let is_ahead = share.served - least_served > CREDIT_BYTES / 2;
-        let limit = if is_ahead { self.cores } else { self.outstanding_max };
+        // well ahead of another gets only the cores that the others leave free, or if that other
+        // is waiting for the disk, whose own queue knows no fairness, one job at a time.
+        let behind =
+            self.shares.iter().filter(|other| other.served + CREDIT_BYTES / 2 < share.served);
+        let limits = behind.map(|other| if other.last_job_was_slow { 1 } else { self.cores });
+        let limit = limits.min().unwrap_or(self.outstanding_max);
         let has_turn = share.outstanding == 0 || self.outstanding < limit;
         (has_turn && self.outstanding < self.outstanding_max).then_some(at)
     }
@@ -71,12 +82,13 @@ impl<J> FairQueue<J> {
         Some((share.app, share.jobs.pop_front()?))
     }
 
-    pub fn release(&mut self, app: u64, bytes: u64, now: Instant) {
+    pub fn release(&mut self, app: u64, bytes: u64, began: Instant, now: Instant) {
         self.outstanding -= 1;
         if let Some(share) = self.shares.iter_mut().find(|share| share.app == app) {
             share.outstanding -= 1;
             share.served += bytes;
             share.last_seen = now;
+            share.last_job_was_slow = now - began >= SLOW_JOB;
         }
         self.shares.retain(|share| {
             share.outstanding > 0 || !share.jobs.is_empty() || now < share.last_seen + PRESENCE
@@ -106,8 +118,8 @@ mod tests {
     const JOB_BYTES: u64 = 1 << 20;
 
     /// Each connection asks again as soon as its job is done. Returns the jobs done by application.
-    fn compete(connections: [usize; 2]) -> ([u32; 2], usize) {
-        let (mut queue, now) = (FairQueue::new(8, 1), Instant::now());
+    fn compete(connections: [usize; 2], cores: usize, job_time: Duration) -> ([u32; 2], usize) {
+        let (mut queue, now) = (FairQueue::new(8, cores), Instant::now());
         for (app, count) in (0..).zip(connections) {
             (0..count).for_each(|_| queue.push(app, (), now));
         }
@@ -115,7 +127,7 @@ mod tests {
         for _ in 0..2000 {
             running.extend(std::iter::from_fn(|| queue.pop()));
             let (app, ()) = running.pop_front().unwrap();
-            queue.release(app, JOB_BYTES, now);
+            queue.release(app, JOB_BYTES, now, now + job_time);
             queue.push(app, (), now);
             done[app as usize] += 1;
         }
@@ -124,12 +136,14 @@ mod tests {
 
     #[test]
     fn one_connection_gets_its_share_against_a_hundred() {
-        let ([big, small], _) = compete([100, 1]);
-        assert!(small * 100 >= (big + small) * 45, "{small} against {big}");
+        for (cores, job_time) in [(1, Duration::ZERO), (8, SLOW_JOB)] {
+            let ([big, small], _) = compete([100, 1], cores, job_time);
+            assert!(small * 100 >= (big + small) * 45, "{small} against {big}");
+        }
     }
 
     #[test]
     fn an_application_that_is_alone_gets_every_turn() {
-        assert_eq!(compete([100, 0]), ([2000, 0], 8));
+        assert_eq!(compete([100, 0], 1, SLOW_JOB), ([2000, 0], 8));
     }
 }

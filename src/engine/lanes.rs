@@ -35,9 +35,9 @@ pub struct Turn {
 impl Drop for Turn {
     fn drop(&mut self) {
         let mut state = self.lane.state.lock();
-        state.turns.remove(self.slot);
+        let began = state.turns.remove(self.slot);
         if let Class::Data { app } = self.class {
-            state.data.release(app, self.bytes, Instant::now());
+            state.data.release(app, self.bytes, began, Instant::now());
             self.lane.wake_if_needed(state);
         }
     }

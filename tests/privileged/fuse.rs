@@ -144,7 +144,7 @@ impl FaultyDisk {
         Self::mount(dir, FopenFlags::empty())
     }
 
-    /// The same, but every read reaches the disk.
+    /// The same, but every `read` reaches the disk. Splices still go through the page cache.
     pub fn uncached_over(dir: &Path) -> Self {
         Self::mount(dir, FopenFlags::FOPEN_DIRECT_IO)
     }

@@ -96,6 +96,13 @@ impl Node {
         waiting.iter_mut().for_each(|(connection, asked)| asked.assert_served(connection));
     }
 
+    /// FUSE drops a file's pages when it is opened.
+    fn drop_cached_pages(&self) {
+        for map in self.maps {
+            fs::File::open(self.outputs.executor.path(&format!("shuffle_0_{map}_0.data"))).unwrap();
+        }
+    }
+
     fn fence(&self, flags: &[&str]) {
         let mut fence = self.launcher.command();
         fence.arg("fence").arg(self.bad_root()).arg("--state-dir").arg(&self.launcher.state_dir);
@@ -135,6 +142,7 @@ fn a_hang_under_open_files_and_cached_indexes_stops_only_that_disk() {
         for (mut connection, asked) in node.ask_bad_disk(&faro) {
             asked.assert_served(&mut connection);
         }
+        node.drop_cached_pages();
         node.assert_isolated(&faro, &disk, disk.stall(calls));
     }
 }
@@ -288,6 +296,7 @@ fn a_read_error_is_a_failure_reply_only_if_it_lasts() {
     let faro = node.start();
     let mut connection = faro.connect();
     for block in 0..3 {
+        node.drop_cached_pages();
         disk.fail_reads(usize::MAX);
         let asked = node.ask(&mut connection, node.maps[3], block);
         let error = connection.receive_all(asked.stream).unwrap_err();

@@ -9,8 +9,8 @@ use crate::support::{Launcher, Outputs, RawConnection};
 
 const BLOCK_BYTES: usize = 256 << 10;
 /// Blocks served to both applications before the count starts, and when it ends.
-const SETTLED: usize = 100;
-const END: usize = 300;
+const SETTLED: usize = 300;
+const END: usize = 600;
 
 /// Always has its next blocks requested, as a reducer does. Returns how many it got that count.
 fn reduce(outputs: &Outputs, mut connection: RawConnection, served: &AtomicUsize) -> usize {
@@ -32,7 +32,7 @@ fn reduce(outputs: &Outputs, mut connection: RawConnection, served: &AtomicUsize
 fn one_connection_gets_its_share_against_a_hundred() {
     // With many loops, the larger application could have many reads queued at the disk.
     for threads in ["1", "16"] {
-        let launcher = Launcher::default().args(["--threads", threads]);
+        let launcher = Launcher::default().args(["--threads", threads, "--transfer", "copy"]);
         let [small, large] = ["small", "large"]
             .map(|app| Outputs::write(launcher.executor(app, "1"), [[BLOCK_BYTES]]));
         let disk = FaultyDisk::uncached_over(&launcher.roots[0]);

@@ -102,8 +102,8 @@ impl Job {
         let only_len = plan.first().map_or(0, |piece| piece.len());
         if let (Some(disk), Some((file, head))) = (disk, plan.only_file())
             && run.is_for_sendfile(only_len)
+            && run.warm(true)
         {
-            run.warm(true);
             return Loaded::Ready(
                 run.prepared.with(run.plan, Carrier::File { file, head, disk, app }),
             );
@@ -202,23 +202,21 @@ impl<K: Kernel> Run<'_, K> {
         if alone { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }
 
-    /// Reads ahead if the batch looks cold. With `wait`, also waits for its first byte, so that a
-    /// disk that hangs does so before a header has claimed the connection.
-    fn warm(&self, wait: bool) {
+    /// Reads ahead if the batch looks cold. With `wait`, also says whether its first byte can be
+    /// read, so that a disk hangs or fails before a header has claimed the connection.
+    fn warm(&self, wait: bool) -> bool {
         let Some(Part::Body(file, range)) =
             self.plan.parts().rfind(|part| matches!(part, Part::Body(..)))
         else {
-            return;
+            return true;
         };
         let mut byte = [0];
         let into = &mut [IoSliceMut::new(&mut byte)];
-        let Err(error) = self.kernel.read_cached(file, into, range.start) else { return };
+        let Err(error) = self.kernel.read_cached(file, into, range.start) else { return true };
         if error.kind() == ErrorKind::WouldBlock {
             self.read_ahead();
         }
-        if wait {
-            let _ = self.kernel.read(file, into, range.start);
-        }
+        !wait || self.kernel.read(file, into, range.start).is_ok()
     }
 
     /// Starts reading the batch and the chunks requested behind it, so that the disk has a queue.

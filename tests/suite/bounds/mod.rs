@@ -4,6 +4,7 @@ mod descriptors;
 mod memory;
 mod peers;
 
+use std::fs;
 use std::net::TcpStream;
 use std::time::Duration;
 
@@ -32,6 +33,12 @@ fn wait_for_release(faro: &Faro) {
     for gauge in ["faro_pipes_in_use", "faro_buffer_bytes", "faro_open_files"] {
         faro.wait_for_metric(gauge, 0.0);
     }
-    let is_for_data = |target: &String| target.starts_with("pipe:") || target.contains("blockmgr");
+    // Whatever started the tests may have left pipes open, which faro inherits.
+    let own = fs::read_dir("/proc/self/fd").unwrap().flatten();
+    let inherited: Vec<_> = own.filter_map(|entry| fs::read_link(entry.path()).ok()).collect();
+    let is_for_data = |target: &String| {
+        (target.starts_with("pipe:") || target.contains("blockmgr"))
+            && !inherited.contains(&target.into())
+    };
     wait_until("files and pipes to close", || !faro.descriptors().iter().any(is_for_data));
 }

@@ -66,7 +66,8 @@ fn a_peer_that_vanishes_at_any_step_leaves_nothing_behind() {
     let sockets = || faro.descriptors().iter().filter(|fd| fd.starts_with("socket:")).count();
     let sockets_at_rest = sockets();
     let outputs = Outputs::for_each_path(faro.executor("app", "1"), MAP_BYTES);
-    let steps: [&dyn Fn(&mut RawConnection, usize); 7] = [
+    type Step<'a> = &'a dyn Fn(&mut RawConnection, usize);
+    let steps: [Step; 7] = [
         &|_, _| {},
         &|peer, _| peer.socket.write_all(&[0, 0, 0, 0, 0, 16, 0, 0, 3, 0]).unwrap(),
         &|peer, map| _ = peer.send_rpc(&outputs.request(map)),
