@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use nix::sys::statfs::{TMPFS_MAGIC, statfs};
@@ -15,9 +16,12 @@ use tokio::task::coop::consume_budget;
 
 use super::content::Content;
 use super::layout::{Layout, SHUFFLE_ID};
-use super::{Cache, Data, Result, progress_bar, units};
+use super::{Cache, Data, Result, Workload, progress_bar, units};
 use crate::client::Registration;
 use crate::shuffle::placement::{FileName, Placement};
+
+const EXECUTOR_DIR: &str = "blockmgr";
+const MERGE_DIR: &str = "merge_manager";
 
 pub struct DataSet {
     pub layout: Arc<Layout>,
@@ -29,11 +33,14 @@ pub struct DataSet {
     owned: Vec<TempDir>,
     keep: bool,
     cache: Cache,
+    /// Set if the blocks are pushed, and so never written here. A later run's is higher, which
+    /// makes a running server drop the directories of the run before.
+    pub attempt: Option<i32>,
 }
 
 impl DataSet {
     /// Makes the directories and checks that the files will fit, but writes none.
-    pub fn new(data: Data, layout: Arc<Layout>, cache: Cache) -> Result<Self> {
+    pub fn new(data: Data, layout: Arc<Layout>, workload: &Workload) -> Result<Self> {
         let (dirs, owned, keep) = match data {
             Data::Kept(dirs) => (dirs, Vec::new(), false),
             Data::New { roots, keep } => {
@@ -50,9 +57,15 @@ impl DataSet {
         let name = dirs.first().and_then(|dir| dir.file_name()).unwrap_or_default();
         let exec_id = name.to_string_lossy().into_owned();
         let content = Arc::new(Content::new(&exec_id));
-        let data_set = Self { layout, content, exec_id, dirs, owned, keep, cache };
+        let tenths = SystemTime::UNIX_EPOCH.elapsed()?.as_millis() / 100;
+        let attempt = workload.push.then_some((tenths % i32::MAX as u128) as i32);
+        let cache = workload.cache;
+        let data_set = Self { layout, content, exec_id, dirs, owned, keep, cache, attempt };
         data_set.check_space()?;
         data_set.check_eviction()?;
+        if workload.push {
+            data_set.make_merge_dirs()?;
+        }
         Ok(data_set)
     }
 
@@ -62,13 +75,17 @@ impl DataSet {
 
     pub fn registration(&self) -> Result<Registration> {
         let dirs = self.dirs.iter().map(|dir| dir.to_str().ok_or(format!("{dir:?} is not UTF-8")));
-        Ok(Registration::new(&self.exec_id, dirs.collect::<Result<Vec<_>, _>>()?))
+        let dirs = dirs.collect::<Result<Vec<_>, _>>()?;
+        let Some(attempt) = self.attempt else { return Ok(Registration::new(&self.exec_id, dirs)) };
+        // A merge directory lies beside an executor's, and must go with the data set.
+        let inner = dirs.iter().map(|dir| format!("{dir}/{EXECUTOR_DIR}"));
+        Ok(Registration::new(&self.exec_id, inner).merge_dir(MERGE_DIR, attempt))
     }
 
     /// Gives way often, so that a signal is seen at once.
     pub async fn write(&self) -> Result<()> {
         const WRITE_BYTES: usize = 256 << 10;
-        if self.owned.is_empty() {
+        if self.owned.is_empty() || self.attempt.is_some() {
             return Ok(());
         }
         let bar = progress_bar("writing", self.layout.total_bytes(), "{bytes} of {total_bytes}");
@@ -113,6 +130,19 @@ impl DataSet {
     /// Spares the files if that was asked for, and then returns their directories.
     pub fn keep(&mut self) -> Vec<PathBuf> {
         if self.keep { self.owned.drain(..).map(TempDir::keep).collect() } else { Vec::new() }
+    }
+
+    /// Open to the group, as an executor makes them.
+    fn make_merge_dirs(&self) -> Result<()> {
+        let sub_dirs = (0..Registration::SUB_DIRS).map(|n| format!("{MERGE_DIR}/{n:02x}"));
+        for name in sub_dirs.chain([EXECUTOR_DIR.into()]) {
+            for path in self.dirs.iter().map(|dir| dir.join(&name)) {
+                fs::create_dir_all(&path)
+                    .and_then(|()| fs::set_permissions(&path, fs::Permissions::from_mode(0o770)))
+                    .map_err(|error| cannot_write(&path, error))?;
+            }
+        }
+        Ok(())
     }
 
     fn check_space(&self) -> Result<()> {

@@ -88,6 +88,16 @@ impl Layout {
         (first..).take(self.chunks_per_fetch).map(|n| self.chunk(n % self.chunks()))
     }
 
+    /// As in a real shuffle, a map pushes one partition after another. Gives the partition too.
+    pub fn push(&self, number: u64) -> impl Iterator<Item = (i32, Chunk)> {
+        let first = number * self.chunks_per_fetch as u64;
+        (first..).take(self.chunks_per_fetch).map(|n| {
+            let n = (n % self.chunks()) as usize;
+            let (map, place) = (n / self.partitions, n % self.partitions);
+            (self.reducers[place] as i32, self.chunk((place * self.maps + map) as u64))
+        })
+    }
+
     fn chunks(&self) -> u64 {
         (self.maps * self.reducers.len()) as u64
     }
@@ -134,6 +144,7 @@ mod tests {
             blocks_per_fetch: 60,
             batch,
             stream_mode: false,
+            push: false,
             connections: 1,
             open_streams: 1,
             cache: Cache::Cold,

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use futures_util::future::try_join_all;
 use nix::sched::CpuSet;
 use parking_lot::Mutex;
 use tokio::runtime::{self, Handle};
@@ -15,7 +16,7 @@ use super::content::Content;
 use super::data_set::DataSet;
 use super::layout::{Chunk, Layout};
 use super::{Histogram, Result, Workload, new_histogram, pin_thread};
-use crate::client::{Client, Piece};
+use crate::client::{Client, Merge, Piece};
 
 pub struct Load {
     work: Arc<Work>,
@@ -32,6 +33,9 @@ struct Work {
     exec_id: String,
     /// Runs on from round to round, so that the whole data set is used however short they are.
     next_fetch: AtomicU64,
+    attempt: Option<i32>,
+    /// Each round of pushes is a shuffle of its own.
+    rounds: AtomicU64,
 }
 
 /// What was completed in a stretch of time.
@@ -102,13 +106,21 @@ impl Load {
             content: data_set.content.clone(),
             exec_id: data_set.exec_id.clone(),
             next_fetch: AtomicU64::new(0),
+            attempt: data_set.attempt,
+            rounds: AtomicU64::new(0),
         };
         Ok(Self { work: Arc::new(work), clients, _threads: stops })
+    }
+
+    /// What the latest round has pushed to.
+    pub fn merge(&self) -> Option<Merge> {
+        self.work.merge(&self.clients.first()?.0)
     }
 
     /// Starts fetches for `duration`, or until `fetches_max` have been started.
     pub fn start(&self, duration: Duration, fetches_max: Option<u64>) -> Round {
         let Workload { rate, open_streams, .. } = self.work.workload;
+        self.work.rounds.fetch_add(1, Relaxed);
         let due_in_time = rate.map(|rate| (duration.as_secs_f64() * rate as f64).ceil() as u64);
         let schedule = Arc::new(Schedule {
             start: Instant::now(),
@@ -204,14 +216,11 @@ impl Schedule {
 impl Work {
     async fn run_stream(self: Arc<Self>, client: Client, schedule: Arc<Schedule>) -> Result<()> {
         while let Some(due) = schedule.next().await {
-            let chunks: Vec<_> = self.layout.fetch(self.next_fetch.fetch_add(1, Relaxed)).collect();
-            let ids = chunks.iter().map(|chunk| chunk.id);
-            let mut fetch = client.fetch(&self.exec_id, ids).stream_mode(self.workload.stream_mode);
-            let mut bytes = 0;
-            while let Some(piece) = fetch.next().await? {
-                self.check(&chunks[piece.index], &piece)?;
-                bytes += piece.bytes.len() as u64;
-            }
+            let number = self.next_fetch.fetch_add(1, Relaxed);
+            let bytes = match self.merge(&client) {
+                Some(merge) => self.push(&merge, number).await?,
+                None => self.fetch(&client, number).await?,
+            };
             let mut tally = schedule.tally.lock();
             tally.record_since(due);
             tally.fetches += 1;
@@ -219,6 +228,31 @@ impl Work {
             tally.bytes += bytes;
         }
         Ok(())
+    }
+
+    fn merge(&self, client: &Client) -> Option<Merge> {
+        Some(client.merge(self.attempt?, self.rounds.load(Relaxed) as i32, 0))
+    }
+
+    /// A block that the server drops shows in the share that was merged.
+    async fn push(&self, merge: &Merge, number: u64) -> Result<u64> {
+        let pushes = self.layout.push(number).map(|(partition, Chunk { map, range, .. })| {
+            let block = self.content.slices(map, range).collect::<Vec<_>>().concat();
+            merge.push(map as i32, partition, block)
+        });
+        Ok(try_join_all(pushes).await?.len() as u64 * self.workload.block_bytes)
+    }
+
+    async fn fetch(&self, client: &Client, number: u64) -> Result<u64> {
+        let chunks: Vec<_> = self.layout.fetch(number).collect();
+        let ids = chunks.iter().map(|chunk| chunk.id);
+        let mut fetch = client.fetch(&self.exec_id, ids).stream_mode(self.workload.stream_mode);
+        let mut bytes = 0;
+        while let Some(piece) = fetch.next().await? {
+            self.check(&chunks[piece.index], &piece)?;
+            bytes += piece.bytes.len() as u64;
+        }
+        Ok(bytes)
     }
 
     fn check(&self, Chunk { id, map, range }: &Chunk, piece: &Piece) -> Result<(), String> {

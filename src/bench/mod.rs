@@ -5,6 +5,7 @@ mod data_set;
 pub mod hdr_log;
 mod layout;
 mod load;
+mod merged;
 mod report;
 mod server;
 pub mod svg;
@@ -72,7 +73,7 @@ impl Bench<'_> {
     pub async fn run(self) -> Result<Report> {
         let Self { workload, server, data, client_threads, client_cpus, client } = self;
         let layout = Arc::new(Layout::new(&workload)?);
-        let mut data_set = DataSet::new(data, layout, workload.cache)?;
+        let mut data_set = DataSet::new(data, layout, &workload)?;
         let (own_server, address, pid) = match server {
             Server::Own { command, cpus } => {
                 let own = OwnServer::start(*command, cpus, data_set.dirs()).await?;
@@ -101,7 +102,7 @@ impl Bench<'_> {
 }
 
 /// The warm-up, then the run. A cold run is many passes over the data set, each after an eviction,
-/// with the clocks stopped in between.
+/// with the clocks stopped in between. So is a run of pushes, where each pass is read back.
 async fn measure(
     workload: &Workload,
     data_set: &DataSet,
@@ -110,13 +111,14 @@ async fn measure(
 ) -> Result<Totals> {
     const TICK: Duration = Duration::from_millis(200);
     let client = Process::open(Pid::this().as_raw())?;
-    let pass = (workload.cache == Cache::Cold).then(|| data_set.layout.fetches_per_pass());
+    let is_cold = workload.cache == Cache::Cold;
+    let pass = (is_cold || workload.push).then(|| data_set.layout.fetches_per_pass());
     let mut totals = Totals::default();
     for (name, duration) in [("warming up", workload.warmup), ("measuring", workload.duration)] {
         totals = Totals::default();
         let bar = progress_bar(name, duration.as_millis() as u64, "{msg}");
         while totals.elapsed < duration {
-            if pass.is_some() {
+            if is_cold {
                 data_set.evict().await?;
             }
             let before = (client.usage()?, server.map(Process::usage).transpose()?);
@@ -133,9 +135,19 @@ async fn measure(
                     break;
                 }
             }
+            let finalized = match load.merge() {
+                Some(merge) => Some((merge.finalize().await?, merge)),
+                None => None,
+            };
             totals.client.add_between(before.0, client.usage()?);
             if let (Some(server), Some(before)) = (server, before.1) {
                 totals.server.get_or_insert_default().add_between(before, server.usage()?);
+            }
+            if let Some((partitions, merge)) = finalized {
+                let DataSet { layout, content, .. } = data_set;
+                *totals.merged_blocks.get_or_insert(0) +=
+                    merged::check(&merge, &partitions, layout, content).await?;
+                merge.remove().await?;
             }
         }
     }

@@ -11,12 +11,18 @@ impl Display for Report {
         self.write_workload(f)?;
         writeln!(f)?;
         let rates = throughput(self.blocks, self.bytes, Duration::from_secs_f64(self.seconds));
-        writeln!(f, "Throughput  {rates}, {} fetches/s", units::count(self.fetches_per_second))?;
-        let (bytes, seconds) = (units::bytes(self.bytes as f64), self.seconds);
+        let ((_, many), seconds) = (self.noun(), self.seconds);
+        writeln!(f, "Throughput  {rates}, {} {many}/s", units::count(self.fetches_per_second))?;
+        if let Some(merged) = self.merged_blocks {
+            let percent = 100.0 * merged as f64 / self.blocks as f64;
+            writeln!(f, "Merged      {percent:.1}% of the blocks")?;
+        }
+        let bytes = self.merged_blocks.map_or(self.bytes, |n| n * self.workload.block_bytes);
+        let bytes = units::bytes(bytes as f64);
         writeln!(f, "Checked     every byte of {bytes}, in {seconds:.1} s")?;
         if self.unsent_fetches > 0 {
             let unsent = units::count(self.unsent_fetches as f64);
-            writeln!(f, "Overload    {unsent} fetches were due and never sent: lower --rate")?;
+            writeln!(f, "Overload    {unsent} {many} were due and never sent: lower --rate")?;
         }
         if let Some(server) = &self.server {
             writeln!(f, "Server CPU  {}", cpu(&server.cpu, seconds))?;
@@ -36,8 +42,12 @@ impl Display for Report {
 }
 
 impl Report {
+    fn noun(&self) -> (&str, &str) {
+        if self.workload.push { ("push batch", "batches") } else { ("fetch", "fetches") }
+    }
+
     fn write_workload(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let w = &self.workload;
+        let (w, (one, many)) = (&self.workload, self.noun());
         writeln!(f, "Server      {}", self.target)?;
         writeln!(
             f,
@@ -53,7 +63,7 @@ impl Report {
             (plural(w.connections, "connection"), plural(w.open_streams, "stream"));
         write!(
             f,
-            "Load        {connections} × {streams}, {} a fetch",
+            "Load        {connections} × {streams}, {} a {one}",
             plural(w.blocks_per_fetch, "block")
         )?;
         if w.batch > 1 {
@@ -63,14 +73,14 @@ impl Report {
             write!(f, ", stream mode")?;
         }
         match w.rate {
-            Some(rate) => writeln!(f, ", {} fetches/s", units::count(rate as f64)),
+            Some(rate) => writeln!(f, ", {} {many}/s", units::count(rate as f64)),
             None => writeln!(f, ", closed loop"),
         }
     }
 
     fn write_percentiles(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let from = if self.workload.rate.is_some() { "when it was due" } else { "its request" };
-        writeln!(f, "\nLatency of a fetch, from {from} to its last byte")?;
+        writeln!(f, "\nLatency of a {}, from {from} to its last byte", self.noun().0)?;
         let l = &self.latency_us;
         for name in ["min", "p50", "p90", "p99", "p99.9", "p99.99", "max"] {
             write!(f, "{name:>10}")?;

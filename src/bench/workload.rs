@@ -20,6 +20,8 @@ pub struct Workload {
     /// Adjacent blocks that travel as one chunk.
     pub batch: u64,
     pub stream_mode: bool,
+    /// Each fetch is a batch of pushes instead.
+    pub push: bool,
     pub connections: u64,
     /// Fetches in flight on each connection, at most.
     pub open_streams: u64,

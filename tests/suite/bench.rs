@@ -241,3 +241,13 @@ fn a_signal_stops_the_server_and_leaves_nothing() {
         scratch.assert_empty();
     }
 }
+
+#[test]
+fn pushes_are_merged_read_back_and_removed() {
+    let scratch = Scratch::new();
+    let report = report(&mut scratch.bench(&format!("{SMALL} --push --duration 300ms")));
+    assert!(number(&report, "/blocks") >= 128.0);
+    assert_eq!(report["merged_blocks"], report["blocks"]);
+    assert!(number(&report, "/server/cpu_us_per_block") > 0.0);
+    scratch.assert_empty();
+}

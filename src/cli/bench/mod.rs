@@ -19,6 +19,7 @@ use self::workload::WorkloadArgs;
 use super::{ConfArgs, Outcome, block_on};
 use crate::bench::{Bench, Data, Error, Server};
 use crate::client::Client;
+use crate::shuffle::merge::{IMPLEMENTATION_KEY, MERGING_IMPLEMENTATION};
 
 #[derive(Args)]
 #[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
@@ -121,9 +122,10 @@ pub fn run(args: BenchArgs) -> Outcome {
         let builder = Client::builder(address, &app).connections(1);
         builder.timeout(timeout).max_retries(retries).build_from(&conf)
     };
+    let workload = args.workload.resolve()?;
     let bench = Bench {
-        workload: args.workload.resolve()?,
-        server: args.server.resolve(&args.conf)?,
+        server: args.server.resolve(&args.conf, workload.push)?,
+        workload,
         data: args.data.resolve(),
         client_threads: client_threads as usize,
         client_cpus,
@@ -161,7 +163,7 @@ impl DataArgs {
 }
 
 impl ServerArgs {
-    fn resolve(self, conf: &ConfArgs) -> Result<Server, Error> {
+    fn resolve(self, conf: &ConfArgs, merges: bool) -> Result<Server, Error> {
         if let Some(address) = self.server {
             return Ok(Server::Running { address, pid: self.server_pid });
         }
@@ -172,6 +174,8 @@ impl ServerArgs {
         {
             command.args(value.map(|value| format!("--{flag}={}", value.to_lowercase())));
         }
+        command
+            .args(merges.then(|| format!("--conf={IMPLEMENTATION_KEY}={MERGING_IMPLEMENTATION}")));
         if let Some(path) = &conf.properties_file {
             command.arg("--properties-file").arg(path);
         }

@@ -9,6 +9,7 @@ use crate::bench::{Cache, Sizes, Workload};
 use crate::limits::client::{
     BENCH_MAPS_MAX, BENCH_RATE_MAX, BENCH_STREAMS_MAX, BLOCKS_PER_REQUEST_MAX, CONNECTIONS_MAX,
 };
+use crate::limits::push::BLOCK_BYTES_MAX;
 
 #[derive(Args)]
 #[command(next_help_heading = "Workload")]
@@ -29,6 +30,9 @@ pub struct WorkloadArgs {
     /// Use stream requests, as Spark does to fetch to disk
     #[arg(long)]
     stream: bool,
+    /// Push the blocks to be merged, instead of fetching them
+    #[arg(long, conflicts_with_all = ["sizes", "batch", "stream", "cache", "keep", "data_set"])]
+    push: bool,
     /// Connections to the server
     #[arg(long, value_name = "N", default_value = "4", value_parser = up_to(CONNECTIONS_MAX as u64))]
     connections: u64,
@@ -69,6 +73,9 @@ impl WorkloadArgs {
         if self.duration.is_zero() {
             return Err("--duration must be more than zero".into());
         }
+        if self.push && self.block_size > BLOCK_BYTES_MAX {
+            return Err(format!("--push takes blocks of at most {} MiB", BLOCK_BYTES_MAX >> 20));
+        }
         let blocks = SPARK_FETCH_BYTES.div_ceil(self.block_size).min(128);
         let batches = self.data_size / self.block_size / self.batch;
         Ok(Workload {
@@ -79,6 +86,7 @@ impl WorkloadArgs {
             blocks_per_fetch: self.blocks_per_fetch.unwrap_or(blocks).next_multiple_of(self.batch),
             batch: self.batch,
             stream_mode: self.stream,
+            push: self.push,
             connections: self.connections,
             open_streams: streams,
             cache: self.cache,
