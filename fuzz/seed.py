@@ -9,8 +9,9 @@ from pathlib import Path
 HERE = Path(__file__).parent
 CORE = json.loads((HERE.parent / "tests/vectors/core.json").read_text())
 SECURITY = json.loads((HERE.parent / "tests/vectors/security.json").read_text())
+PUSH = json.loads((HERE.parent / "tests/vectors/push.json").read_text())
 FRAMES = [bytes.fromhex(frame["hex"]) for frame in CORE["frames"]]
-MESSAGES = [bytes.fromhex(message["hex"]) for message in CORE["payloads"]]
+MESSAGES = [bytes.fromhex(message["hex"]) for message in CORE["payloads"] + PUSH["messages"]]
 RPC_HEADER_BYTES = 21
 
 
@@ -19,6 +20,8 @@ def wire() -> Iterator[bytes]:
     yield from (b"\2\0" + message for message in MESSAGES)
     yield from (b"\3\0" + path["fileName"].encode() for path in CORE["paths"])
     yield b"\4\0" + struct.pack(">hbb4q", 30, 1, 3, 0, 10, 10, 30)
+    yield from (b"\5\0" + bytes.fromhex(bitmap["in_merge_statuses"]) for bitmap in PUSH["bitmaps"])
+    yield b'\6\0sort:{"mergeDir":"merge_manager_1","attemptId":"1"}}}'
 
 
 def connection() -> Iterator[bytes]:
@@ -26,7 +29,8 @@ def connection() -> Iterator[bytes]:
         return bytes([kind, len(data[:255])]) + data[:255]
 
     chunks = b"".join(step(8, bytes([1, 0, chunk])) for chunk in range(3))
-    yield from (step(10, frame) for frame in FRAMES)
+    yield from (step(11, frame) for frame in FRAMES)
+    yield step(10, bytes([0, 1, 0, 2, 3, 2]) + b"ab") * 2
     yield from (step(5, message) + chunks for message in MESSAGES)
 
 

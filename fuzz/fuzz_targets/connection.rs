@@ -7,8 +7,11 @@ use std::time::Instant;
 
 use bytes::{Bytes, BytesMut};
 use faro::internals::auth::ServerAuth;
-use faro::internals::connection::{Action, CallOutcome, Connection, Mode, Node};
-use faro::internals::metrics::Metrics;
+use faro::internals::conf::SparkConf;
+use faro::internals::connection::{Action, Call, CallOutcome, Connection, MergeCall, Mode, Node};
+use faro::internals::metrics::{Metrics, PushOutcome};
+use faro::internals::shuffle::merge::{IMPLEMENTATION_KEY, MERGING_IMPLEMENTATION};
+use faro::internals::shuffle::store::Change;
 use faro::internals::shuffle::{Shuffle, ShuffleOptions};
 use faro::internals::wire::{Frame, Message, RegisterExecutor};
 
@@ -20,6 +23,9 @@ const EXECUTOR: &str = "2";
 /// A connection touches no disk, so its root can be any directory.
 static NODE: LazyLock<Arc<Node>> = LazyLock::new(|| {
     let shuffle = Shuffle::new(ShuffleOptions { roots: vec!["/".into()], index_cache_bytes: 0 });
+    let mut conf = SparkConf::default();
+    conf.set(IMPLEMENTATION_KEY, MERGING_IMPLEMENTATION);
+    shuffle.merger.configure(&conf).unwrap();
     Arc::new(Node::new(shuffle, ServerAuth::disabled().into(), Metrics::new()))
 });
 
@@ -31,7 +37,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     while let [kind, len, rest @ ..] = input {
         let (bytes, rest) = rest.split_at(rest.len().min(usize::from(*len)));
         input = rest;
-        match kind % 12 {
+        match kind % 13 {
             0 => connection.set_mode(Mode::Serving),
             1 => connection.set_mode(Mode::Draining),
             2 => connection.set_mode(Mode::HandingOver),
@@ -46,6 +52,11 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     drop(connection);
     assert_eq!((NODE.stream_bytes.used(), NODE.large_frame_bytes.used()), (0, 0));
     assert_eq!((NODE.metrics.open_streams.get(), NODE.metrics.open_blocks.get()), (0, 0));
+    NODE.shuffle.apply_to_merger(&Change::RemoveApp { app: APP.into() });
+    NODE.shuffle.merger.take_retired();
+    let push = &NODE.metrics.push;
+    NODE.shuffle.merger.sample(push);
+    assert_eq!((push.buffer_bytes.get(), push.state_bytes.get()), (0, 0));
     for executor in NODE.shuffle.registry.executors() {
         NODE.shuffle.registry.remove(&executor);
     }
@@ -58,9 +69,9 @@ fn register_executor() {
         exec_id: EXECUTOR.into(),
         local_dirs: vec!["/x".into(), "/y".into()],
         sub_dirs_per_local_dir: 64,
-        shuffle_manager: "sort".into(),
+        shuffle_manager: r#"sort:{"mergeDir":"m","attemptId":"0"}"#.into(),
     };
-    NODE.shuffle.registry.register(registration).unwrap();
+    NODE.shuffle.register(registration).unwrap();
 }
 
 /// Some kinds of step wrap the bytes in what is hard to guess, so that they reach deeper.
@@ -90,6 +101,14 @@ fn dress(kind: u8, bytes: &[u8]) -> Vec<u8> {
             let (id, chunk) = (stream_id(*generation, *slot), String::from_utf8_lossy(chunk));
             Frame::StreamRequest { stream_id: format!("{id}_{chunk}") }
         }
+        (10, &[attempt, shuffle, merge, map, reduce, len, ref body @ ..]) => {
+            let ids = [attempt / 128, shuffle, merge, map, reduce, 0];
+            let ids = ids.map(|id| i32::from(id as i8).to_be_bytes()).concat();
+            let meta = [&[12, 0, 0, 0, APP.len() as u8], APP.as_bytes(), &ids].concat().into();
+            let mut wire = Vec::new();
+            Frame::UploadStream { request_id: 1, meta, body_len: len.into() }.encode(&mut wire);
+            return [&wire, body].concat();
+        }
         _ => return bytes.to_vec(),
     };
     let mut wire = Vec::new();
@@ -105,6 +124,10 @@ fn answer(connection: &mut Connection, now: Instant) {
             Action::Serve(want) => {
                 assert_ne!(want.disk().is_some(), want.failure().is_some());
                 want.head(0).encode(&mut sent);
+            }
+            Action::Call(Call::Merge(MergeCall::Append(disk, pushes)), pending) => {
+                let outcomes = Some(vec![PushOutcome::Merged; pushes.len()]);
+                connection.handle_outcome(pending, CallOutcome::Appended(disk, outcomes));
             }
             Action::Call(_, pending) => {
                 connection.handle_outcome(pending, CallOutcome::Reply(Bytes::new()));

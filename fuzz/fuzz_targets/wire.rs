@@ -1,4 +1,4 @@
-//! Frames, messages, names and index files. Whatever decodes must mean the same once it is encoded
+//! Frames, messages, names, index and meta files. Whatever decodes must mean the same once it is encoded
 //! again, and an index may only ever give the range that its entries spell.
 #![no_main]
 
@@ -13,19 +13,23 @@ use faro::internals::shuffle::placement::FileName;
 use faro::internals::shuffle::{
     Block, Executor, Locator, Lookup, Settling, Shuffle, ShuffleOptions,
 };
-use faro::internals::wire::{BlockId, Frame, FrameError, Message, RegisterExecutor};
+use faro::internals::wire::{
+    BlockId, Frame, FrameError, MergeDir, Message, RegisterExecutor, Writer, decode_chunk_maps,
+};
 use tempfile::TempDir;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let [kind, step, bytes @ ..] = input else { return };
     let step = usize::from(*step) + 1;
-    match kind % 5 {
+    match kind % 7 {
         0 => check_frames(bytes, step),
         // A true length gets the fuzzer to the fields sooner.
         1 => check_frames(&[&(bytes.len() as u64 + 8).to_be_bytes(), bytes].concat(), step),
         2 => check_message(bytes),
         3 => check_name(&String::from_utf8_lossy(bytes)),
-        _ => check_index(bytes),
+        4 => check_index(bytes),
+        5 => check_chunk_maps(bytes),
+        _ => check_merge_dir(&String::from_utf8_lossy(bytes)),
     }
 });
 
@@ -63,6 +67,21 @@ fn check_name(text: &str) {
     }
     if let Some(name) = FileName::parse(text) {
         assert_eq!(FileName::parse(&name.to_string()), Some(name));
+    }
+}
+
+fn check_chunk_maps(meta: &[u8]) {
+    if let Ok(chunks) = decode_chunk_maps(meta) {
+        let mut encoded = Vec::new();
+        chunks.iter().for_each(|maps| encoded.put_bitmap(maps));
+        assert_eq!(decode_chunk_maps(&encoded), Ok(chunks));
+    }
+}
+
+fn check_merge_dir(shuffle_manager: &str) {
+    if let Ok(Some(dir)) = MergeDir::parse(shuffle_manager) {
+        assert!(!dir.name.contains('/') && !["", ".", ".."].contains(&dir.name.as_str()));
+        assert_eq!(MergeDir::parse(&dir.append_to("sort")), Ok(Some(dir)));
     }
 }
 
