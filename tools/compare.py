@@ -17,10 +17,11 @@ from pathlib import Path
 from sparklab import SPARK_4, faro_binary
 from sparklab.cache import cache_dir
 from sparklab.command import run_command
-from sparklab.comparison import plot, report, usage
+from sparklab.comparison import plot, push, report, rows, usage
 from sparklab.comparison.rig import Rig, Variant, progress
-from sparklab.comparison.rows import ROWS
 from sparklab.comparison.trials import STOCK, Comparison, Plan
+
+ROWS = rows.ROWS + push.ROWS
 
 
 def positive(text: str) -> float:
@@ -86,7 +87,7 @@ def main() -> None:
         warm_seconds=arguments.warm,
         rate=arguments.rate,
     )
-    rows = [row for row in ROWS if row.name in arguments.rows or not arguments.rows]
+    chosen = [row for row in ROWS if row.name in arguments.rows or not arguments.rows]
     faros = [variant.label for variant in plan.variants]
     method = (
         f"Spark {SPARK_4}'s client on {usage.machine()}. Median (lowest to highest) of "
@@ -100,8 +101,9 @@ def main() -> None:
             tempfile.TemporaryDirectory(prefix="compare-", dir=arguments.dir) as folder,
             Rig(Path(folder).resolve()) as rig,
         ):
-            comparison = Comparison(rig, plan)
-            for row in rows:
+            fetches, pushes = Comparison(rig, plan), push.PushComparison(rig, plan)
+            for row in chosen:
+                comparison = pushes if row in push.ROWS else fetches
                 progress(f"{row.name}: {row.work}")
                 samples[row.name] = comparison.measure(row)
                 lines += [report.summarise(row, g, samples[row.name], faros) for g in row.goals]

@@ -19,6 +19,7 @@ from yarn_cluster import (
 )
 
 from sparklab import Faro
+from sparklab.push import MERGING
 from sparklab.servers import faro_binary
 
 SECURE = {
@@ -38,7 +39,7 @@ class Cluster:
     secure: Faro
     """In stock's place, as `spark_shuffle`, with the settings in `SECURE`."""
     plain: Faro
-    """As `faro_shuffle`, without authentication."""
+    """As `faro_shuffle`, without authentication, and merging what is pushed."""
     stock: SimpleNamespace
     """Spark's own service, as `stock`."""
 
@@ -85,7 +86,7 @@ def yarn(resource_manager, tmp_path_factory):
     with (
         _folder_open_to_group(tmp_path_factory.mktemp("yarn")) as folder,
         _faro_as_another_user(folder / "secure", SECURE) as secure,
-        _faro_as_another_user(folder / "plain") as plain,
+        _faro_as_another_user(folder / "plain", MERGING) as plain,
     ):
         stock = SimpleNamespace(port=free_port(), local_dir=folder / "stock")
         open_to_all = {"spark.authenticate": "false"}

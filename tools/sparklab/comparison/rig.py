@@ -13,6 +13,7 @@ from typing import Any
 
 from ..cache import ToolError, run
 from ..process import Helper
+from ..push import MERGING
 from ..servers import Faro, Server, Stock
 from ..toolchain import SPARK_4
 from . import usage
@@ -117,6 +118,8 @@ class Rig(ExitStack):
     def conf(self, mode: Mode) -> dict[str, str]:
         if mode == "plain":
             return {}
+        if mode == "merging":
+            return MERGING
         if mode == "tls":
             return self._tls
         conf = {"spark.authenticate": "true", "spark.authenticate.secret": self._secret}

@@ -5,7 +5,7 @@ from typing import Literal
 
 KIB, MIB = 1 << 10, 1 << 20
 
-Mode = Literal["plain", "sasl", "ctr", "gcm", "tls"]
+Mode = Literal["plain", "sasl", "ctr", "gcm", "tls", "merging"]
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Blocks:
 @dataclass(frozen=True)
 class Trial:
     blocks: Blocks
-    kind: Literal["warm", "cold", "paced", "start", "job"] = "warm"
+    kind: Literal["warm", "cold", "paced", "start", "job", "push", "unmerged", "merged"] = "warm"
     connections: int = 4
     streams: int = 1
     """Fetches in flight on each connection."""

@@ -40,12 +40,16 @@ public final class Driver {
     return switch (op) {
       case "await" -> awaitExecutors(arguments.get("executors").asInt());
       case "kill" -> killExecutors();
-      case "write" -> job(() -> write(name, records(arguments)));
+      case "write" -> job(() -> write(name, records(arguments), arguments.path("gate").asText()));
       case "persist" -> job(() -> persist(name, records(arguments)));
       case "query" -> job(() -> query(name, arguments));
       case "read" -> job(named.get(name).read());
       case "remove" -> job(() -> remove(named.remove(name).rdd()));
       case "secret" -> Map.of("secret", spark.env().securityManager().getSecretKey());
+      case "set" -> {
+        System.setProperty(arguments.get("key").asText(), arguments.get("value").asText());
+        yield Map.of();
+      }
       case "stop" -> {
         spark.stop();
         yield Map.of();
@@ -73,9 +77,10 @@ public final class Driver {
   }
 
   /** Runs the map stage of a shuffle, and no reducer. */
-  private boolean write(String name, Records records) throws Exception {
+  private boolean write(String name, Records records, String gate) throws Exception {
     JavaPairRDD<Long, byte[]> shuffled =
-        records.generate(spark).partitionBy(new HashPartitioner(records.reducers()));
+        Gate.halfway(records.generate(spark), gate)
+            .partitionBy(new HashPartitioner(records.reducers()));
     named.put(name, new Named(shuffled.rdd(), () -> records.areAllIn(shuffled)));
     var shuffle = (ShuffleDependency<?, ?, ?>) shuffled.rdd().dependencies().head();
     return spark.sc().submitMapStage(shuffle).get().bytesByPartitionId().length

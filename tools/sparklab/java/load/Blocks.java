@@ -8,6 +8,8 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.SplittableRandom;
 import java.util.concurrent.ThreadLocalRandom;
+import java.util.function.BiPredicate;
+import org.apache.spark.network.buffer.ManagedBuffer;
 import org.apache.spark.network.shuffle.ExecutorDiskUtils;
 
 /**
@@ -16,6 +18,10 @@ import org.apache.spark.network.shuffle.ExecutorDiskUtils;
  */
 record Blocks(int maps, int reducers, int bytes) {
   static final int SUB_DIRS = 64;
+  private static final long MIX = 0x9E3779B97F4A7C15L;
+
+  /** The inverse of {@link #MIX}, modulo 2 to the 64th. */
+  private static final long UNMIX = 0xF1DE83E19937733DL;
 
   static Blocks from(JsonNode json) {
     return new Blocks(
@@ -30,13 +36,32 @@ record Blocks(int maps, int reducers, int bytes) {
       data.position(random.nextInt(1, 4096));
       index.putLong(data.position());
       for (int reducer = 1; reducer <= reducers; reducer++) {
-        for (int offset = 0; offset < bytes; offset += 8) {
-          data.putLong(word(map, reducer, offset));
-        }
+        put(map, reducer, data);
         index.putLong(data.position());
       }
       writeFile(dir, "shuffle_0_" + map + "_0.index", index);
       writeFile(dir, "shuffle_0_" + map + "_0.data", data);
+    }
+  }
+
+  void put(int map, int reducer, ByteBuffer into) {
+    for (int offset = 0; offset < bytes; offset += 8) {
+      into.putLong(word(map, reducer, offset));
+    }
+  }
+
+  /** The map that a block of this reducer's claims to be from, by its first word. */
+  int mapOf(ByteBuf block, int reducer) {
+    return (int) ((block.getLong(block.readerIndex()) * UNMIX / bytes - reducer) / reducers);
+  }
+
+  static void check(String id, ManagedBuffer data, BiPredicate<String, ByteBuf> isRight)
+      throws IOException {
+    ByteBuf block = (ByteBuf) data.convertToNetty();
+    boolean right = isRight.test(id, block);
+    block.release();
+    if (!right) {
+      throw new IOException("wrong bytes in " + id);
     }
   }
 
@@ -66,7 +91,7 @@ record Blocks(int maps, int reducers, int bytes) {
   }
 
   private long word(int map, int reducer, int offset) {
-    return (((long) map * reducers + reducer) * bytes + offset) * 0x9E3779B97F4A7C15L;
+    return (((long) map * reducers + reducer) * bytes + offset) * MIX;
   }
 
   private static void writeFile(String dir, String name, ByteBuffer content) throws IOException {

@@ -1,7 +1,6 @@
 package sparklab;
 
 import com.fasterxml.jackson.databind.JsonNode;
-import io.netty.buffer.ByteBuf;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.List;
@@ -112,12 +111,7 @@ final class Run {
     @Override
     public void onBlockFetchSuccess(String id, ManagedBuffer data) {
       try {
-        ByteBuf block = (ByteBuf) data.convertToNetty();
-        boolean right = session.blocks().isRight(id, block);
-        block.release();
-        if (!right) {
-          throw new IOException("wrong bytes in " + id);
-        }
+        Blocks.check(id, data, session.blocks()::isRight);
       } catch (IOException e) {
         onBlockFetchFailure(id, e);
       }

@@ -1,0 +1,19 @@
+"""Push-based shuffle as it runs in production: YARN's scheduler offers the merger by itself."""
+
+from sparklab.push import PUSHING
+
+
+def test_a_job_on_yarn_reads_what_faro_merged(yarn, tmp_path):
+    faro = yarn.plain
+    before = faro.metrics().sum("faro_merged_bytes_total")
+    # The driver learns of a merger from the first executor on its host.
+    conf = {**PUSHING, "spark.dynamicAllocation.minExecutors": "1"}
+    with yarn.node.application(tmp_path, faro, "faro_shuffle", conf) as app:
+        app.await_executors(1)
+        written = app.write("s", maps=4, reducers=3, block_bytes=20_000).shuffle_bytes_written
+        tally = app.read("s")
+        app.stop()
+    assert tally.clean, tally
+    assert tally.local_merged_chunks + tally.remote_merged_chunks == 3, tally
+    assert (tally.merged_fallbacks, tally.corrupt_merged_chunks) == (0, 0), tally
+    assert faro.metrics().sum("faro_merged_bytes_total") - before == written
