@@ -18,9 +18,11 @@ mod tls;
 mod tls_config;
 
 pub use cipher::{Cipher, CipherError};
-pub use client::{ClientAuth, ClientHandshake, ClientStep, HandshakeError};
+pub use client::{ClientAuth, ClientStep};
+#[cfg(feature = "internals")]
+pub use client::{ClientHandshake, HandshakeError};
 pub use gate::{Gate, Step, is_handshake};
-pub use secret::{Secret, SecretError};
+pub use secret::Secret;
 pub use server::ServerAuth;
 pub use tls::is_tls_greeting;
 pub use tls_config::TlsError;

@@ -105,11 +105,6 @@ impl ServerAuth {
         self.app_secrets.write().remove(app_id).is_some()
     }
 
-    /// The applications that have a secret of their own.
-    pub fn apps_with_secrets(&self) -> Vec<String> {
-        self.app_secrets.read().keys().cloned().collect()
-    }
-
     pub(super) fn secret_of(&self, app_id: &str) -> Option<Secret> {
         self.app_secrets.read().get(app_id).or(self.cluster_secret.as_ref()).cloned()
     }

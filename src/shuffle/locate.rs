@@ -93,12 +93,6 @@ pub struct Segment {
     pub range: Range<u64>,
 }
 
-impl Segment {
-    pub fn lookup(&self) -> Lookup {
-        Lookup::Ranged(self.file.as_ref().map(|file| file.stamp.identity), self.range.clone())
-    }
-}
-
 /// Locates the blocks of one batch on one disk. Neighbours in one file share the work.
 pub struct Locator<'a> {
     shuffle: &'a Shuffle,

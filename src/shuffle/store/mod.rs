@@ -17,9 +17,8 @@ use parking_lot::{Condvar, Mutex};
 use tokio::sync::Notify;
 
 use self::queue::{Queue, Ticket};
-pub use self::record::{Change, ExecutorRecord, FenceRecord, Record, RowId, SecretRecord};
+pub use self::record::{Change, ExecutorRecord, FenceRecord, Record, SecretRecord};
 use self::writer::Writer;
-pub use self::writing::Writing;
 use crate::limits::service::STORE_WAIT_MAX;
 use crate::wire::RegisterExecutor;
 
@@ -79,13 +78,6 @@ enum Mode {
 }
 
 impl Store {
-    /// A store that writes nothing.
-    pub fn in_memory() -> Self {
-        let store = Self(Arc::default());
-        store.resume();
-        store
-    }
-
     /// Gives the records in `dir` to `visit`, and returns the store paused. This blocks, changes
     /// nothing, and may run while another process writes.
     pub fn load(dir: &Path, mut visit: impl FnMut(Change)) -> Result<Self, StoreError> {
