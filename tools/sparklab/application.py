@@ -79,6 +79,8 @@ class Application(Helper):
         settings = {
             "spark.master": f"local-cluster[{executors},1,1024]",
             "spark.app.name": "sparklab",
+            # Takes the place of SPARK_HOME under `spark.testing`.
+            "spark.test.home": str(home),
             "spark.ui.enabled": "false",
             "spark.local.dir": str(server.local_dir),
             "spark.executor.extraClassPath": os.pathsep.join(map(str, class_path)),
