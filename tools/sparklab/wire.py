@@ -2,7 +2,7 @@
 
 import socket
 import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Self, TypeVar
@@ -60,6 +60,14 @@ def register_executor(
 ) -> bytes:
     fields = array(text, map(str, dirs)) + i32(sub_dirs) + text(manager)
     return b"\x02" + text(app) + text(executor) + fields
+
+
+def fetch_blocks(
+    app: str, executor: str, shuffle: int, maps: Sequence[int], reducers: Sequence[int]
+) -> bytes:
+    """The same reducers' blocks from each of the maps."""
+    blocks = array(i64, maps) + i32(len(maps)) + array(i32, reducers) * len(maps)
+    return b"\x09" + text(app) + text(executor) + i32(shuffle) + blocks + b"\0"
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,54 @@
+#!/usr/bin/env python3
+"""Put faro through crashes, takeovers, crowds and a hung disk, and say what came of each.
+
+The trials of isolation run against Spark's own service ("stock") too. Needs an otherwise idle
+machine, a limit of 16,000 open files, and for the hung disk `bindfs` and access to FUSE. Takes
+about 6 minutes, and exits with 1 if a target is missed.
+"""
+
+import argparse
+import resource
+import sys
+import tempfile
+from pathlib import Path
+
+from sparklab import faro_binary
+from sparklab.command import run_command
+from sparklab.comparison import usage
+from sparklab.soak import bounds, durability, isolation
+from sparklab.soak.setting import Setting
+
+TRIALS = {
+    "kills": durability.kills,
+    "takeovers": durability.takeovers,
+    "restart": durability.restart,
+    "streams": bounds.open_streams,
+    "stalled": bounds.stalled_readers,
+    "hung-disk": isolation.hung_disk,
+    "fairness": isolation.fairness,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("trials", nargs="*", metavar="TRIAL", help=f"of {', '.join(TRIALS)}")
+    parser.add_argument("--no-stock", action="store_true", help="try faro alone")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.trials) - set(TRIALS):
+        parser.error(f"there is no trial {min(unknown)}; --help lists them")
+    _, descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors, descriptors))
+    binary, all_met = faro_binary(release=True), True
+    print("| Trial | Target | faro | Stock |\n|---|---|---|---|", flush=True)
+    for name in arguments.trials or TRIALS:
+        with tempfile.TemporaryDirectory(prefix="faro-soak-") as folder:
+            row = TRIALS[name](Setting(Path(folder).resolve(), binary, not arguments.no_stock))
+        verdict = "met" if row.met else "**missed**"
+        print(f"| {row.trial} | {row.target}: {verdict} | {row.faro} | {row.stock} |", flush=True)
+        all_met &= row.met
+    print(f"\nOn {usage.machine()}.")
+    sys.exit(not all_met)
+
+
+if __name__ == "__main__":
+    run_command(main)
