@@ -1,0 +1,57 @@
+# Prometheus alert rules. FaroDown expects the scrape job to be named "faro".
+groups:
+  - name: faro
+    rules:
+      - alert: FaroDown
+        expr: up{job="faro"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "faro on {{ $labels.instance }} does not answer, so its map tasks will be rerun"
+      - alert: FaroDiskStuck
+        expr: faro_disk_longest_job_seconds > 30 unless faro_disk_fenced == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.disk }} on {{ $labels.instance }} hangs. If it is dead, run faro fence"
+      - alert: FaroLosingBlocks
+        expr: increase(faro_errors_total{cause=~"block_broken|file_damaged|io_error|permission_denied"}[5m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Fetches from {{ $labels.instance }} fail with {{ $labels.cause }}; its log names the files"
+      - alert: FaroRefusingRequests
+        expr: increase(faro_errors_total{cause=~"executor_unknown|file_missing|registration_refused|unauthenticated"}[5m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "faro on {{ $labels.instance }} refuses requests with {{ $labels.cause }}; its log says why"
+      - alert: FaroStoreDegraded
+        expr: faro_store_degraded == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "The state store on {{ $labels.instance }} is damaged or behind; run faro status"
+      - alert: FaroConnectionsNearLimit
+        expr: faro_connections > 0.9 * faro_connections_max
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "faro on {{ $labels.instance }} is short of connections; run faro doctor"
+      - alert: FaroDiskFenced
+        expr: faro_disk_fenced == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.disk }} on {{ $labels.instance }} is still fenced"
+      - alert: FaroSweeperBlocked
+        expr: faro_sweeper_blocked == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Nothing deletes old shuffle files on {{ $labels.instance }}; run faro status"
+      - alert: FaroDroppingPushes
+        expr: >
+          sum by (instance) (rate(faro_pushed_blocks_total{outcome=~"shed|failed"}[10m]))
+          > 0.2 * sum by (instance) (rate(faro_pushed_blocks_total[10m]))
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The merger on {{ $labels.instance }} drops pushes, so reducers fetch small blocks"

@@ -1,0 +1,86 @@
+"""A real Prometheus scrapes faro during a real job, and answers the dashboard and the rules."""
+
+import http.client
+import json
+import re
+import urllib.parse
+
+import pytest
+import yaml
+from common import DEPLOY, REPOSITORY, output
+
+from sparklab import SPARK_4, Application, Faro, Process, wait_until, wire
+
+RULES = DEPLOY / "monitoring/alerts.yml"
+DASHBOARD = json.loads((DEPLOY / "monitoring/dashboard.json").read_text())
+
+
+class Prometheus(Process):
+    def __init__(self, folder, faro):
+        target = {
+            "job_name": "faro",
+            "static_configs": [{"targets": [f"127.0.0.1:{faro.admin_port}"]}],
+        }
+        often = {"scrape_interval": "1s", "evaluation_interval": "1s"}
+        settings = {"global": often, "rule_files": [str(RULES)], "scrape_configs": [target]}
+        (folder / "prometheus.yml").write_text(json.dumps(settings))
+        command = ["prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=data"]
+        super().__init__([*command, "--web.listen-address=127.0.0.1:0"], folder / "prometheus.log")
+
+    def values(self, query):
+        self.wait_for("Server is ready")
+        port = int(self.wait_for(r"Listening on.*address=127.0.0.1:(\d+)")[1])
+        web = http.client.HTTPConnection("127.0.0.1", port)
+        web.request("GET", f"/api/v1/query?{urllib.parse.urlencode({'query': query})}")
+        answer = json.load(web.getresponse())
+        web.close()
+        assert answer["status"] == "success", f"{query}: {answer}"
+        values = (series["value"][1] for series in answer["data"]["result"])
+        return [float(value) for value in values if value != "NaN"]
+
+
+@pytest.fixture(scope="module")
+def scraped(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("monitoring")
+    conf = {"spark.shuffle.readHostLocalDisk": "false"}
+    with Faro(folder / "faro") as faro, Prometheus(folder, faro) as prometheus:
+        wait_until("the first scrape", lambda: prometheus.values("faro_build_info"))
+        with Application(SPARK_4, folder, faro, conf) as application:
+            application.write("s", maps=8, reducers=4, block_bytes=50_000)
+            application.kill_executors()
+            tally = application.read("s")
+            assert tally.clean and tally.remote_bytes > 0
+            total = "sum(faro_served_bytes_total)"
+            wait_until("the job's bytes", lambda: prometheus.values(total) == [tally.remote_bytes])
+        yield faro, prometheus
+
+
+def test_promtool_passes_the_rules_and_the_metrics(scraped):
+    output("promtool", "check", "rules", RULES)
+    output("promtool", "check", "metrics", input=scraped[0].get("/metrics"))
+
+
+def test_every_query_of_the_dashboard_returns_data(scraped):
+    queries = [t["expr"] for panel in DASHBOARD["panels"] for t in panel.get("targets", [])]
+    assert len(queries) > 20
+    for query in queries:
+        filled = query.replace("$instance", ".*").replace("$__rate_interval", "30m")
+        wait_until(f"data for {filled}", lambda filled=filled: scraped[1].values(filled), 60)
+
+
+def test_the_rules_name_real_metrics_and_one_fires(scraped):
+    faro, prometheus = scraped
+    rules = yaml.safe_load(RULES.read_text())["groups"][0]["rules"]
+    for name in {name for rule in rules for name in re.findall(r"faro_\w+", rule["expr"])}:
+        assert prometheus.values(name), name
+    assert prometheus.values("ALERTS") == []
+    with wire.Connection(faro.port) as connection:
+        connection.rpc(wire.register_executor("app", "1", ["/outside/the/roots"]))
+    firing = 'ALERTS{alertname="FaroRefusingRequests",alertstate="firing"}'
+    wait_until("the alert", lambda: prometheus.values(firing), 60)
+
+
+def test_the_manual_lists_every_metric(scraped):
+    names = set(re.findall(r"^# TYPE (\w+)", scraped[0].get("/metrics"), re.MULTILINE))
+    listed = set(re.findall(r"`(\w+)`", (REPOSITORY / "docs/metrics.md").read_text()))
+    assert names - listed == set()
