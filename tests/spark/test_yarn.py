@@ -87,7 +87,9 @@ def test_applications_with_secrets_outlive_restarts_and_are_kept_apart(yarn, tmp
     with ExitStack() as stack:
 
         def submit(name, conf):
-            return stack.enter_context(node.application(tmp_path / name, faro, "spark_shuffle", conf))
+            return stack.enter_context(
+                node.application(tmp_path / name, faro, "spark_shuffle", conf)
+            )
 
         def client(name, app_id, secret):
             conf = {**SECURE, "spark.authenticate.secret": secret, "spark.shuffle.io.maxRetries": 0}

@@ -1,0 +1,73 @@
+image:
+  # Required. Build it from deploy/Dockerfile and push it to a registry of yours.
+  repository: ""
+  # The default is the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# Required. The nodes' shuffle directories, one for each disk. They must exist, and executors must
+# mount them at these same paths.
+localDirs: []
+
+# The executors' user and group. 185 is the user of Spark's own images.
+runAsUser: 185
+runAsGroup: 185
+
+# On the node. Registrations outlive a pod here, so each release needs its own.
+stateDir: /var/lib/faro
+
+# Both ports are opened on the node itself.
+port: 7337
+admin:
+  port: 7338
+  # 0.0.0.0 or "[::]" let Prometheus scrape it. 127.0.0.1 keeps it to the node.
+  address: 0.0.0.0
+
+# How long a pod that is stopping goes on serving its open streams.
+graceSeconds: 30
+
+# Installs faro's seccomp profile on each node and runs under it. The runtimes' default profile
+# refuses io_uring, and faro then uses epoll.
+ioUring:
+  enabled: false
+  kubeletSeccompDir: /var/lib/kubelet/seccomp
+
+# Deletes the files of applications that have ended; nothing else on Kubernetes does.
+sweeper:
+  enabled: false
+  # A ConfigMap whose key "live-apps" lists the running applications. You keep it fresh.
+  configMap: faro-live-apps
+  maxAge: 5m
+  after: 10m
+  dryRun: true
+
+# Spark's keys, as --conf. They show in the pod's description, so put no secret here.
+sparkConf: {}
+# The name of a Secret whose key "faro.conf" is a file of Spark's keys.
+propertiesSecret: ""
+
+# More flags for `faro serve`, and volumes for what they name, such as certificates.
+extraArgs: []
+extraVolumes: []
+extraVolumeMounts: []
+
+# Replacing a pod interrupts its node's fetches. With type OnDelete you choose the moment.
+updateStrategy:
+  type: RollingUpdate
+
+# A CPU limit also sets the number of core loops. A memory limit counts the page cache that faro's
+# reads fill, so a low one sends them to the disk.
+resources:
+  requests:
+    cpu: 250m
+    memory: 256Mi
+
+# faro must run wherever executors do.
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations: []
+affinity: {}
+priorityClassName: ""
+podAnnotations: {}
+podLabels: {}
