@@ -20,7 +20,7 @@ pub const PAUSE_MAX: Duration = Duration::from_millis(250);
 /// How long pushes wait for a disk before they are answered as shed.
 pub const WRITE_DEADLINE: Duration = Duration::from_secs(10);
 
-/// Partitions that are being merged. They hold no descriptors.
+/// Partitions that are being merged. Their files are only cached, as those of reads are.
 pub const OPEN_PARTITIONS_MAX: usize = 1 << 20;
 /// Their bitmaps and offsets, and the marks of finalized shuffles.
 pub const STATE_BYTES_MAX: usize = 512 * MIB;

@@ -45,6 +45,10 @@ pub struct OpenFile {
 }
 
 impl OpenFile {
+    pub(super) fn file(&self) -> &File {
+        self.file.as_ref().expect("only drop takes the file")
+    }
+
     /// Whether its name still leads to it, unchanged: a rename or an unlink moves the change time.
     fn is_current(&self) -> bool {
         fstat(self).is_ok_and(|stat| stat.st_nlink > 0 && Stamp::of(&stat) == self.stamp)
@@ -53,7 +57,7 @@ impl OpenFile {
 
 impl AsFd for OpenFile {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.file.as_ref().expect("only drop takes the file").as_fd()
+        self.file().as_fd()
     }
 }
 
@@ -63,7 +67,7 @@ impl Drop for OpenFile {
     }
 }
 
-type Key = (u64, FileName);
+pub(super) type Key = (u64, FileName);
 type Shard = Mutex<HashMap<Key, Arc<OpenFile>>>;
 
 pub struct OpenFiles {
@@ -93,16 +97,23 @@ impl OpenFiles {
         key: Key,
         path: impl FnOnce() -> Result<PathBuf, ReadError>,
     ) -> Result<Arc<OpenFile>, ReadError> {
-        let shard = self.shard(&key);
-        let cached = shard.lock().get(&key).cloned();
-        if let Some(file) = cached {
-            if file.is_current() {
-                file.used.store(true, Relaxed);
-                return Ok(file);
-            }
-            shard.lock().remove(&key);
+        match self.cached(&key) {
+            Some(file) if file.is_current() => return Ok(file),
+            Some(_) => self.forget(&key),
+            None => {}
         }
         let (file, stamp) = beneath::open_regular(&path()?)?;
+        Ok(self.keep(key, file, stamp))
+    }
+
+    /// Whatever has become of its name.
+    pub(super) fn cached(&self, key: &Key) -> Option<Arc<OpenFile>> {
+        let file = self.shard(key).lock().get(key).cloned()?;
+        file.used.store(true, Relaxed);
+        Some(file)
+    }
+
+    pub(super) fn keep(&self, key: Key, file: File, stamp: Stamp) -> Arc<OpenFile> {
         let file = Arc::new(OpenFile {
             file: Some(file),
             stamp,
@@ -111,9 +122,9 @@ impl OpenFiles {
         });
         // A full cache keeps what it has: reducers cycle through the maps, which defeats eviction.
         if self.count.open.fetch_add(1, Relaxed) < self.count.cached_max.load(Relaxed) {
-            shard.lock().insert(key, file.clone());
+            self.shard(&key).lock().insert(key, file.clone());
         }
-        Ok(file)
+        file
     }
 
     pub(super) fn forget(&self, key: &Key) {

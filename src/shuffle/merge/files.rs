@@ -2,8 +2,8 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::io::{self, Seek, SeekFrom};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -15,7 +15,7 @@ use nix::unistd::{UnlinkatFlags, linkat, unlinkat};
 use super::AppMerger;
 use crate::limits::push::META_BYTES_MAX;
 use crate::shuffle::placement::FileName;
-use crate::shuffle::{Disks, ReadError, beneath};
+use crate::shuffle::{Disks, ReadError, Stamp, beneath};
 use crate::wire::decode_chunk_maps;
 
 /// Writes all the bytes at an offset. The simulation passes one that fails part of the way.
@@ -23,6 +23,8 @@ pub type Write<'a> = &'a dyn Fn(&File, &[u8], u64) -> io::Result<()>;
 
 /// Executors of the job's user open these files, whatever faro's umask. Its directories guard them.
 const MODE: Mode = Mode::from_bits_truncate(0o644);
+
+const CHANGED: &str = "something else has changed or replaced it";
 
 /// A file's directory, opened, and its name there.
 struct Entry<'a> {
@@ -61,8 +63,8 @@ impl<'a> Entry<'a> {
     }
 }
 
-/// What is known of an open partition's file. It is opened for each write, so that any number of
-/// partitions need no more descriptors than the lanes have threads.
+/// What is known of an open partition's file. Its descriptor is only cached, so that any number of
+/// partitions can be open.
 #[derive(PartialEq)]
 pub(super) struct DataFile {
     device: u64,
@@ -75,50 +77,40 @@ impl DataFile {
         Self { device: stat.st_dev, inode: stat.st_ino, len: stat.st_size as u64 }
     }
 
-    fn seen(file: impl AsFd, path: &Path) -> Result<Self, ReadError> {
-        fstat(file).map(Self::of).map_err(|errno| ReadError::of(path, errno))
-    }
-
     pub fn len(&self) -> u64 {
         self.len
     }
 
     fn confirm(&self, seen: Self, path: &Path) -> Result<(), ReadError> {
-        let why = "something else has changed or replaced it";
-        (*self == seen).then_some(()).ok_or_else(|| damaged(path, why))
+        (*self == seen).then_some(()).ok_or_else(|| damaged(path, CHANGED))
     }
 
-    /// Creates the file at the first block. After any error but `Scarce` the file is gone.
-    pub fn append(
-        known: &mut Option<Self>,
-        path: &Path,
-        block: &[u8],
-        write: Write,
-    ) -> Result<(), ReadError> {
-        let mut append = || {
-            let file = match known {
-                Some(_) => {
-                    beneath::open(path, OFlag::O_WRONLY | OFlag::O_NONBLOCK | OFlag::O_NOCTTY)
-                        .map_err(|errno| ReadError::of(path, errno))?
-                        .into()
-                }
-                None => Entry::of(path)?.create()?,
-            };
-            let mut seen = Self::seen(&file, path)?;
-            let len = seen.len;
-            seen.len += block.len() as u64;
-            if let Some(known) = known {
-                known.confirm(Self { len, ..seen }, path)?;
-            }
-            write(&file, block, len).map_err(|error| write_error(path, &error))?;
-            *known = Some(seen);
-            Ok(())
+    /// Creates the file if none is known yet.
+    pub fn open(known: &mut Option<Self>, path: &Path) -> Result<(File, Stamp), ReadError> {
+        let file = match known {
+            Some(_) => beneath::open(path, OFlag::O_WRONLY | OFlag::O_NONBLOCK | OFlag::O_NOCTTY)
+                .map_err(|errno| ReadError::of(path, errno))?
+                .into(),
+            None => Entry::of(path)?.create()?,
         };
-        append().inspect_err(|error| {
-            if let (false, Ok(entry)) = (matches!(error, ReadError::Scarce), Entry::of(path)) {
-                entry.unlink();
-            }
-        })
+        let stat = fstat(&file).map_err(|errno| ReadError::of(path, errno))?;
+        known.get_or_insert_with(|| Self::of(stat)).confirm(Self::of(stat), path)?;
+        Ok((file, Stamp::of(&stat)))
+    }
+
+    pub fn append(&mut self, mut file: &File, block: &[u8], write: Write) -> io::Result<()> {
+        // Had the file been cut short, the write would leave a hole. A stat would tell as well, but
+        // it makes the kernel journal a new timestamp at the next write.
+        if file.seek(SeekFrom::End(0))? != self.len {
+            return Err(io::Error::other(CHANGED));
+        }
+        write(file, block, self.len)?;
+        self.len += block.len() as u64;
+        Ok(())
+    }
+
+    pub fn discard(path: &Path) {
+        let _ = Entry::of(path).map(|entry| entry.unlink());
     }
 
     /// Gives the file its final name. If that is taken, a driver may have been told of its bytes.
@@ -134,7 +126,7 @@ impl DataFile {
 }
 
 /// Never `Scarce`, since some of the bytes may have been written.
-fn write_error(path: &Path, error: &io::Error) -> ReadError {
+pub(super) fn write_error(path: &Path, error: &io::Error) -> ReadError {
     ReadError::Io { path: path.into(), cause: error.to_string() }
 }
 

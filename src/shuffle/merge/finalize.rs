@@ -81,6 +81,7 @@ impl Sealed {
             // Waits for a write that is under way. No other can begin.
             self.contents = self.partition.lock().contents.take()?;
             self.contents.end_chunk();
+            self.merge.close_file(self.reduce_id, disks);
         }
         let (merge, Contents { file, chunk_ends, meta, .. }) = (&self.merge, &self.contents);
         let file = file.as_ref()?;

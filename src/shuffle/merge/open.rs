@@ -8,11 +8,12 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 
-use super::files::{DataFile, Write};
+use super::files::{DataFile, Write, write_error};
 use super::{AppMerger, Common};
 use crate::limits::Lease;
 use crate::limits::push::META_BYTES_MAX;
 use crate::metrics::PushOutcome;
+use crate::shuffle::open_files::Key;
 use crate::shuffle::placement::{FileName, MergedPart};
 use crate::shuffle::{DiskId, Disks, Executor, ReadError};
 use crate::wire::Writer;
@@ -151,13 +152,14 @@ impl OpenMerge {
         if contents.meta.len() > META_BYTES_MAX / 2 {
             return PushOutcome::Shed;
         }
-        let path = self.open_path(reduce_id, disks);
-        match path.and_then(|path| DataFile::append(&mut contents.file, &path, block, write)) {
+        match self.write_block(&mut contents.file, reduce_id, block, disks, write) {
             Ok(()) => {}
             Err(ReadError::Scarce) => return PushOutcome::Shed,
             Err(error) => {
                 self.warn(&error);
                 partition.contents = None;
+                self.close_file(reduce_id, disks);
+                let _ = self.open_path(reduce_id, disks).map(|path| DataFile::discard(&path));
                 return PushOutcome::Failed;
             }
         }
@@ -169,6 +171,37 @@ impl OpenMerge {
         }
         partition.memory.resize(contents.memory_bytes());
         PushOutcome::Merged
+    }
+
+    /// The token keeps it apart from the keys of files that are open for reading.
+    fn cache_key(&self, reduce_id: i32) -> Key {
+        (self.token | 1 << 63, self.file_name(reduce_id, MergedPart::Data))
+    }
+
+    pub(super) fn close_file(&self, reduce_id: i32, disks: &Disks) {
+        disks[self.disk_of(reduce_id, MergedPart::Data)].files.forget(&self.cache_key(reduce_id));
+    }
+
+    fn write_block(
+        &self,
+        known: &mut Option<DataFile>,
+        reduce_id: i32,
+        block: &[u8],
+        disks: &Disks,
+        write: Write,
+    ) -> Result<(), ReadError> {
+        let (disk, key) = (self.disk_of(reduce_id, MergedPart::Data), self.cache_key(reduce_id));
+        let open = match disks[disk].files.cached(&key).filter(|_| known.is_some()) {
+            Some(open) => open,
+            None => {
+                let (file, stamp) = DataFile::open(known, &self.open_path(reduce_id, disks)?)?;
+                disks[disk].files.keep(key, file, stamp)
+            }
+        };
+        let known = known.as_mut().expect("opening makes the file known");
+        known
+            .append(open.file(), block, write)
+            .map_err(|error| write_error(key.1.to_string().as_ref(), &error))
     }
 
     /// A full disk fails thousands of partitions, so only a merge's first is logged.

@@ -51,7 +51,7 @@ fn a_disks_full_buffer_sheds_its_pushes_alone() {
 }
 
 #[test]
-fn open_partitions_hold_no_descriptors_and_little_memory() {
+fn open_partitions_need_no_descriptors_and_little_memory() {
     const PARTITIONS: i32 = 10_000;
     let faro = merging(1 << 20).rlimit("nofile", 128).start();
     let (merge, connection) = (App::on(&faro, "app").merge(0, 0), &mut faro.connect());
@@ -62,7 +62,8 @@ fn open_partitions_hold_no_descriptors_and_little_memory() {
     }
     assert_eq!(faro.metric("faro_merge_open_partitions"), f64::from(PARTITIONS));
     assert!(faro.metric("faro_merge_state_bytes") < 1024.0 * f64::from(PARTITIONS));
-    assert!(!faro.descriptors().iter().any(|file| file.contains("shuffleMerged")));
+    let is_merged = |file: &String| file.contains("shuffleMerged");
+    wait_until("the cached files to close", || !faro.descriptors().iter().any(is_merged));
 }
 
 #[test]
