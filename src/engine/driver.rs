@@ -185,10 +185,9 @@ impl Driver {
                 let (socket, class) =
                     (self.socket.get_ref().clone(), Class::Data { app: sendfile.app });
                 let disk = sendfile.disk;
-                let sent = core
-                    .shared
-                    .lanes
-                    .submit(disk, class, move || sendfile.run(&Linux, socket.as_fd()));
+                let sent = core.shared.lanes.submit(disk, class, move || {
+                    sys::corked(&socket, || sendfile.run(&Linux, socket.as_fd()))
+                });
                 async move {
                     let (sent, mut turn) = sent.await.ok()?;
                     turn.bytes = sent.bytes;

@@ -14,6 +14,7 @@ use nix::fcntl::{PosixFadviseAdvice, SpliceFFlags, posix_fadvise, splice};
 use nix::sys::sendfile::sendfile64;
 use nix::sys::socket::{MsgFlags, send};
 use nix::sys::uio::preadv;
+use socket2::SockRef;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
@@ -116,6 +117,16 @@ impl Kernel for Linux {
     ) -> io::Result<usize> {
         Ok(sendfile64(socket, file, Some(&mut (range.start as i64)), len_of(&range))?)
     }
+}
+
+/// Lets only full segments leave while `send` runs. Left alone, `sendfile` makes a short one for
+/// every 16 pages. A socket that is not TCP has no such option, and needs none.
+pub fn corked<T>(socket: &TcpStream, send: impl FnOnce() -> T) -> T {
+    let socket = SockRef::from(socket);
+    let _ = socket.set_tcp_cork(true);
+    let sent = send();
+    let _ = socket.set_tcp_cork(false);
+    sent
 }
 
 /// Has this thread's runtime watch the socket, which a lane may share meanwhile.

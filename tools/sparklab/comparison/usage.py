@@ -49,7 +49,8 @@ def preload(folder: Path) -> None:
 
 def machine() -> str:
     model = _field("/proc/cpuinfo", "model name") or platform.machine()
-    return f"{os.cpu_count()} CPUs ({model}), Linux {platform.release()}"
+    control = Path("/proc/sys/net/ipv4/tcp_congestion_control").read_text().strip()
+    return f"{os.cpu_count()} CPUs ({model}), Linux {platform.release()}, TCP {control}"
 
 
 def _field(path: str, name: str) -> str:
