@@ -120,9 +120,12 @@ impl Kernel for Linux {
 }
 
 /// Lets only full segments leave while `send` runs. Left alone, `sendfile` makes a short one for
-/// every 16 pages. A socket that is not TCP has no such option, and needs none.
+/// every 16 pages. Under BBR a cork costs more in pacing timers than it saves.
 pub fn corked<T>(socket: &TcpStream, send: impl FnOnce() -> T) -> T {
     let socket = SockRef::from(socket);
+    if socket.tcp_congestion().ok().is_none_or(|name| name.starts_with(b"bbr")) {
+        return send();
+    }
     let _ = socket.set_tcp_cork(true);
     let sent = send();
     let _ = socket.set_tcp_cork(false);
