@@ -63,13 +63,14 @@ def summarise(row: Row, goal: Goal, samples: Samples, faros: Sequence[str]) -> L
 def markdown(lines: Sequence[Line]) -> str:
     faros = list(lines[0].outcomes)
     gains = [f"Gain, {label}" for label in faros] if len(faros) > 1 else ["Gain"] * len(faros)
-    header = ["Work", "Figure", *lines[0].values, *gains, "Target"]
+    servers = list(max((line.values for line in lines), key=len))
+    header = ["Work", "Figure", *servers, *gains, "Target"]
     table = [header, ["---"] * len(header)]
     for line, previous in zip(lines, [None, *lines], strict=False):
         work = "" if previous and previous.row == line.row else line.work
         verdicts = ", ".join("met" if met else "**missed**" for met in line.met.values())
         target = f"{line.target}: {verdicts}" if verdicts else line.target
-        values = map(str, line.values.values())
+        values = (str(line.values.get(server, "not run")) for server in servers)
         table.append([work, line.figure, *values, *line.outcomes.values(), target])
     return "".join(f"| {' | '.join(cells)} |\n" for cells in table)
 
