@@ -3,7 +3,7 @@
 
 Both serve the same files in one run, in turn, with the server on one CPU and the client on
 another. The table gives medians, with the lowest and highest run. Needs an otherwise idle
-machine, 4 GB of disk and about 14 minutes.
+machine, 4 GB of disk and about 15 minutes.
 """
 
 import argparse
