@@ -52,7 +52,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     drop(connection);
     assert_eq!((NODE.stream_bytes.used(), NODE.large_frame_bytes.used()), (0, 0));
     assert_eq!((NODE.metrics.open_streams.get(), NODE.metrics.open_blocks.get()), (0, 0));
-    NODE.shuffle.apply_to_merger(&Change::RemoveApp { app: APP.into() });
+    for app in NODE.shuffle.merger.apps() {
+        NODE.shuffle.apply_to_merger(&Change::RemoveApp { app: app.executor.app.id.clone() });
+    }
     NODE.shuffle.merger.take_retired();
     let push = &NODE.metrics.push;
     NODE.shuffle.merger.sample(push);
