@@ -63,7 +63,7 @@ def summarise(row: Row, goal: Goal, samples: Samples, faros: Sequence[str]) -> L
 def markdown(lines: Sequence[Line]) -> str:
     faros = list(lines[0].outcomes)
     gains = [f"Gain, {label}" for label in faros] if len(faros) > 1 else ["Gain"] * len(faros)
-    servers = list(max((line.values for line in lines), key=len))
+    servers = max(lines, key=lambda line: len(line.values)).values
     header = ["Work", "Figure", *servers, *gains, "Target"]
     table = [header, ["---"] * len(header)]
     for line, previous in zip(lines, [None, *lines], strict=False):
