@@ -194,6 +194,8 @@ impl OpenMerge {
         let open = match disks[disk].files.cached(&key).filter(|_| known.is_some()) {
             Some(open) => open,
             None => {
+                // Files that the cache had no room for would otherwise pile up until the job ends.
+                disks[disk].files.close_unused();
                 let (file, stamp) = DataFile::open(known, &self.open_path(reduce_id, disks)?)?;
                 disks[disk].files.keep(key, file, stamp)
             }

@@ -68,14 +68,20 @@ fn links_in_a_merge_directory_are_never_written_through() {
     let target = faro.launcher.scratch().join("target");
     fs::write(&target, "xx").unwrap();
     let links: [fn(_, _) -> _; 2] = [symlink, fs::hard_link];
-    for (shuffle, link) in (0..).zip(links) {
+    let cases = [false, true].into_iter().flat_map(|reopens| links.map(|link| (link, reopens)));
+    for (shuffle, (link, reopens)) in (0..).zip(cases) {
         let merge = app.merge(shuffle, 0);
         merge.merge(connection, 0, 0, b"aa");
         let is_open = |file: &&std::path::PathBuf| file.extension().unwrap() == "open";
         let open_file = app.files().iter().find(is_open).unwrap().clone();
         fs::remove_file(&open_file).unwrap();
         link(target.clone(), open_file).unwrap();
-        assert_eq!(merge.push(connection, 1, 0, b"bb"), PushCode::Collision);
+        if reopens {
+            faro.wait_for_metric("faro_open_files", 0.0);
+        }
+        // While its file is still open, the block goes there, and finalizing leaves it out.
+        let code = merge.push(connection, 1, 0, b"bb");
+        assert!(code == PushCode::Collision || !reopens, "{code:?}");
         for (reduce, extension) in (1..).zip(["data", "index", "meta"]) {
             merge.merge(connection, 0, reduce, b"cc");
             link(target.clone(), merge.path(reduce, extension)).unwrap();
