@@ -4,6 +4,7 @@ use std::fmt::{self, Display, Formatter};
 use std::time::Duration;
 
 use super::report::{Cpu, Report};
+use super::units::counted;
 use super::{Cache, Sizes, units};
 
 impl Display for Report {
@@ -53,18 +54,18 @@ impl Report {
             f,
             "Data        {} in {} × {} of {}{}, {} cache",
             units::bytes(self.data_set.bytes as f64),
-            plural(w.maps, "map"),
-            plural(self.data_set.partitions as u64, "block"),
+            counted(w.maps, "map"),
+            counted(self.data_set.partitions as u64, "block"),
             units::bytes(w.block_bytes as f64),
             if w.sizes == Sizes::Skewed { " on average" } else { "" },
             if w.cache == Cache::Cold { "cold" } else { "warm" },
         )?;
         let (connections, streams) =
-            (plural(w.connections, "connection"), plural(w.open_streams, "stream"));
+            (counted(w.connections, "connection"), counted(w.open_streams, "stream"));
         write!(
             f,
             "Load        {connections} × {streams}, {} a {one}",
-            plural(w.blocks_per_fetch, "block")
+            counted(w.blocks_per_fetch, "block")
         )?;
         if w.batch > 1 {
             write!(f, " in batches of {}", w.batch)?;
@@ -130,8 +131,4 @@ fn cpu(cpu: &Cpu, seconds: f64) -> String {
         units::nanos(cpu.cpu_seconds_per_gib * 1e9),
         cpu.cpu_seconds / seconds
     )
-}
-
-fn plural(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", units::count(count as f64), if count == 1 { "" } else { "s" })
 }

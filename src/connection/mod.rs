@@ -34,10 +34,9 @@ pub use want::{Failure, Want};
 
 use crate::auth::{CipherError, Gate, ServerAuth, Step, is_tls_greeting};
 use crate::limits::auth::UNAUTHENTICATED_FRAME_BYTES_MAX;
-pub use crate::limits::{Budget, Lease};
 use crate::limits::{
-    CALL_BYTES_MAX, CONNECTION_STREAM_BYTES_MAX, FRAME_BYTES_MAX, HELD_BYTES_MAX,
-    LARGE_FRAMES_BYTES_MAX, REPLY_BYTES_MAX, SMALL_FRAME_BYTES_MAX, STREAM_BYTES_MAX,
+    Budget, CALL_BYTES_MAX, CONNECTION_STREAM_BYTES_MAX, FRAME_BYTES_MAX, HELD_BYTES_MAX,
+    LARGE_FRAMES_BYTES_MAX, Lease, REPLY_BYTES_MAX, SMALL_FRAME_BYTES_MAX, STREAM_BYTES_MAX,
 };
 use crate::metrics::Metrics;
 use crate::shuffle::Shuffle;

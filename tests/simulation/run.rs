@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use faro::internals::connection::{Budget, CallOutcome, CloseReason, Connection, Mode, Node};
+use faro::internals::connection::{CallOutcome, CloseReason, Connection, Mode, Node};
 use faro::internals::engine::session::{Done, Session, Work};
 use faro::internals::engine::transfer::{Carrier, Loaded, Prepared, Resources, Transfer};
+use faro::internals::limits::Budget;
 use faro::internals::limits::STALL_PATIENCE;
 use faro::internals::shuffle::DiskId;
 use fastrand::Rng;

@@ -79,15 +79,13 @@ class Peer:
         return self.rpc(self.message(0, array(text, blocks), executor=executor))
 
     def fetch(self, maps, reducers, *, batch=False, executor="1"):
-        lists = array(lambda ids: array(i32, ids), reducers)
-        fields = i32(0), array(i64, maps), lists, bytes([batch])
-        return self.rpc(self.message(9, *fields, executor=executor))
+        return self.rpc(wire.fetch_blocks(self.app, executor, maps, reducers, batch))
 
     def remove(self, *names, executor="1"):
         return self.rpc(self.message(7, array(text, names), executor=executor))
 
     def local_dirs(self, *executors):
-        return self.rpc(b"\x0a" + text(self.app) + array(text, executors))
+        return self.rpc(wire.local_dirs(self.app, executors))
 
     def diagnose(self, checksum, algorithm="ADLER32", *, reducer=1, executor="1"):
         fields = i32(0), i64(0), i32(reducer), i64(checksum), text(algorithm)

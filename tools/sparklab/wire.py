@@ -2,7 +2,7 @@
 
 import socket
 import struct
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Self, TypeVar
@@ -63,11 +63,19 @@ def register_executor(
 
 
 def fetch_blocks(
-    app: str, executor: str, shuffle: int, maps: Sequence[int], reducers: Sequence[int]
+    app: str,
+    executor: str,
+    maps: Iterable[int],
+    reducers: Iterable[Iterable[int]],
+    batch: bool = False,
 ) -> bytes:
-    """The same reducers' blocks from each of the maps."""
-    blocks = array(i64, maps) + i32(len(maps)) + array(i32, reducers) * len(maps)
-    return b"\x09" + text(app) + text(executor) + i32(shuffle) + blocks + b"\0"
+    """From shuffle 0, with a list of reducers for each map."""
+    blocks = array(i64, maps) + array(lambda ids: array(i32, ids), reducers)
+    return b"\x09" + text(app) + text(executor) + i32(0) + blocks + bytes([batch])
+
+
+def local_dirs(app: str, executors: Iterable[str]) -> bytes:
+    return b"\x0a" + text(app) + array(text, executors)
 
 
 @dataclass(frozen=True)

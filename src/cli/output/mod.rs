@@ -11,6 +11,7 @@ use serde::Serialize;
 
 pub use self::table::{Table, shorten};
 use crate::bench::units;
+pub use crate::bench::units::counted;
 use crate::metrics::printable;
 
 /// The command worked, and its answer is no.
@@ -72,10 +73,6 @@ pub fn bytes(count: u64) -> String {
 
 pub fn count(count: u64) -> String {
     units::count(count as f64)
-}
-
-pub fn counted(number: u64, noun: &str) -> String {
-    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
 }
 
 /// A short time, or a dash for the mean of nothing.

@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use super::Upkeep;
+use super::{Upkeep, newest_of};
 use crate::limits::operations::COUNT_DEADLINE;
 use crate::service::Node;
 use crate::shuffle::tree::{Contents, Walk};
@@ -30,7 +30,7 @@ impl Count {
         let (began, executors) = (Instant::now(), shuffle.registry.executors());
         let mut count = Self {
             began,
-            last_executor: executors.iter().map(|executor| executor.key).max().unwrap_or(0),
+            last_executor: newest_of(&executors).unwrap_or(0),
             by_app: HashMap::new(),
             unreadable: HashSet::new(),
             first_error: None,
@@ -106,7 +106,7 @@ impl Census {
     /// claim that nothing is there.
     pub fn holding(&self, app: &App, executors: &[Arc<Executor>]) -> (Option<u64>, Option<bool>) {
         let disks = executors.iter().flat_map(|executor| executor.dirs()).map(|dir| dir.disk);
-        let newest = executors.iter().map(|executor| executor.key).max().unwrap_or(0);
+        let newest = newest_of(executors).unwrap_or(0);
         let (mut held, mut is_whole, mut is_current) = (Contents::default(), true, true);
         for count in disks.collect::<BTreeSet<_>>().iter().filter_map(|disk| self.disks.get(disk)) {
             let counted = count.as_ref().and_then(|c| Some((c, *c.by_app.get(&app.key)?)));

@@ -15,6 +15,12 @@ use parking_lot::Mutex;
 pub use self::live_list::LiveList;
 use super::reports::SweeperReport;
 use crate::limits::DISKS_MAX;
+use crate::shuffle::Executor;
+
+/// The key of the executor that registered last. It rises for as long as an application gains any.
+fn newest_of(executors: &[Arc<Executor>]) -> Option<u64> {
+    executors.iter().map(|executor| executor.key).max()
+}
 
 pub struct Upkeep {
     /// By the disk's index.

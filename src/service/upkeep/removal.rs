@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
+use super::newest_of;
 use crate::limits::operations::{REMOVAL_DEADLINE, REMOVAL_SLICE};
 use crate::service::Node;
 use crate::shuffle::store::{Change, StoreClosed};
@@ -41,10 +42,6 @@ pub struct Plan {
     /// Each application's newest executor when the plan was made.
     newest: Vec<Option<u64>>,
     targets: BTreeMap<DiskId, Vec<Target>>,
-}
-
-fn newest_executor(shuffle: &Shuffle, id: &str) -> Option<u64> {
-    shuffle.registry.executors_of(id).iter().map(|executor| executor.key).max()
 }
 
 impl Plan {
@@ -84,7 +81,7 @@ impl Plan {
                 };
                 removal.left_alone.push(format!("{shown}: {why_not}"));
             }
-            plan.newest.push(executors.iter().map(|executor| executor.key).max());
+            plan.newest.push(newest_of(&executors));
             plan.removals.push(removal);
         }
         plan
@@ -105,7 +102,7 @@ impl Plan {
         }
         let mut changes = Vec::new();
         for (removal, newest) in removals.iter_mut().zip(newest) {
-            if newest_executor(&node.shuffle, &removal.id) > newest {
+            if newest_of(&node.shuffle.registry.executors_of(&removal.id)) > newest {
                 let why = "an executor registered meanwhile, so the application is still running";
                 (removal.removed, removal.error) = (false, Some(why.into()));
             }

@@ -8,8 +8,8 @@ use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 use tracing::{info, warn};
 
-use super::LiveList;
 use super::removal::{Plan, Removal};
+use super::{LiveList, newest_of};
 use crate::service::Node;
 use crate::service::reports::SweeperReport;
 use crate::service::settings::Settings;
@@ -37,7 +37,7 @@ impl Absences {
         let before = std::mem::take(&mut self.0);
         let mut due = Vec::new();
         for app in shuffle.registry.apps().iter().filter(|app| !list.is_live(&app.id)) {
-            let newest = shuffle.registry.executors_of(&app.id).iter().map(|e| e.key).max();
+            let newest = newest_of(&shuffle.registry.executors_of(&app.id));
             let pulse = (newest, app.meter.served.blocks());
             let unbroken = before.get(&app.id).filter(|(_, last)| *last == pulse);
             let since = unbroken.map_or_else(SystemTime::now, |(since, _)| *since);

@@ -15,7 +15,7 @@ from .setting import APP, Row, Setting, accepted, register
 
 
 def _knows(connection: wire.Connection, executors: Sequence[str]) -> bool:
-    reply = connection.rpc(b"\x0a" + wire.text(APP) + wire.array(wire.text, executors))
+    reply = connection.rpc(wire.local_dirs(APP, executors))
     return reply.kind == wire.Frame.RPC_RESPONSE and reply.body[1:5] == wire.i32(len(executors))
 
 

@@ -68,7 +68,8 @@ def accepted(reply: wire.Reply) -> bytes:
 
 def open_blocks(connection: wire.Connection, maps: Sequence[int], reducers: Sequence[int]) -> bytes:
     """Open a stream of those reducers' blocks from each map. Returns its id."""
-    return accepted(connection.rpc(wire.fetch_blocks(APP, EXECUTOR, 0, maps, reducers)))[1:9]
+    request = wire.fetch_blocks(APP, EXECUTOR, maps, [reducers] * len(maps))
+    return accepted(connection.rpc(request))[1:9]
 
 
 def request_blocks(
