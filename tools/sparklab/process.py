@@ -17,6 +17,8 @@ from .cache import ToolError
 DEADLINE_S = 600.0
 """Only a hang takes this long, even on a machine that is busy with other work."""
 
+LOOPBACK = "127.0.0.1"
+
 T = TypeVar("T")
 
 
@@ -46,7 +48,7 @@ class Process:
         log.parent.mkdir(parents=True, exist_ok=True)
         # Spark's variables in the caller's shell must not redirect a test.
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("SPARK_", "_SPARK"))}
-        loopback = {"SPARK_LOCAL_IP": "127.0.0.1", "SPARK_LOCAL_HOSTNAME": "127.0.0.1"}
+        loopback = {"SPARK_LOCAL_IP": LOOPBACK, "SPARK_LOCAL_HOSTNAME": LOOPBACK}
         with log.open("wb") as output:
             self.child = subprocess.Popen(
                 command,

@@ -1,4 +1,4 @@
-"""The two shuffle services, on loopback ports of their own choosing."""
+"""The two shuffle services, on ports of their own choosing: on loopback, unless given a host."""
 
 import contextlib
 import http.client
@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Self
 
 from .cache import ToolError, run
-from .process import DEADLINE_S, Process, T, wait_until
+from .process import DEADLINE_S, LOOPBACK, Process, T, wait_until
 from .toolchain import QUICK_START, SPARK_4, Spark
 
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -60,7 +60,8 @@ class Server:
     process: Process
     port: int
 
-    def __init__(self, folder: Path, local_dir: Path | None) -> None:
+    def __init__(self, folder: Path, local_dir: Path | None, host: str = LOOPBACK) -> None:
+        self.host = host
         self.folder = folder.resolve()
         self.local_dir = (local_dir or folder / "local").resolve()
         self.local_dir.mkdir(parents=True, exist_ok=True)
@@ -73,7 +74,7 @@ class Server:
 
     @property
     def address(self) -> str:
-        return f"127.0.0.1:{self.port}"
+        return f"{self.host}:{self.port}"
 
     def _await_log(self, process: Process, pattern: str) -> re.Match[str]:
         try:
@@ -102,8 +103,9 @@ class Faro(Server):
         prefix: Sequence[str] = (),
         listener: socket.socket | None = None,
         port: int = 0,
+        host: str = LOOPBACK,
     ) -> None:
-        super().__init__(folder, local_dir)
+        super().__init__(folder, local_dir, host)
         self.binary = binary or faro_binary()
         self.state_dir = self.folder / "state"
         self.port = listener.getsockname()[1] if listener else port
@@ -111,7 +113,7 @@ class Faro(Server):
         self._command = [
             *prefix,
             str(self.binary),
-            *("serve", "--bind", "127.0.0.1"),
+            *("serve", "--bind", host),
             *("--state-dir", str(self.state_dir), "--local-dir", str(self.local_dir)),
             *(f"--conf={key}={value}" for key, value in (conf or {}).items()),
             *flags,
@@ -151,7 +153,7 @@ class Faro(Server):
 
     def get(self, route: str) -> str:
         """The body of a page on the admin port."""
-        admin = http.client.HTTPConnection("127.0.0.1", self.admin_port, timeout=DEADLINE_S)
+        admin = http.client.HTTPConnection(self.host, self.admin_port, timeout=DEADLINE_S)
         try:
             admin.request("GET", route)
             return admin.getresponse().read().decode()
@@ -169,7 +171,7 @@ class Faro(Server):
 
     def _launch(self, command: Sequence[str], stdin: int = subprocess.DEVNULL) -> None:
         self._starts += 1
-        ports = ["--port", str(self.port), "--admin", f"127.0.0.1:{self.admin_port}"]
+        ports = ["--port", str(self.port), "--admin", f"{self.host}:{self.admin_port}"]
         log = self.folder / f"faro-{self._starts}.log"
         self.process = Process([*command, *ports], log, env=self._env, stdin=stdin)
         listening = self._await_log(
@@ -191,12 +193,14 @@ class Stock(Server):
         java_options: Sequence[str] = QUICK_START,
         prefix: Sequence[str] = (),
         port: int = 0,
+        host: str = LOOPBACK,
     ) -> None:
-        super().__init__(folder, local_dir)
+        super().__init__(folder, local_dir, host)
         settings = {
             "spark.local.dir": str(self.local_dir),
             "spark.shuffle.service.db.enabled": "false",
             "spark.shuffle.service.port": str(port),
+            "sparklab.host": host,
             **(conf or {}),
         }
         # The heap that Spark's scripts give the service.

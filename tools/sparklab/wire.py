@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Self, TypeVar
 
-from .process import DEADLINE_S
+from .process import DEADLINE_S, LOOPBACK
 
 T = TypeVar("T")
 
@@ -88,10 +88,10 @@ class Reply:
 
 
 class Connection:
-    """A blocking connection to a service on loopback. Raises ConnectionError once it is closed."""
+    """A blocking connection to a service. Raises ConnectionError once it is closed."""
 
-    def __init__(self, port: int) -> None:
-        self.socket = socket.create_connection(("127.0.0.1", port), DEADLINE_S)
+    def __init__(self, port: int, host: str = LOOPBACK) -> None:
+        self.socket = socket.create_connection((host, port), DEADLINE_S)
         self._input = self.socket.makefile("rb")
         self._requests = 0
 

@@ -41,9 +41,10 @@ public final class Stock {
         security.isAuthenticationEnabled()
             ? List.of(new AuthServerBootstrap(transport, security))
             : List.of();
+    String host = System.getProperty("sparklab.host");
     TransportServer server =
         new TransportContext(transport, handler, true)
-            .createServer("127.0.0.1", conf.getInt("spark.shuffle.service.port", 0), bootstraps);
+            .createServer(host, conf.getInt("spark.shuffle.service.port", 0), bootstraps);
     System.out.println("listening on port " + server.getPort());
     Thread.currentThread().join();
   }
