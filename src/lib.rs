@@ -11,8 +11,10 @@ pub mod client;
 mod conf;
 mod connection;
 mod engine;
+mod lanes;
 mod limits;
 mod metrics;
+mod rpc;
 mod server;
 mod service;
 mod shuffle;
@@ -34,5 +36,5 @@ pub mod internals {
             }
         )*};
     }
-    open!(auth, bench, conf, connection, engine, limits, metrics, service, shuffle, wire);
+    open!(auth, bench, conf, connection, engine, lanes, limits, metrics, service, shuffle, wire);
 }

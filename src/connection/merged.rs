@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::blocks::Blocks;
 use super::requests::Next;
-use super::{Action, Call, Connection, Failure, Fetch, Push, Request, Want};
+use super::{Action, Call, ChunkRequest, Connection, Failure, Fetch, Push, Request};
 use crate::limits::push::META_BYTES_MAX;
 use crate::shuffle::merge::{AppMerger, MergeError};
 use crate::shuffle::{Block, DiskId, Executor};
@@ -97,14 +97,18 @@ impl Connection {
     }
 
     /// Each chunk is checked as it is requested, since its merge can be superseded in mid-stream.
-    pub(super) fn take_merged_chunk(&self, fetch: Arc<Fetch>, chunk: u32) -> Result<Want, Failure> {
+    pub(super) fn take_merged_chunk(
+        &self,
+        fetch: Arc<Fetch>,
+        chunk: u32,
+    ) -> Result<ChunkRequest, Failure> {
         if let Some(Block::Merged { shuffle_id, merge_id, reduce_id, .. }) = fetch.blocks.get(chunk)
         {
             let app = self.node.shuffle.merger.app(&fetch.app_id)?;
             app.check_readable(shuffle_id, merge_id, reduce_id)?;
             fetch.executor.get_or_init(|| app.executor.clone());
         }
-        Ok(Want::chunk(fetch, chunk))
+        Ok(ChunkRequest::chunk(fetch, chunk))
     }
 
     /// Whose directories an id stands for. Executors on this host ask for the merger's too.

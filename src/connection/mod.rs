@@ -6,14 +6,16 @@
 
 pub mod blocks;
 mod channel;
+mod chunk;
 mod close;
+mod failure;
+mod fetch;
 mod handover;
 mod merged;
 mod parting;
 mod push;
 mod requests;
 pub mod streams;
-mod want;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -22,15 +24,16 @@ use std::time::Instant;
 use bytes::Bytes;
 
 pub use channel::Channel;
+pub use chunk::ChunkRequest;
 pub use close::CloseReason;
+pub use failure::Failure;
+use fetch::Fetch;
 pub use handover::Handover;
 pub use merged::MergeCall;
 pub use push::Push;
 use push::Pushes;
 pub use requests::{Call, CallOutcome, Pending};
 use streams::StreamTable;
-use want::Fetch;
-pub use want::{Failure, Want};
 
 use crate::auth::{CipherError, Gate, ServerAuth, Step, is_tls_greeting};
 use crate::limits::auth::UNAUTHENTICATED_FRAME_BYTES_MAX;
@@ -72,7 +75,7 @@ pub enum Mode {
 }
 
 pub enum Action {
-    Serve(Want),
+    Serve(ChunkRequest),
     /// Carry it out, then give the outcome to [`Connection::handle_outcome`].
     Call(Call, Pending),
 }

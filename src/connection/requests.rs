@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use super::blocks::{Blocks, BlocksError};
 use super::{
-    Action, CloseReason, Connection, Failure, Fetch, Lease, MergeCall, Mode, Request, Want,
+    Action, ChunkRequest, CloseReason, Connection, Failure, Fetch, Lease, MergeCall, Mode, Request,
 };
 use crate::auth::is_handshake;
 use crate::limits::ID_BYTES_MAX;
@@ -61,7 +61,7 @@ impl Connection {
         match frame {
             Frame::ChunkFetchRequest { stream_id, chunk_index } => {
                 match self.take_chunk(stream_id, chunk_index) {
-                    Ok(want) => return Some(Action::Serve(want)),
+                    Ok(chunk) => return Some(Action::Serve(chunk)),
                     Err(failure) => self.reply_failure(failure, |error| Frame::ChunkFetchFailure {
                         stream_id,
                         chunk_index,
@@ -75,7 +75,7 @@ impl Connection {
             Frame::StreamRequest { stream_id } => {
                 let chunk =
                     parse_stream_id(&stream_id).and_then(|(id, chunk)| self.take_chunk(id, chunk));
-                return Some(Action::Serve(Want::streamed(stream_id, chunk)));
+                return Some(Action::Serve(ChunkRequest::streamed(stream_id, chunk)));
             }
             Frame::RpcRequest { request_id, body } => {
                 return self.handle_request(Request { id: Some(request_id), body });
@@ -108,7 +108,7 @@ impl Connection {
         None
     }
 
-    fn take_chunk(&mut self, stream_id: i64, chunk: i32) -> Result<Want, Failure> {
+    fn take_chunk(&mut self, stream_id: i64, chunk: i32) -> Result<ChunkRequest, Failure> {
         let fetch = self.streams.take_chunk(stream_id, chunk).map_err(Failure::bad_request)?;
         if fetch.blocks.are_merged() {
             return self.take_merged_chunk(fetch, chunk as u32);
@@ -116,7 +116,7 @@ impl Connection {
         if fetch.executor.get().is_none() {
             let _ = fetch.executor.set(self.executor(&fetch.app_id, &fetch.exec_id)?);
         }
-        Ok(Want::chunk(fetch, chunk as u32))
+        Ok(ChunkRequest::chunk(fetch, chunk as u32))
     }
 
     pub(super) fn executor(&self, app_id: &str, exec_id: &str) -> Result<Arc<Executor>, Failure> {

@@ -10,7 +10,7 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::io::Interest;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::{Engine, Parcel, relay, sys};
+use super::{Engine, PassedConnection, relay, sys};
 use crate::connection::Handover;
 use crate::limits::{RETRY_DELAY, SOCKET_UNSENT_BYTES_MAX};
 
@@ -43,7 +43,7 @@ impl Engine {
     }
 
     /// Continues a connection that another process began.
-    pub fn adopt(&self, Parcel { socket, held, app_id }: Parcel) {
+    pub fn adopt(&self, PassedConnection { socket, held, app_id }: PassedConnection) {
         let permit = self.0.seats.clone().try_acquire_owned().ok();
         self.seat(socket, Some(Handover { unread: held, app_id }), permit);
     }

@@ -16,7 +16,7 @@ use tokio::task::spawn_local;
 use tracing::Instrument;
 
 use super::sys::ring::{self, Ring};
-use super::{Parcel, Shared, driver, relay};
+use super::{PassedConnection, Shared, driver, relay};
 use crate::connection::{Connection, Handover, Mode};
 use crate::limits::{RING_ENTRIES, SMALL_FRAME_BYTES_MAX};
 
@@ -28,7 +28,7 @@ pub enum Command {
     },
     SetMode(Mode),
     /// Each connection goes here as it falls quiet.
-    HandOver(mpsc::UnboundedSender<Parcel>),
+    HandOver(mpsc::UnboundedSender<PassedConnection>),
     /// Has every connection look at the disks' fences again.
     WakeAll,
     TellWhenQuiet(oneshot::Sender<()>),
@@ -133,7 +133,7 @@ pub struct Core {
     pub scratch: RefCell<Box<[u8]>>,
     mode: Cell<Mode>,
     closing: Cell<bool>,
-    successor: RefCell<Option<mpsc::UnboundedSender<Parcel>>>,
+    successor: RefCell<Option<mpsc::UnboundedSender<PassedConnection>>>,
     members: RefCell<Slab<Option<Waker>>>,
     busy_members: Cell<usize>,
     /// The last busy member has fallen quiet, or the last member has left.
@@ -164,7 +164,7 @@ impl Core {
         self.closing.get()
     }
 
-    pub fn pass_on(&self, parcel: Parcel) {
+    pub fn pass_on(&self, parcel: PassedConnection) {
         if let Some(successor) = &*self.successor.borrow() {
             let _ = successor.send(parcel);
         }

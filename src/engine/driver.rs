@@ -17,13 +17,14 @@ use tokio::io::unix::AsyncFd;
 use tokio::time::Sleep;
 
 use super::core::{Core, Member};
-use super::lanes::{Class, Turn};
 use super::session::{Done, Session, Work};
 use super::sys::{self, Linux};
 use super::transfer::{Job, Loaded};
-use super::{Parcel, calls, relay};
+use super::{PassedConnection, relay};
 use crate::connection::{CloseReason, Connection, Mode};
+use crate::lanes::{Class, Turn};
 use crate::limits::{LINGER, UNPORTABLE_PATIENCE};
+use crate::rpc;
 
 /// What a job costs beyond its bytes, in bytes' worth of a disk's time.
 const JOB_COST_BYTES: u64 = 32 << 10;
@@ -58,7 +59,8 @@ pub async fn drive(core: Rc<Core>, member: Member, socket: TcpStream, connection
         Ok(socket) => socket,
         Err(error) => return tracing::warn!(%error, "cannot watch a connection"),
     };
-    let (resources, idle_timeout) = (core.shared.resources.clone(), core.shared.idle_timeout);
+    let (resources, idle_timeout) =
+        (core.shared.resources.clone(), core.shared.resources.idle_timeout);
     let session = Session::new(connection, resources, idle_timeout, Instant::now());
     let mut driver = Driver {
         core,
@@ -175,10 +177,10 @@ impl Driver {
     fn start(&mut self, work: Work, context: &mut Context) -> io::Result<()> {
         let core = self.core.clone();
         let outcome = match work {
-            Work::Call(call, pending) => async move {
-                Some((Done::Call(pending, calls::run(&core.shared, call).await), None))
+            Work::Call(call, pending) => {
+                async move { Some((Done::Call(pending, rpc::run(&core.shared, call).await), None)) }
+                    .boxed_local()
             }
-            .boxed_local(),
             Work::Prepare(id, job) => prepare(core, id, job).boxed_local(),
             Work::Sendfile(sendfile) => {
                 self.take_writable(context)?;
@@ -295,7 +297,11 @@ impl Driver {
         let socket = Arc::try_unwrap(self.socket.into_inner()).or_else(|shared| shared.try_clone());
         let handover = self.session.connection.into_handover();
         if let Ok(socket) = socket {
-            self.core.pass_on(Parcel { socket, held: handover.unread, app_id: handover.app_id });
+            self.core.pass_on(PassedConnection {
+                socket,
+                held: handover.unread,
+                app_id: handover.app_id,
+            });
         }
     }
 
@@ -304,7 +310,7 @@ impl Driver {
         let Some((handover, cipher)) = session.connection.into_relay() else { return Ok(()) };
         let peer = Arc::try_unwrap(socket.into_inner()).or_else(|shared| shared.try_clone())?;
         let (successor, socket) = relay::pair()?;
-        core.pass_on(Parcel { socket, held: handover.unread, app_id: handover.app_id });
+        core.pass_on(PassedConnection { socket, held: handover.unread, app_id: handover.app_id });
         // The loop wakes its members when it starts to close them.
         let closing = poll_fn(|_| if core.is_closing() { Poll::Ready(()) } else { Poll::Pending });
         tokio::select! {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Instant;
 
 use super::transfer::{Batch, Job};
-use crate::connection::Want;
+use crate::connection::ChunkRequest;
 use crate::limits::BATCH_BLOCKS_MAX;
 use crate::shuffle::{DiskId, Disks, ReadError};
 
@@ -17,7 +17,7 @@ pub enum LineKey {
 }
 
 impl LineKey {
-    pub fn of(want: &Want) -> Self {
+    pub fn of(want: &ChunkRequest) -> Self {
         let disk = if want.streamed { None } else { want.disk() };
         disk.map_or(Self::Streamed, Self::Disk)
     }
@@ -35,7 +35,7 @@ pub struct Running {
 /// that has queued up meanwhile: batches grow with the load, and no timer is needed.
 pub struct Line {
     pub key: LineKey,
-    pub waiting: VecDeque<Want>,
+    pub waiting: VecDeque<ChunkRequest>,
     pub running: Option<Running>,
     pub ready: VecDeque<Batch>,
     pub delayed_until: Option<Instant>,
@@ -51,7 +51,7 @@ impl Line {
         self.waiting.is_empty() && self.ready.is_empty()
     }
 
-    fn disk_of(&self, want: &Want) -> Option<DiskId> {
+    fn disk_of(&self, want: &ChunkRequest) -> Option<DiskId> {
         match self.key {
             LineKey::Disk(disk) => want.failure().is_none().then_some(disk),
             LineKey::Streamed => want.disk(),
@@ -67,10 +67,11 @@ impl Line {
         bytes_max: u64,
         must_copy: bool,
     ) -> Result<Job, ReadError> {
-        let app_of = |want: &Want| want.source().map_or(0, |(executor, _)| executor.app.key);
+        let app_of =
+            |want: &ChunkRequest| want.source().map_or(0, |(executor, _)| executor.app.key);
         let (mut disk, app) =
             self.waiting.front().map_or((None, 0), |first| (self.disk_of(first), app_of(first)));
-        let alike = |want: &&Want| self.disk_of(want) == disk && app_of(want) == app;
+        let alike = |want: &&ChunkRequest| self.disk_of(want) == disk && app_of(want) == app;
         let mut wants = VecDeque::with_capacity(self.waiting.len().min(BATCH_BLOCKS_MAX));
         wants.extend(self.waiting.iter().take(BATCH_BLOCKS_MAX).take_while(alike).cloned());
         if let Some(fenced) = disk.take_if(|disk| disks[*disk].is_fenced()) {
@@ -85,7 +86,7 @@ impl Line {
     }
 
     /// Replaces the job's chunks with those that it left.
-    pub fn finish(&mut self, job: Running, rest: VecDeque<Want>) {
+    pub fn finish(&mut self, job: Running, rest: VecDeque<ChunkRequest>) {
         self.waiting.drain(..job.wants);
         rest.into_iter().rev().for_each(|want| self.waiting.push_front(want));
     }

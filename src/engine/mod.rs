@@ -1,13 +1,9 @@
 //! The acceptor, the core loops, the disk lanes and the transfer between them.
 
 mod acceptor;
-mod calls;
 mod core;
 mod driver;
-mod fair;
-mod lanes;
 mod line;
-mod merge_calls;
 mod relay;
 pub mod session;
 pub mod sys;
@@ -23,13 +19,14 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use self::core::{Command, CoreHandle};
-use self::lanes::{Class, Lanes};
 use self::transfer::Resources;
 pub use self::transfer::Transfer;
 use crate::auth::ServerAuth;
 use crate::connection::{Mode, Node};
+use crate::lanes::{Class, Lanes};
 use crate::limits::{Descriptors, LOOPS_MAX, SWEEP_INTERVAL};
 use crate::metrics::{DiskSample, Metrics};
+use crate::rpc::{self, Shared};
 use crate::shuffle::store::Store;
 use crate::shuffle::{DiskId, Shuffle};
 
@@ -97,36 +94,12 @@ pub struct Parts {
 
 /// A quiet, plain connection on its way to another process.
 #[derive(Debug)]
-pub struct Parcel {
+pub struct PassedConnection {
     pub socket: TcpStream,
     /// Bytes that were received and not acted on.
     pub held: Vec<u8>,
     /// The application that it authenticated as.
     pub app_id: Option<String>,
-}
-
-/// What all loops share.
-struct Shared {
-    resources: Arc<Resources>,
-    lanes: Lanes,
-    store: Store,
-    idle_timeout: Duration,
-}
-
-impl Shared {
-    fn shuffle(&self) -> &Arc<Shuffle> {
-        &self.resources.node.shuffle
-    }
-
-    fn metrics(&self) -> &Metrics {
-        &self.resources.node.metrics
-    }
-
-    /// Frees every descriptor that can be spared.
-    fn shed(&self) {
-        self.resources.shed();
-        self.lanes.tidy();
-    }
 }
 
 struct Running {
@@ -184,13 +157,9 @@ impl Engine {
 
         let lanes = Lanes::new(parts.shuffle.disks.clone(), loops);
         let node = Arc::new(Node::new(parts.shuffle, parts.auth, parts.metrics));
-        let resources = Resources::new(node, options.transfer, descriptors.pipes);
-        let shared = Arc::new(Shared {
-            resources,
-            lanes,
-            store: parts.store,
-            idle_timeout: options.idle_timeout,
-        });
+        let mut resources = Resources::new(node, options.transfer, descriptors.pipes);
+        Arc::get_mut(&mut resources).expect("it is new").idle_timeout = options.idle_timeout;
+        let shared = Arc::new(Shared { resources, lanes, store: parts.store });
 
         let Loops { cores, io, alive } = Loops::start(loops, options.io, &shared)?;
         let engine = Arc::new(Running {
@@ -240,7 +209,7 @@ impl Engine {
     /// Yields each plain connection when its streams end. An encrypted one is served until it is
     /// idle, or yields a relay if it asks for what only the successor can do.
     /// The channel ends when no connection is left, so stop accepting first.
-    pub fn hand_over(&self) -> mpsc::UnboundedReceiver<Parcel> {
+    pub fn hand_over(&self) -> mpsc::UnboundedReceiver<PassedConnection> {
         let (successor, parcels) = mpsc::unbounded_channel();
         self.tell_all(|| Command::HandOver(successor.clone()));
         parcels
@@ -285,6 +254,10 @@ impl Engine {
                 fenced: disk.is_fenced(),
             }
         })
+    }
+
+    pub async fn sweep_merges(&self) {
+        rpc::sweep_merges(&self.0.shared).await;
     }
 
     /// Runs blocking work on a disk's lane. `None` if the engine has stopped.

@@ -11,7 +11,9 @@ use std::time::{Duration, Instant};
 use super::line::{Line, LineKey};
 use super::sys::Kernel;
 use super::transfer::{Carrier, Job, Prepared, Resources, Sendfile, Sent};
-use crate::connection::{Action, Call, CallOutcome, CloseReason, Connection, Pending, Want};
+use crate::connection::{
+    Action, Call, CallOutcome, ChunkRequest, CloseReason, Connection, Pending,
+};
 use crate::limits::auth::HANDSHAKE_DEADLINE;
 use crate::limits::{
     BATCH_BLOCKS_MAX, BATCH_BYTES_MAX, BATCH_BYTES_MIN, RETRY_DELAY, SEAL_BYTES_MAX,
@@ -101,7 +103,7 @@ impl Session {
         self.connection.is_quiet() && self.lines.iter().all(Line::is_empty)
     }
 
-    fn enqueue(&mut self, want: Want) {
+    fn enqueue(&mut self, want: ChunkRequest) {
         let key = LineKey::of(&want);
         let at = self.lines.iter().position(|line| line.key == key).unwrap_or_else(|| {
             self.lines.push(Line::new(key));

@@ -16,7 +16,7 @@ use super::start::Base;
 use super::takeover::{Farewell, Outcome, Successor};
 use super::upkeep::sweeper;
 use super::{Node, Phase, ServiceError, expiry};
-use crate::engine::Parcel;
+use crate::engine::PassedConnection;
 use crate::limits::service::ADMIN_LINGER;
 use crate::shuffle::store::Change;
 
@@ -29,7 +29,7 @@ pub enum Command {
 }
 
 type Commands = UnboundedReceiver<Command>;
-type Parcels = SelectAll<BoxStream<'static, Parcel>>;
+type Parcels = SelectAll<BoxStream<'static, PassedConnection>>;
 
 pub(super) struct Running<'a> {
     pub base: &'a Base,

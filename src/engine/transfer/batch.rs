@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::buffers::Buffer;
 use super::pipes::Pipe;
 use super::plan::Piece;
-use crate::connection::{Failure, Node, Want};
+use crate::connection::{ChunkRequest, Failure, Node};
 use crate::engine::sys::Kernel;
 use crate::limits::SENDFILE_JOB_BYTES_MAX;
 use crate::metrics::{BlockSizes, TransferPath};
@@ -103,7 +103,7 @@ impl Batch {
 
     /// Gives up the carrier, and puts what is unsent back at the front of the line that it came from.
     /// Later batches of that line must have been recalled first.
-    pub fn recall(self, line: &mut VecDeque<Want>) {
+    pub fn recall(self, line: &mut VecDeque<ChunkRequest>) {
         if !self.ends_reply {
             // It stands for the rest of the last piece's reply, which that piece takes over again.
             line.pop_front();

@@ -13,7 +13,7 @@ use super::fill::Fill;
 use super::gather::{Shortfall, gather};
 use super::plan::{Part, Plan};
 use super::{Resources, Transfer};
-use crate::connection::Want;
+use crate::connection::ChunkRequest;
 use crate::engine::sys::Kernel;
 use crate::limits::{
     GATHER_BELOW_BYTES, READ_AHEAD_BYTES_MAX, READ_FAULTS_MAX, SENDFILE_FROM_BYTES,
@@ -24,7 +24,7 @@ pub struct Job {
     /// `None` if all its chunks have failed already. Such a job touches no disk.
     pub disk: Option<DiskId>,
     pub app: u64,
-    pub wants: VecDeque<Want>,
+    pub wants: VecDeque<ChunkRequest>,
     pub bytes_max: u64,
     /// Encrypted connections need the bytes in memory.
     pub must_copy: bool,
@@ -34,9 +34,9 @@ pub struct Job {
 pub struct Prepared {
     pub batch: Option<Batch>,
     /// Chunks that go back to the front of their line.
-    pub rest: VecDeque<Want>,
+    pub rest: VecDeque<ChunkRequest>,
     /// Chunks whose next step is on another disk.
-    pub moved: Vec<Want>,
+    pub moved: Vec<ChunkRequest>,
     /// The first of `rest` met passing trouble, and should wait a moment.
     pub delayed: bool,
     /// Why a reply that has begun cannot be finished. The connection must close.
@@ -51,7 +51,7 @@ impl Prepared {
     }
 
     /// Decides what `error` means for `want`: a failure reply, another try, or the end.
-    fn meet(&mut self, want: &mut Want, error: ReadError) {
+    fn meet(&mut self, want: &mut ChunkRequest, error: ReadError) {
         let begun = want.sent() > 0;
         want.faults += u8::from(matches!(error, ReadError::Io { .. }));
         match error {
@@ -155,7 +155,11 @@ impl<K: Kernel> Run<'_, K> {
         }
     }
 
-    fn plan_one(&mut self, mut want: Want, locator: Option<&mut Locator>) -> ControlFlow<()> {
+    fn plan_one(
+        &mut self,
+        mut want: ChunkRequest,
+        locator: Option<&mut Locator>,
+    ) -> ControlFlow<()> {
         let mut lookup = want.lookup();
         let located = want.source().zip(locator);
         match located
@@ -185,7 +189,7 @@ impl<K: Kernel> Run<'_, K> {
         ControlFlow::Continue(())
     }
 
-    fn plan_segment(&mut self, mut want: Want, segment: Segment) -> ControlFlow<()> {
+    fn plan_segment(&mut self, mut want: ChunkRequest, segment: Segment) -> ControlFlow<()> {
         let len = segment.range.end - segment.range.start;
         if let Err(failure) = want.check_fits(len) {
             want.fail(failure);

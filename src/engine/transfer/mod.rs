@@ -39,13 +39,20 @@ pub enum Transfer {
 pub struct Resources {
     pub node: Arc<Node>,
     pub transfer: Transfer,
+    pub idle_timeout: std::time::Duration,
     pub buffers: Arc<Buffers>,
     pub pipes: Arc<Pipes>,
 }
 
 impl Resources {
     pub fn new(node: Arc<Node>, transfer: Transfer, pipes_max: usize) -> Arc<Self> {
-        Arc::new(Self { node, transfer, buffers: Arc::default(), pipes: Pipes::new(pipes_max) })
+        Arc::new(Self {
+            node,
+            transfer,
+            idle_timeout: std::time::Duration::MAX,
+            buffers: Arc::default(),
+            pipes: Pipes::new(pipes_max),
+        })
     }
 
     pub fn is_under_pressure(&self) -> bool {

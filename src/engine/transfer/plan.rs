@@ -6,12 +6,12 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
 use super::pipes::PAGE_BYTES;
-use crate::connection::Want;
+use crate::connection::ChunkRequest;
 use crate::shuffle::{FileIdentity, Lookup, OpenFile, Segment};
 
 /// A stretch of one reply, which is a head followed by a body.
 pub struct Piece {
-    pub want: Want,
+    pub want: ChunkRequest,
     /// The file and the range of the whole body.
     identity: Option<FileIdentity>,
     body: Range<u64>,
@@ -44,7 +44,7 @@ impl Piece {
     }
 
     /// What is left of the reply once `len` bytes of this stretch are accounted for.
-    pub fn rest_after(&self, len: u64) -> Want {
+    pub fn rest_after(&self, len: u64) -> ChunkRequest {
         let mut want = self.want.clone();
         let sent = self.span.start + len;
         if sent > 0 {
@@ -92,18 +92,18 @@ pub struct Plan {
     heads: Vec<u8>,
     bytes: u64,
     /// The job's chunks that come after the planned ones.
-    pub rest: VecDeque<Want>,
+    pub rest: VecDeque<ChunkRequest>,
 }
 
 impl Plan {
-    pub fn new(wants: VecDeque<Want>) -> Self {
+    pub fn new(wants: VecDeque<ChunkRequest>) -> Self {
         let (entries, heads) =
             (Vec::with_capacity(wants.len()), Vec::with_capacity(32 * wants.len()));
         Self { entries, heads, bytes: 0, rest: wants }
     }
 
     /// Adds all that is left of a reply. A failure has no segment.
-    pub fn push(&mut self, want: Want, segment: Option<Segment>) {
+    pub fn push(&mut self, want: ChunkRequest, segment: Option<Segment>) {
         let Segment { file, range: body } = segment.unwrap_or(Segment { file: None, range: 0..0 });
         let (head_at, body_len) = (self.heads.len(), body.end - body.start);
         want.head(body_len).encode(&mut self.heads);
@@ -187,7 +187,7 @@ impl Plan {
     }
 
     /// The pieces, and the chunks that remain: first of all the rest of a reply that was split.
-    pub fn finish(mut self) -> (VecDeque<Piece>, VecDeque<Want>) {
+    pub fn finish(mut self) -> (VecDeque<Piece>, VecDeque<ChunkRequest>) {
         if let Some(last) = self.entries.last().map(|entry| &entry.piece)
             && !last.ends_reply()
         {

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use tracing::{info, warn};
 
 use super::{ADMIN, CONTROL, LOCK, SHUFFLE, Step, Terms, VERSIONS, next_step, out_of_order};
-use crate::engine::Parcel;
+use crate::engine::PassedConnection;
 use crate::limits::service::{CONTROL_LINE_BYTES_MAX, STOP_STAGE_DEADLINE, TAKEOVER_LOAD_DEADLINE};
 use crate::service::channel::{self, Receiver, Sender};
 use crate::service::control::{Request, into_result};
@@ -102,7 +102,7 @@ impl Predecessor {
     }
 
     /// The connections that follow, each when its streams have ended.
-    pub fn connections(self) -> (impl Stream<Item = Parcel> + Send, Farewell) {
+    pub fn connections(self) -> (impl Stream<Item = PassedConnection> + Send, Farewell) {
         let farewell = Farewell(self.sender.clone());
         let parcels = stream::unfold(self, |mut this| async {
             match next_parcel(&mut this.receiver).await {
@@ -121,12 +121,12 @@ impl Predecessor {
     }
 }
 
-async fn next_parcel(receiver: &mut Receiver) -> io::Result<Option<Parcel>> {
+async fn next_parcel(receiver: &mut Receiver) -> io::Result<Option<PassedConnection>> {
     match next_step(receiver).await? {
         Step::Connection { held, app_id } => {
             let socket = receiver.descriptor()?.into();
             let held = BASE64_STANDARD.decode(held).map_err(io::Error::other)?;
-            Ok(Some(Parcel { socket, held, app_id }))
+            Ok(Some(PassedConnection { socket, held, app_id }))
         }
         Step::End => Ok(None),
         _ => out_of_order(),

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use tracing::{info, warn};
 
 use super::{ADMIN, CONTROL, LOCK, SHUFFLE, Step, Terms, VERSIONS, next_step, out_of_order};
-use crate::engine::Parcel;
+use crate::engine::PassedConnection;
 use crate::limits::service::{TAKEOVER_LOAD_DEADLINE, TAKEOVER_OFFER_DEADLINE};
 use crate::service::Node;
 use crate::service::channel::{Receiver, Sender};
@@ -133,13 +133,13 @@ impl Successor {
     /// Passes connections until there are no more. One that could not be passed goes to `unsent`.
     pub async fn pass(
         &mut self,
-        parcels: &mut (impl Stream<Item = Parcel> + Unpin),
-        unsent: &mut Option<Parcel>,
+        parcels: &mut (impl Stream<Item = PassedConnection> + Unpin),
+        unsent: &mut Option<PassedConnection>,
     ) -> Outcome {
         let Self { sender, receiver, .. } = self;
         let sending = async {
             while let Some(parcel) = parcels.next().await {
-                let Parcel { socket, held, app_id } = unsent.insert(parcel);
+                let PassedConnection { socket, held, app_id } = unsent.insert(parcel);
                 let held = BASE64_STANDARD.encode(held);
                 let step = Step::Connection { held, app_id: app_id.clone() };
                 sender.send_with(&step, &[socket.as_fd()]).await?;

@@ -8,9 +8,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::join_all;
 
-use super::lanes::Class;
-use super::{Shared, merge_calls};
+use super::{Shared, merge};
 use crate::connection::{Call, CallOutcome, Failure};
+use crate::lanes::Class;
 use crate::limits::{RETRY_DELAY, SENDFILE_JOB_BYTES_MAX};
 use crate::shuffle::checksum::Algorithm;
 use crate::shuffle::{Block, Disk, DiskId, Executor, Locator, Lookup, ReadError, Segment, Shuffle};
@@ -23,7 +23,7 @@ const FENCE_POLL: Duration = Duration::from_millis(100);
 pub async fn run(shared: &Arc<Shared>, call: Call) -> CallOutcome {
     let reply = match call {
         Call::Register(executor) => return save(shared, &executor).await,
-        Call::Merge(call) => return merge_calls::run(shared, call).await,
+        Call::Merge(call) => return merge::run(shared, call).await,
         Call::Remove(executor, names) => remove(shared, executor, names).await,
         Call::Diagnose(executor, request) => {
             diagnose(shared, executor, request).await.map(Message::CorruptionCause)
@@ -34,7 +34,7 @@ pub async fn run(shared: &Arc<Shared>, call: Call) -> CallOutcome {
 
 async fn save(shared: &Arc<Shared>, executor: &Executor) -> CallOutcome {
     let is_saved = shared.store.save_executor(&executor.registration).await.is_ok();
-    if is_saved && merge_calls::save_merger(shared, &executor.app.id).await.is_ok() {
+    if is_saved && merge::save_merger(shared, &executor.app.id).await.is_ok() {
         CallOutcome::Reply(Bytes::new())
     } else {
         CallOutcome::ForSuccessor

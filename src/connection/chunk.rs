@@ -1,67 +1,10 @@
 //! A chunk that was requested and is not yet sent.
 
-use std::fmt::Display;
-use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::sync::Arc;
 
-use super::blocks::Blocks;
-use crate::limits::{FAILURE_BYTES_MAX, Lease};
-use crate::metrics::Metrics;
-use crate::shuffle::{Block, DiskId, Executor, Lookup, ReadError};
+use super::{Failure, Fetch};
+use crate::shuffle::{Block, DiskId, Executor, Lookup};
 use crate::wire::{CHUNK_BODY_BYTES_MAX, Frame};
-
-/// What a failure reply says, and the label that it is counted under.
-#[derive(Debug, Clone)]
-pub struct Failure {
-    pub cause: &'static str,
-    pub text: String,
-}
-
-impl Failure {
-    pub fn new(cause: &'static str, text: impl Display) -> Self {
-        let mut text = text.to_string();
-        while text.len() > FAILURE_BYTES_MAX {
-            text.pop();
-        }
-        Self { cause, text }
-    }
-
-    pub fn bad_request(text: impl Display) -> Self {
-        Self::new("bad_request", text)
-    }
-
-    pub fn unregistered(app_id: &str, exec_id: &str) -> Self {
-        let text = format_args!("Executor is not registered (appId={app_id}, execId={exec_id})");
-        Self::new("executor_unknown", text)
-    }
-}
-
-impl From<ReadError> for Failure {
-    fn from(error: ReadError) -> Self {
-        Self::new(error.cause(), error)
-    }
-}
-
-/// One stream's request. It lives until its last chunk has been sent.
-pub struct Fetch {
-    pub(super) stream_id: i64,
-    pub(super) app_id: String,
-    pub(super) exec_id: String,
-    /// Looked up at the first chunk that finds it, since Spark's service too looks no earlier.
-    pub(super) executor: OnceLock<Arc<Executor>>,
-    pub(super) blocks: Blocks,
-    pub(super) metrics: Arc<Metrics>,
-    pub(super) opened: Instant,
-    pub(super) _leases: [Lease; 2],
-}
-
-impl Drop for Fetch {
-    fn drop(&mut self) {
-        self.metrics.fetch_time.observe(self.opened.elapsed());
-        self.metrics.open_streams.dec();
-        self.metrics.open_blocks.dec_by(self.blocks.count().into());
-    }
-}
 
 /// What only the unusual chunk needs.
 #[derive(Clone, Default)]
@@ -74,7 +17,7 @@ struct Detail {
 }
 
 #[derive(Clone)]
-pub struct Want {
+pub struct ChunkRequest {
     fetch: Option<Arc<Fetch>>,
     chunk: u32,
     /// Asked for by `StreamRequest`. Such replies are matched by their order alone.
@@ -84,25 +27,26 @@ pub struct Want {
     detail: Option<Box<Detail>>,
 }
 
-const _: () = assert!(size_of::<Want>() == 24);
+const _: () = assert!(size_of::<ChunkRequest>() == 24);
 
-impl Want {
+impl ChunkRequest {
     pub(super) fn chunk(fetch: Arc<Fetch>, chunk: u32) -> Self {
         Self { fetch: Some(fetch), chunk, streamed: false, faults: 0, detail: None }
     }
 
     /// The reply to the `StreamRequest` with this id, which it must echo exactly.
     pub(super) fn streamed(id: String, chunk: Result<Self, Failure>) -> Self {
-        let mut want = chunk.unwrap_or_else(|failure| {
-            let mut want = Self { fetch: None, chunk: 0, streamed: true, faults: 0, detail: None };
-            want.fail(failure);
-            want
+        let mut request = chunk.unwrap_or_else(|failure| {
+            let mut request =
+                Self { fetch: None, chunk: 0, streamed: true, faults: 0, detail: None };
+            request.fail(failure);
+            request
         });
-        want.streamed = true;
-        if want.stream_name() != id {
-            want.detail().spelling = Some(id);
+        request.streamed = true;
+        if request.stream_name() != id {
+            request.detail().spelling = Some(id);
         }
-        want
+        request
     }
 
     fn detail(&mut self) -> &mut Detail {

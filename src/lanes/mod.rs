@@ -1,5 +1,7 @@
 //! A few threads for each disk, for the calls that may wait on it. A hung disk stops only its own.
 
+mod fair;
+
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
@@ -9,7 +11,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use slab::Slab;
 use tokio::sync::oneshot;
 
-use super::fair::FairQueue;
+use self::fair::FairQueue;
 use crate::limits::{DISKS_MAX, LANE_CONTROL_THREADS, LANE_THREADS_MAX, LANE_THREADS_MIN};
 use crate::shuffle::{DiskId, Disks};
 

@@ -10,10 +10,10 @@ use std::time::Instant;
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
+use super::Shared;
 use super::calls::on_disk;
-use super::lanes::Class;
-use super::{Engine, Shared};
 use crate::connection::{CallOutcome, Failure, MergeCall, Push};
+use crate::lanes::Class;
 use crate::limits::push::{FINALIZE_JOB_DEADLINE, FINALIZE_JOB_FILES_MAX, WRITE_DEADLINE};
 use crate::metrics::PushOutcome;
 use crate::shuffle::merge::{AppMerger, Finalizing, Sealed};
@@ -56,15 +56,12 @@ pub async fn save_merger(shared: &Arc<Shared>, app_id: &str) -> Result<(), Store
     tidy_retired(shared).await
 }
 
-impl Engine {
-    /// Forgets the merges of applications that have ended, and starts to delete whatever they, or
-    /// an earlier process, have left behind.
-    pub async fn sweep_merges(&self) {
-        let shared = &self.0.shared;
-        shared.shuffle().expire_mergers(&shared.store);
-        shared.shuffle().merger.apps().iter().for_each(|app| tidy(shared, app));
-        let _ = tidy_retired(shared).await;
-    }
+/// Forgets the merges of applications that have ended, and starts to delete whatever they, or an
+/// earlier process, have left behind.
+pub async fn sweep_merges(shared: &Arc<Shared>) {
+    shared.shuffle().expire_mergers(&shared.store);
+    shared.shuffle().merger.apps().iter().for_each(|app| tidy(shared, app));
+    let _ = tidy_retired(shared).await;
 }
 
 async fn tidy_retired(shared: &Arc<Shared>) -> Result<(), StoreClosed> {

@@ -1,0 +1,30 @@
+//! The request that opened a stream.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use super::blocks::Blocks;
+use crate::limits::Lease;
+use crate::metrics::Metrics;
+use crate::shuffle::Executor;
+
+/// One stream's request. It lives until its last chunk has been sent.
+pub struct Fetch {
+    pub(super) stream_id: i64,
+    pub(super) app_id: String,
+    pub(super) exec_id: String,
+    /// Looked up at the first chunk that finds it, since Spark's service too looks no earlier.
+    pub(super) executor: OnceLock<Arc<Executor>>,
+    pub(super) blocks: Blocks,
+    pub(super) metrics: Arc<Metrics>,
+    pub(super) opened: Instant,
+    pub(super) _leases: [Lease; 2],
+}
+
+impl Drop for Fetch {
+    fn drop(&mut self) {
+        self.metrics.fetch_time.observe(self.opened.elapsed());
+        self.metrics.open_streams.dec();
+        self.metrics.open_blocks.dec_by(self.blocks.count().into());
+    }
+}
