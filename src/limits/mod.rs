@@ -3,6 +3,7 @@
 pub mod auth;
 mod budget;
 pub mod client;
+mod memory;
 pub mod operations;
 pub mod push;
 pub mod service;
@@ -10,6 +11,7 @@ pub mod service;
 use std::time::Duration;
 
 pub use budget::{Budget, Lease};
+pub use memory::memory_limit_bytes;
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;

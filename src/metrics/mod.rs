@@ -19,7 +19,7 @@ use prometheus_client::encoding::prometheus_text;
 pub use prometheus_client::encoding::prometheus_text::CONTENT_TYPE;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 
 pub use self::apps::AppMeter;
@@ -28,6 +28,7 @@ use self::disks::DiskSeries;
 pub use self::disks::{DiskMeter, DiskSample};
 use self::histogram::{Bytes, Histogram, Seconds, Tally};
 pub use self::push::{PushMetrics, PushOutcome};
+use crate::limits::memory_limit_bytes;
 
 /// The log belongs to the process, so its counter does too.
 pub static LOG_LINES_DROPPED: LazyLock<Counter> = LazyLock::new(Counter::default);
@@ -162,6 +163,12 @@ impl Metrics {
         let help = "Applications removed by the operator or the sweeper";
         registry.register("removed_applications", help, removed_applications.clone());
         registry.register("removed_bytes", "Bytes of their files deleted", removed_bytes.clone());
+        let memory = ConstGauge::new(memory_limit_bytes() as i64);
+        registry.register(
+            "memory_limit_bytes",
+            "The control group's memory, or the host's",
+            memory,
+        );
         let (phase, info) = (Family::default(), Family::default());
         registry.register("phase", "1 for the phase that faro is in", phase.clone());
         registry.register("build_info", "The version and the I/O back end", info.clone());
