@@ -16,8 +16,6 @@ pub enum CloseReason {
     Unencrypted,
     #[error("the peer did not finish its handshake in time")]
     HandshakeTimeout,
-    #[error("an upload was refused")]
-    Upload,
     #[error("a stream id is longer than the limit of {ID_BYTES_MAX} bytes")]
     LongStreamId,
     #[error("more than {HELD_BYTES_MAX} bytes of requests are waiting")]
@@ -36,7 +34,6 @@ impl CloseReason {
             Self::Cipher(_) => "cipher",
             Self::Refused | Self::Unencrypted => "handshake_refused",
             Self::HandshakeTimeout => "handshake_timeout",
-            Self::Upload => "upload_refused",
             Self::Overloaded => "overloaded",
             Self::Idle => "idle",
             Self::Broken(_) => "block_broken",

@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use bytes::{Buf, Bytes};
 
-use super::{Action, Call, CloseReason, Connection, Failure, Lease, MergeCall, Mode, Request};
+use super::{Action, Call, Connection, Failure, Lease, MergeCall, Mode, Request};
 use crate::limits::push::{BLOCK_BYTES_MAX, CONNECTION_BUFFER_BYTES_MAX, JOB_BYTES, PAUSE_MAX};
 use crate::metrics::PushOutcome;
 use crate::shuffle::merge::{MergeError, Merger, OpenMerge, Write};
@@ -138,18 +138,23 @@ impl Connection {
         self.pushes.expects_more = more;
     }
 
+    /// Spark pushes and fetches on one connection, so no upload closes it. The body of one that is
+    /// not wanted is read and dropped.
     pub(super) fn handle_upload(&mut self, request_id: i64, meta: &[u8], len: u64) {
-        let block = match Message::decode(meta) {
-            _ if self.node.shuffle.merger.check_on().is_err() => Err(MergeError::Off.into()),
-            Ok(Message::Push(PushMessage::Block(block))) => Ok(block),
+        let handled = match Message::decode(meta) {
+            Ok(Message::Push(PushMessage::Block(block))) => {
+                self.handle_push(request_id, &block, len)
+            }
             Ok(_) => {
-                Err(Failure::new("unsupported", "Unexpected upload: it is not a pushed block"))
+                Err(Failure::new("upload_refused", "Unexpected upload: it is not a pushed block"))
             }
             Err(error) => Err(Failure::bad_request(error)),
         };
-        if let Err(failure) = block.and_then(|block| self.handle_push(request_id, &block, len)) {
+        if let Err(failure) = handled {
             self.refuse(Some(request_id), failure);
-            self.close(CloseReason::Upload);
+        }
+        if !self.pushes.is_receiving() {
+            self.bytes_to_skip = len;
         }
     }
 
@@ -158,26 +163,29 @@ impl Connection {
         let ids = [merge.shuffle_id, merge.merge_id, *map_index, *reduce_id];
         let receipt = Receipt { request_id, ids, len };
         self.authorize(&merge.app_id)?;
-        let opened = match self.node.shuffle.merger.attempt(merge) {
-            _ if ids.iter().any(|id| *id < 0) => {
-                return Err(Failure::bad_request("A pushed block has a negative id"));
-            }
+        if ids.iter().any(|id| *id < 0) {
+            return Err(Failure::bad_request("A pushed block has a negative id"));
+        }
+        let merger = &self.node.shuffle.merger;
+        let opened = match merger.check_on().and_then(|()| merger.attempt(merge)) {
             // What a process merges as it stops would be lost with it.
             _ if self.mode != Mode::Serving => Err(PushOutcome::Shed),
+            Ok(app) => app.open(merge.shuffle_id, merge.merge_id),
             Err(MergeError::OtherAttempt { .. }) => {
                 self.node.metrics.push.pushed(PushOutcome::Stale, len);
                 self.send_code(receipt, PushCode::OtherAttempt);
-                self.close(CloseReason::Upload);
                 return Ok(());
             }
-            app => app?.open(merge.shuffle_id, merge.merge_id),
+            // For a failure reply the executor would log a stack trace with every block. With the
+            // collision code it goes on quietly, and still pushes to the other mergers.
+            Err(error) => {
+                self.note(&error.into());
+                Err(PushOutcome::Shed)
+            }
         };
         match opened.and_then(|merge| self.admit(merge, receipt).ok_or(PushOutcome::Shed)) {
             Ok(admitted) => self.pushes.receiving = Some(admitted),
-            Err(outcome) => {
-                self.bytes_to_skip = len;
-                self.answer(receipt, outcome);
-            }
+            Err(outcome) => self.answer(receipt, outcome),
         }
         Ok(())
     }

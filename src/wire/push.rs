@@ -56,7 +56,7 @@ pub enum PushCode {
     Collision = 2,
     /// The shuffle has a higher merge id by now.
     Stale = 3,
-    /// The application is registered with another attempt. The merger closes the connection.
+    /// The application is registered with another attempt. Spark stops pushing that map's output.
     OtherAttempt = 4,
 }
 

@@ -175,7 +175,6 @@ SAME = {
     "Mesos heartbeat": (lambda p: p.send(frame(Frame.ONE_WAY, blob(b"\x05" + text(p.app)))), []),
     "finalizing, push off": (lambda p: p.rpc(b"\x0d" + text(p.app) + i32(0) * 3), [FAILS]),
     "merged metadata, push off": (merged_meta, [FAILS]),
-    "upload stream": (upload_stream, [FAILS, CLOSES]),
     "SASL, authentication off": (lambda p: p.rpc(b"\xea" + text(p.app) + blob(b"")), [FAILS]),
     "reply frame": (lambda p: p.send(frame(Frame.RPC_RESPONSE, i64(1) + blob(b""))), []),
     "unknown frame": (lambda p: p.send(frame(99, b"")), [CLOSES]),
@@ -232,6 +231,7 @@ DIFFERENT = {
         [FAILS, FAILS],
         [ONE, A],
     ),
+    "An upload is refused": (upload_stream, [FAILS, CLOSES], [FAILS]),
     "A registration with no directories": (lambda p: p.register(dirs=[]), [OK], [FAILS]),
     "A registration with no sub-directories": (lambda p: p.register(sub_dirs=0), [OK], [FAILS]),
     "An executor named twice in `GetLocalDirsForExecutors`": (

@@ -147,9 +147,8 @@ fn merging_is_off_until_sparks_setting_turns_it_on() {
     let (app, connection) = (App::on(&faro, "app"), &mut faro.connect());
     let merge = app.merge(0, 0);
     assert!(merge.finalize(connection).unwrap_err().contains(IMPLEMENTATION_KEY));
-    connection.socket.write_all(&merge.upload(0, 0, b"a")).unwrap();
-    assert!(receive_code(connection).unwrap_err().contains(IMPLEMENTATION_KEY));
-    connection.expect_closed();
+    assert_eq!(merge.push(connection, 0, 0, b"a"), PushCode::Collision);
+    faro.wait_for_log(IMPLEMENTATION_KEY);
     assert!(app.files().is_empty());
 
     let refusal = Launcher::default().conf(IMPLEMENTATION_KEY, "my.Merger").refusal();

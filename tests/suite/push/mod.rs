@@ -2,6 +2,7 @@
 
 mod bounds;
 mod client;
+mod declined;
 mod merging;
 mod recovery;
 mod security;

@@ -45,10 +45,8 @@ fn an_application_cannot_touch_anothers_shuffle() {
         other.register(&later_attempt).unwrap_err(),
     ];
     for merge in [&open, &app.merge(0, 1)] {
-        let other = &mut connect("other");
         other.socket.write_all(&merge.upload(1, 0, b"planted")).unwrap();
         refusals.push(receive_code(other).unwrap_err());
-        other.expect_closed();
     }
     assert!(refusals.iter().all(|refusal| refusal.contains("not authorized")), "{refusals:?}");
     faro.wait_for_metric(r#"faro_errors_total{cause="unauthorized"}"#, 10.0);

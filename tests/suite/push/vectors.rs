@@ -201,7 +201,10 @@ fn a_conversation_with_sparks_merger_gets_the_same_replies_and_files() {
             continue;
         }
         connection.socket.write_all(&request).unwrap();
-        if let Some(expected) = step["reply_type"].as_str() {
+        if note.starts_with("push for an unregistered app") {
+            // faro declines it with the collision code.
+            assert_eq!(connection.receive_rpc(30).unwrap()[..2], [18, PushCode::Collision as u8]);
+        } else if let Some(expected) = step["reply_type"].as_str() {
             let reply = format!("{:?}", connection.receive().0);
             assert!(reply.starts_with(expected), "{note}: {reply}");
             let recorded = step["error_first_line"].as_str().unwrap();
@@ -214,8 +217,10 @@ fn a_conversation_with_sparks_merger_gets_the_same_replies_and_files() {
             streams = stream_id(&unhex(&step["reply"])).zip(stream_id(&reply)).unwrap_or(streams);
             assert_eq!(BytesMut::from(&reply[..]), localize(&step["reply"], streams), "{note}");
         }
+        // Where Spark's merger closes, faro serves on.
         if step["then_closed"] == true {
-            connection.expect_closed();
+            let error = connection.rpc(&Message::BlocksRemoved { count: 0 }).unwrap_err();
+            assert!(error.contains("not a request"), "{note}: {error}");
         }
     }
     wait_until("the first attempt's directories to go", || {

@@ -194,14 +194,16 @@ fn a_broken_frame_closes_only_its_connection() {
 }
 
 #[test]
-fn an_upload_is_refused_and_then_closed() {
+fn an_upload_is_refused_and_its_body_is_dropped() {
     let mut served = Served::start();
-    let meta = Message::UploadBlockStream { block_id: "rdd_4_0".into(), metadata: Bytes::new() };
-    let mut uploader = served.faro.connect();
-    uploader.send(&Frame::UploadStream { request_id: 1, meta: meta.encode(), body_len: 1 << 40 });
-    assert!(uploader.receive_rpc(1).is_err());
-    uploader.expect_closed();
-    served.assert_serves_on();
+    let block = Message::UploadBlockStream { block_id: "rdd_4_0".into(), metadata: Bytes::new() };
+    for (meta, cause) in [(block.encode(), "not a pushed block"), (Bytes::new(), "cut short")] {
+        served.assert_refused(cause, |connection| {
+            connection.send(&Frame::UploadStream { request_id: 1, meta, body_len: 1 << 20 });
+            connection.socket.write_all(&vec![0; 1 << 20]).unwrap();
+            connection.receive_rpc(1)
+        });
+    }
 }
 
 #[test]
