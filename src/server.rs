@@ -133,7 +133,7 @@ impl ServerBuilder {
         let (commands, mut status) = (service.commands(), service.status());
         let (listening, addresses) = std::sync::mpsc::channel();
         let run = move || {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            let runtime = crate::service::runtime()?;
             runtime.spawn(async move {
                 if let Ok(status) = status.wait_for(|status| status.addresses.is_some()).await {
                     let _ = listening.send(status.addresses);

@@ -13,13 +13,16 @@ use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use serde::Serialize;
 use tokio::net::TcpStream;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
 use crate::limits::operations::COUNT_REUSE;
-use crate::limits::service::OPERATOR_DEADLINE;
+use crate::limits::service::ADMIN_PAGES_MAX;
 use crate::metrics::CONTENT_TYPE;
 use crate::service::reports::{AppsReport, NodeReport};
 use crate::service::{Node, Phase, Status};
+
+/// A request is a line and a few headers.
+const REQUEST_BYTES_MAX: usize = 32 << 10;
 
 type Watch = watch::Receiver<Status>;
 
@@ -35,8 +38,9 @@ pub fn answer(socket: TcpStream, status: Watch) -> BoxFuture<'static, ()> {
     let connection = http1::Builder::new()
         .keep_alive(false)
         .half_close(true)
+        .max_buf_size(REQUEST_BYTES_MAX)
         .serve_connection(TokioIo::new(socket), TowerToHyperService::new(routes));
-    Box::pin(async move { _ = tokio::time::timeout(OPERATOR_DEADLINE, connection).await })
+    Box::pin(async move { _ = connection.await })
 }
 
 #[derive(Serialize)]
@@ -65,7 +69,12 @@ fn loaded(status: &Watch) -> Result<Arc<Node>, StatusCode> {
 
 /// These pages grow with the applications, and this thread also accepts Spark's connections.
 async fn page(make: impl FnOnce() -> Response + Send + 'static) -> Result<Response, StatusCode> {
-    tokio::task::spawn_blocking(make).await.or(Err(StatusCode::INTERNAL_SERVER_ERROR))
+    static PAGES: Semaphore = Semaphore::const_new(ADMIN_PAGES_MAX);
+    // The permit goes with the work, which continues if its client is displaced.
+    let permit = PAGES.acquire().await;
+    tokio::task::spawn_blocking(move || (make(), drop(permit)).0)
+        .await
+        .or(Err(StatusCode::INTERNAL_SERVER_ERROR))
 }
 
 async fn metrics(State(status): State<Watch>) -> Result<Response, StatusCode> {

@@ -128,7 +128,7 @@ fn report_usage(error: &clap::Error) -> ExitCode {
 
 /// Runs a subcommand's future on a plain, single-threaded tokio runtime.
 fn block_on(command: impl Future<Output = Outcome>) -> Outcome {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = crate::service::runtime()?;
     let outcome = runtime.block_on(command);
     // Dropping the runtime would wait for any blocking call that is stuck on a disk.
     runtime.shutdown_background();

@@ -26,6 +26,14 @@ pub const LISTEN_BACKLOG: i32 = 65_535;
 /// Connections to the admin port, and as many to the control socket. More wait their turn.
 pub const OPERATOR_CONNECTIONS_MAX: u32 = 64;
 
+/// While all are in use, a new connection to the admin port displaces one that has sent nothing
+/// for the first of these, or else one that has not finished within the second.
+pub const ADMIN_SILENCE_PATIENCE: Duration = Duration::from_millis(20);
+pub const ADMIN_REQUEST_PATIENCE: Duration = Duration::from_millis(250);
+
+/// Admin pages that are made at once. Each takes a thread, and memory for every application.
+pub const ADMIN_PAGES_MAX: usize = 2;
+
 /// The pause after `accept` fails on the admin port or the control socket, as it does while
 /// descriptors are short.
 pub const OPERATOR_ACCEPT_RETRY: Duration = Duration::from_millis(100);

@@ -102,8 +102,4 @@ impl Seats {
             });
         }
     }
-
-    pub async fn all_empty(&self) {
-        let _ = self.0.acquire_many(OPERATOR_CONNECTIONS_MAX).await;
-    }
 }

@@ -1,5 +1,6 @@
 //! The life of the process: settings, start order, drain and takeover.
 
+mod admin_port;
 mod channel;
 pub mod checkup;
 pub mod control;
@@ -9,6 +10,7 @@ mod lifecycle;
 mod listen;
 mod node;
 pub mod reports;
+mod runtime;
 mod settings;
 mod start;
 mod state_dir;
@@ -21,6 +23,7 @@ mod yarn;
 pub use error::ServiceError;
 pub use lifecycle::Command;
 pub use node::Node;
+pub use runtime::runtime;
 pub use settings::{DEFAULT_PORT, Options};
 pub use start::Service;
 pub use status::{Phase, Status};

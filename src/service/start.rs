@@ -11,6 +11,7 @@ use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::JoinSet;
 use tracing::{info, warn};
 
+use super::admin_port::AdminConnections;
 use super::control::Control;
 use super::lifecycle::{Command, Running};
 use super::listen::{Listeners, Seats};
@@ -36,7 +37,7 @@ pub(super) struct Base {
     pub state_dir: StateDir,
     pub supervisor: Supervisor,
     pub status: watch::Sender<Status>,
-    pub admin_seats: Seats,
+    pub admin_seats: AdminConnections,
     control_seats: Seats,
     control: Arc<Control>,
     admin: Admin,
@@ -56,7 +57,7 @@ impl Service {
         let base = Base {
             state_dir: StateDir::prepare(&settings)?,
             supervisor: Supervisor { is_ours: settings.options.is_daemon },
-            admin_seats: Seats::default(),
+            admin_seats: AdminConnections::default(),
             control_seats: Seats::default(),
             settings,
             status,
@@ -158,7 +159,7 @@ impl Base {
         let (seats, admin, status) =
             (self.admin_seats.clone(), self.admin, self.status.subscribe());
         doors.spawn(async move {
-            seats.serve(|| async { Ok(admin(listener.accept().await?.0, status.clone())) }).await;
+            seats.serve(listener, move |socket| admin(socket, status.clone())).await;
         });
         if let Some(listener) = &listeners.control {
             self.state_dir.share_control(self.settings.access.names_anyone());

@@ -1,5 +1,6 @@
 //! Crowds, greedy and vanishing peers, and scarce resources: faro stays bounded and recovers.
 
+mod admin;
 mod descriptors;
 mod memory;
 mod peers;
