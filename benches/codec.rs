@@ -58,7 +58,7 @@ fn messages(c: &mut Criterion) {
     let by_name = Message::OpenBlocks {
         app_id: app_id.into(),
         exec_id: exec_id.into(),
-        block_ids: names.clone(),
+        block_ids: names.iter().collect(),
     };
 
     for (name, message) in [("FetchShuffleBlocks", by_number), ("OpenBlocks", by_name)] {

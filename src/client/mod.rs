@@ -126,7 +126,7 @@ impl Client {
         let request = Message::RemoveBlocks {
             app_id: self.app_id(),
             exec_id: exec_id.into(),
-            block_ids: strings(file_names),
+            block_ids: file_names.into_iter().map(Into::<String>::into).collect(),
         };
         self.ask(&request, |reply| match reply {
             Message::BlocksRemoved { count } => count.try_into().ok(),

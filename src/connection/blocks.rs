@@ -2,7 +2,7 @@
 
 use crate::limits::FETCH_BLOCKS_MAX;
 use crate::shuffle::Block;
-use crate::wire::{BlockId, FetchChunks, FetchShuffleBlocks, ParseBlockIdError};
+use crate::wire::{BlockId, FetchChunks, FetchShuffleBlocks, Names, ParseBlockIdError};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum BlocksError {
@@ -56,10 +56,10 @@ pub struct Blocks(Kind);
 
 impl Blocks {
     /// From `OpenBlocks`.
-    pub fn named(names: &[String]) -> Result<Self, BlocksError> {
-        check_count(names.len())?;
+    pub fn named(names: &Names) -> Result<Self, BlocksError> {
+        check_count(names.count())?;
         let ids = names.iter().map(|name| Ok::<BlockId, BlocksError>(name.parse()?));
-        Ok(Self(match names[0].parse()? {
+        Ok(Self(match ids.clone().next().ok_or(BlocksError::Empty)?? {
             BlockId::Shuffle { shuffle_id: first, .. }
             | BlockId::ShuffleBatch { shuffle_id: first, .. } => {
                 let partitions = ids.map(|id| match id? {

@@ -13,13 +13,15 @@ use crate::auth::is_handshake;
 use crate::limits::ID_BYTES_MAX;
 use crate::metrics::PushOutcome;
 use crate::shuffle::{DiskId, Executor};
-use crate::wire::{DiagnoseCorruption, Frame, MERGER_ID, Message, PushMessage, RegisterExecutor};
+use crate::wire::{
+    DiagnoseCorruption, Frame, MERGER_ID, Message, Names, PushMessage, RegisterExecutor,
+};
 
 /// A request that needs a disk or the state store.
 pub enum Call {
     /// The registry has it already; the reply waits for the store.
     Register(Arc<Executor>),
-    Remove(Arc<Executor>, Vec<String>),
+    Remove(Arc<Executor>, Names),
     Diagnose(Arc<Executor>, DiagnoseCorruption),
     Merge(MergeCall),
 }

@@ -10,11 +10,11 @@ use futures_util::future::join_all;
 
 use super::{Shared, merge};
 use crate::connection::{Call, CallOutcome, Failure};
-use crate::lanes::Class;
+use crate::lanes::{Class, Lanes};
 use crate::limits::{RETRY_DELAY, SENDFILE_JOB_BYTES_MAX};
 use crate::shuffle::checksum::Algorithm;
 use crate::shuffle::{Block, Disk, DiskId, Executor, Locator, Lookup, ReadError, Segment, Shuffle};
-use crate::wire::{CorruptionCause, DiagnoseCorruption, Message};
+use crate::wire::{CorruptionCause, DiagnoseCorruption, Message, Names};
 
 /// Deletions in one job, so that a long list does not keep the lane's control threads.
 const REMOVALS_PER_JOB: usize = 64;
@@ -51,15 +51,27 @@ pub(super) async fn on_disk<T: Send + 'static>(
     loop {
         let shuffle = shared.shuffle().clone();
         let job = job.clone();
-        let running = shared.lanes.run(disk, class, move || job(&shuffle));
-        match unless_fenced(&shared.shuffle().disks[disk], running).await? {
-            Some(Err(ReadError::Scarce)) => shared.shed(),
-            Some(result) => return result,
-            // The lanes have stopped, and this connection is about to close.
-            None => {}
+        let on = &shared.shuffle().disks[disk];
+        match run_once(&shared.lanes, on, class, move || job(&shuffle)).await? {
+            Err(ReadError::Scarce) => shared.shed(),
+            result => return result,
         }
         tokio::time::sleep(RETRY_DELAY).await;
     }
+}
+
+/// A job that panics would panic again, so that is an error that does not pass.
+async fn run_once<T: Send + 'static>(
+    lanes: &Lanes,
+    disk: &Disk,
+    class: Class,
+    job: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, ReadError> {
+    let lost = || ReadError::Io {
+        path: disk.path().into(),
+        cause: "the job panicked, or faro is stopping".into(),
+    };
+    unless_fenced(disk, lanes.run(disk.id(), class, job)).await?.ok_or_else(lost)
 }
 
 /// Gives up on `work` as soon as the operator gives up on its disk.
@@ -76,53 +88,55 @@ async fn unless_fenced<T>(disk: &Disk, work: impl Future<Output = T>) -> Result<
 async fn remove(
     shared: &Shared,
     executor: Arc<Executor>,
-    names: Vec<String>,
+    names: Names,
 ) -> Result<Message, Failure> {
-    let mut by_disk = BTreeMap::<_, Vec<_>>::new();
-    for name in names.into_iter().filter(|name| Shuffle::is_removable(name)) {
-        by_disk.entry(executor.disk_of(&name)).or_default().push(name);
+    let mut by_disk = BTreeMap::<_, Names>::new();
+    for name in names.iter().filter(|name| Shuffle::is_removable(name)) {
+        by_disk.entry(executor.disk_of(&name)).or_default().push(&name);
     }
+    drop(names);
     let removals = by_disk.iter().map(|(disk, names)| remove_on(shared, *disk, &executor, names));
-    let (mut count, mut denied) = (0, None);
-    for result in join_all(removals).await.into_iter().flatten() {
-        match result {
-            Ok(()) => count += 1,
-            Err(ReadError::Missing(_)) => {}
-            Err(error @ ReadError::Denied { .. }) => denied = Some(error),
-            Err(error) => tracing::warn!(error = ?error.to_string(), "a block was not removed"),
-        }
-    }
-    // A count would hide from the operator that space is not coming back.
-    denied.map_or(Ok(Message::BlocksRemoved { count }), |error| Err(error.into()))
+    let counts: Result<Vec<_>, _> = join_all(removals).await.into_iter().collect();
+    Ok(Message::BlocksRemoved { count: counts?.iter().sum() })
 }
 
+/// Deletes what it can, and returns how many. A lack of permission is an error, since a count would
+/// hide from the operator that space is not coming back.
 async fn remove_on(
     shared: &Shared,
     disk: DiskId,
     executor: &Arc<Executor>,
-    names: &[String],
-) -> Vec<Result<(), ReadError>> {
-    let mut results = Vec::with_capacity(names.len());
-    while results.len() < names.len() {
-        let some: Arc<[String]> =
-            names[results.len()..].iter().take(REMOVALS_PER_JOB).cloned().collect();
+    names: &Names,
+) -> Result<i32, ReadError> {
+    let (mut rest, mut count, mut denied, mut failed) = (names.iter(), 0, None, None);
+    loop {
+        let some: Arc<Names> = Arc::new(rest.clone().take(REMOVALS_PER_JOB).collect());
+        if some.count() == 0 {
+            break;
+        }
         let executor = executor.clone();
         let job = move |shuffle: &Shuffle| {
-            let removals = some.iter().map(|name| shuffle.remove_file(&executor, name));
+            let removals = some.iter().map(|name| shuffle.remove_file(&executor, &name));
             let done: Vec<_> =
                 removals.take_while(|r| !matches!(r, Err(ReadError::Scarce))).collect();
             shuffle.disks[disk].files.close_unused();
             if done.is_empty() { Err(ReadError::Scarce) } else { Ok(done) }
         };
-        match on_disk(shared, disk, Class::Control, job).await {
-            Ok(done) => results.extend(done),
-            Err(error) => {
-                results.push(Err(error));
-                break;
+        let done = on_disk(shared, disk, Class::Control, job).await;
+        let Ok(done) = done.map_err(|error| failed = Some(error)) else { break };
+        for (result, _name) in done.into_iter().zip(&mut rest) {
+            match result {
+                Ok(()) => count += 1,
+                Err(ReadError::Missing(_)) => {}
+                Err(error @ ReadError::Denied { .. }) => denied = Some(error),
+                Err(error) => failed = Some(error),
             }
         }
     }
-    results
+    if let Some(error) = failed {
+        tracing::warn!(error = ?error.to_string(), "a block was not removed");
+    }
+    denied.map_or(Ok(count), Err)
 }
 
 async fn diagnose(
@@ -206,4 +220,20 @@ async fn checksum(
         checksum = updated?;
     }
     Some(checksum)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::shuffle::ShuffleOptions;
+
+    #[tokio::test]
+    async fn a_job_that_panics_fails_its_request_and_spares_the_lane() {
+        let roots = vec![std::env::temp_dir()];
+        let disks = Shuffle::new(ShuffleOptions { roots, index_cache_bytes: 0 }).disks.clone();
+        let (lanes, disk) = (Lanes::new(disks.clone(), 1), disks.iter().next().unwrap());
+        let lost = run_once::<()>(&lanes, disk, Class::Control, || panic!("on purpose")).await;
+        assert!(lost.unwrap_err().to_string().contains("panicked"));
+        assert_eq!(run_once(&lanes, disk, Class::Control, || 7).await.unwrap(), 7);
+    }
 }

@@ -20,6 +20,7 @@ pub enum DecodeError {
 }
 
 /// Reads fields, checking every length against the bytes that are left before it allocates.
+#[derive(Clone)]
 pub struct Reader<'a> {
     rest: &'a [u8],
     /// Shared by all arrays of a message, so that nesting cannot multiply the limit.
@@ -80,18 +81,23 @@ impl<'a> Reader<'a> {
         })
     }
 
-    /// An array whose elements take at least four bytes each, as all of Spark's do.
-    pub fn array<T>(
-        &mut self,
-        field: &'static str,
-        mut element: impl FnMut(&mut Self, &'static str) -> Result<T, DecodeError>,
-    ) -> Result<Vec<T>, DecodeError> {
+    /// The length of an array whose elements take at least four bytes each, as all of Spark's do.
+    pub(super) fn element_count(&mut self, field: &'static str) -> Result<usize, DecodeError> {
         let count = self.count(field)?;
         if count > self.rest.len() / 4 {
             return Err(DecodeError::Truncated(field));
         }
         self.elements_left =
             self.elements_left.checked_sub(count).ok_or(DecodeError::TooManyElements(field))?;
+        Ok(count)
+    }
+
+    pub fn array<T>(
+        &mut self,
+        field: &'static str,
+        mut element: impl FnMut(&mut Self, &'static str) -> Result<T, DecodeError>,
+    ) -> Result<Vec<T>, DecodeError> {
+        let count = self.element_count(field)?;
         let mut elements = Vec::with_capacity(count);
         for _ in 0..count {
             elements.push(element(self, field)?);

@@ -2,19 +2,19 @@
 
 use bytes::{BufMut, Bytes};
 
-use super::PushMessage;
 use super::codec::{DecodeError, Reader, Writer};
+use super::{Names, PushMessage};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Message {
-    OpenBlocks { app_id: String, exec_id: String, block_ids: Vec<String> },
+    OpenBlocks { app_id: String, exec_id: String, block_ids: Names },
     UploadBlock { app_id: String, exec_id: String, block_id: String, metadata: Bytes, data: Bytes },
     RegisterExecutor(RegisterExecutor),
     StreamHandle { stream_id: i64, num_chunks: i32 },
     RegisterDriver { app_id: String, heartbeat_timeout_ms: i64 },
     ShuffleServiceHeartbeat { app_id: String },
     UploadBlockStream { block_id: String, metadata: Bytes },
-    RemoveBlocks { app_id: String, exec_id: String, block_ids: Vec<String> },
+    RemoveBlocks { app_id: String, exec_id: String, block_ids: Names },
     BlocksRemoved { count: i32 },
     FetchShuffleBlocks(FetchShuffleBlocks),
     GetLocalDirsForExecutors { app_id: String, exec_ids: Vec<String> },
@@ -79,7 +79,7 @@ impl Message {
             0 => Self::OpenBlocks {
                 app_id: r.string("appId")?,
                 exec_id: r.string("execId")?,
-                block_ids: r.array("blockIds", Reader::string)?,
+                block_ids: Names::decode(r, "blockIds")?,
             },
             1 => Self::UploadBlock {
                 app_id: r.string("appId")?,
@@ -111,7 +111,7 @@ impl Message {
             7 => Self::RemoveBlocks {
                 app_id: r.string("appId")?,
                 exec_id: r.string("execId")?,
-                block_ids: r.array("blockIds", Reader::string)?,
+                block_ids: Names::decode(r, "blockIds")?,
             },
             8 => Self::BlocksRemoved { count: r.i32("numRemovedBlocks")? },
             9 => Self::FetchShuffleBlocks(FetchShuffleBlocks {
@@ -167,7 +167,7 @@ impl Message {
         match self {
             Self::OpenBlocks { app_id, exec_id, block_ids } => {
                 start(out, 0, &[app_id, exec_id]);
-                out.put_strings(block_ids);
+                block_ids.encode(out);
             }
             Self::UploadBlock { app_id, exec_id, block_id, metadata, data } => {
                 start(out, 1, &[app_id, exec_id, block_id]);
@@ -196,7 +196,7 @@ impl Message {
             }
             Self::RemoveBlocks { app_id, exec_id, block_ids } => {
                 start(out, 7, &[app_id, exec_id]);
-                out.put_strings(block_ids);
+                block_ids.encode(out);
             }
             Self::BlocksRemoved { count } => {
                 start(out, 8, &[]);

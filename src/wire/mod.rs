@@ -4,6 +4,7 @@ mod block_id;
 mod codec;
 mod frame;
 mod message;
+mod names;
 mod push;
 
 pub use block_id::{BlockId, ParseBlockIdError};
@@ -12,6 +13,7 @@ pub use frame::{CHUNK_BODY_BYTES_MAX, Frame, FrameError};
 pub use message::{
     CorruptionCause, DiagnoseCorruption, FetchShuffleBlocks, Message, RegisterExecutor,
 };
+pub use names::Names;
 pub use push::{
     FetchChunks, MERGER_ID, MergeDir, MergeRef, MergeStatus, MergeStatuses, PushBlock, PushCode,
     PushMessage, decode_chunk_maps,

@@ -191,7 +191,7 @@ fn handshakes_and_registrations_need_no_disk() {
     connect().register(&outputs.executor.registration).unwrap();
 
     let _stall = disk.stall(&EVERY_CALL);
-    let block_ids = vec!["rdd_0_0".into()];
+    let block_ids = ["rdd_0_0"].iter().collect();
     let removal = Message::RemoveBlocks { app_id: "app".into(), exec_id: "1".into(), block_ids };
     let mut waiting = Vec::from_iter((0..16).map(|_| connect()));
     for connection in &mut waiting {

@@ -33,7 +33,7 @@ fn a_closed_directory_is_named_with_both_users_and_the_fix_works() {
             assert!(error.contains(part), "no {part} in {error}");
         }
     };
-    let block_ids = vec!["shuffle_0_0_0.data".into()];
+    let block_ids = ["shuffle_0_0_0.data"].iter().collect();
     let removal = Message::RemoveBlocks { app_id: "app".into(), exec_id: "1".into(), block_ids };
     let mut connection = faro.connect();
 

@@ -6,7 +6,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use faro::internals::auth::{Cipher, ClientAuth, ClientHandshake, ClientStep};
 use faro::internals::shuffle::placement::FileName;
 use faro::internals::shuffle::{Block, Executor};
-use faro::internals::wire::{Frame, Message};
+use faro::internals::wire::{Frame, Message, Names};
 
 use crate::files::PARTITIONS;
 use crate::oracle::{Asked, Body};
@@ -123,7 +123,7 @@ impl Peer {
         if rng.u8(..5) == 0 {
             let message = match rng.bool() {
                 true => Message::GetLocalDirsForExecutors { app_id, exec_ids: vec![exec_id] },
-                false => Message::RemoveBlocks { app_id, exec_id, block_ids: Vec::new() },
+                false => Message::RemoveBlocks { app_id, exec_id, block_ids: Names::default() },
             };
             return self.call(message.encode(), Rpc::Control);
         }
@@ -138,7 +138,7 @@ impl Peer {
             ..100_000 => 12,
             _ => 4,
         };
-        let (mut blocks, mut block_ids) = (Vec::new(), Vec::new());
+        let (mut blocks, mut block_ids) = (Vec::new(), Names::default());
         let (mut pick, mut end) = (alike[0], PARTITIONS);
         for _ in 0..rng.usize(1..=count_max) {
             // Mostly the neighbour of the block before, as a reducer would ask.
@@ -158,7 +158,7 @@ impl Peer {
                 other => unreachable!("{other} is no output"),
             };
             blocks.push((pick.0, block));
-            block_ids.push(id);
+            block_ids.push(&id);
         }
         self.call(Message::OpenBlocks { app_id, exec_id, block_ids }.encode(), Rpc::Open(blocks));
     }

@@ -6,7 +6,7 @@ use std::net::Shutdown;
 use bytes::Bytes;
 use faro::internals::auth::{ClientStep, sasl};
 use faro::internals::limits::auth::{HANDSHAKE_STEPS_MAX, UNAUTHENTICATED_FRAME_BYTES_MAX};
-use faro::internals::wire::{DiagnoseCorruption, Frame, Message, RegisterExecutor};
+use faro::internals::wire::{DiagnoseCorruption, Frame, Message, Names, RegisterExecutor};
 
 use super::{APP, Certificate, FALLBACK, SECRET, Session, Settings};
 use super::{assert_says, seal, set_secret};
@@ -19,19 +19,19 @@ fn rpc(body: impl Into<Bytes>) -> Frame {
 /// Every request that names the session's application. Each would read or change its data.
 fn requests_for(victim: &Session, faro: &Faro) -> Vec<Message> {
     let RegisterExecutor { app_id, exec_id, .. } = victim.executor.registration.clone();
-    let files = ["data", "index"].map(|kind| format!("shuffle_0_0_0.{kind}")).to_vec();
+    let files = ["data", "index"].map(|kind| format!("shuffle_0_0_0.{kind}"));
     vec![
         victim.request(),
         Message::OpenBlocks {
             app_id: app_id.clone(),
             exec_id: exec_id.clone(),
-            block_ids: vec!["shuffle_0_0_0".into()],
+            block_ids: Names::from_iter(["shuffle_0_0_0"]),
         },
         Message::RegisterExecutor(faro.launcher.executor(&app_id, &exec_id).registration),
         Message::RemoveBlocks {
             app_id: app_id.clone(),
             exec_id: exec_id.clone(),
-            block_ids: files,
+            block_ids: files.iter().collect(),
         },
         Message::GetLocalDirsForExecutors {
             app_id: app_id.clone(),

@@ -28,7 +28,7 @@ fn an_application_cannot_touch_anothers_shuffle() {
         app_id: "owner".into(),
         exec_ids: vec![MERGER_ID.into()],
     };
-    let chunk_id = vec!["shuffleChunk_0_0_0_0".into()];
+    let chunk_id = ["shuffleChunk_0_0_0_0"].iter().collect();
     let by_name = Message::OpenBlocks {
         app_id: "owner".into(),
         exec_id: MERGER_ID.into(),

@@ -42,7 +42,7 @@ impl Served {
 }
 
 fn open(exec_id: &str, names: &[&str]) -> Message {
-    let block_ids = names.iter().map(|name| name.to_string()).collect();
+    let block_ids = names.iter().collect();
     Message::OpenBlocks { app_id: APP.into(), exec_id: exec_id.into(), block_ids }
 }
 

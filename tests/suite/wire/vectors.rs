@@ -95,7 +95,7 @@ impl Vector {
 
     fn message(&self) -> Message {
         let (app_id, exec_id) = (|| self.text("appId"), || self.text("execId"));
-        let block_ids = || self.get("blockIds");
+        let block_ids = || self.get::<Vec<String>>("blockIds").iter().collect();
         match self.text("message").as_str() {
             "OpenBlocks" => {
                 Message::OpenBlocks { app_id: app_id(), exec_id: exec_id(), block_ids: block_ids() }
