@@ -50,7 +50,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         answer(&mut connection, now);
     }
     drop(connection);
-    assert_eq!((NODE.stream_bytes.used(), NODE.large_frame_bytes.used()), (0, 0));
+    let budgets = [&NODE.request_bytes, &NODE.stream_bytes, &NODE.held_bytes, &NODE.reply_bytes];
+    assert_eq!(budgets.map(|budget| budget.used()), [0; 4]);
     assert_eq!((NODE.metrics.open_streams.get(), NODE.metrics.open_blocks.get()), (0, 0));
     for app in NODE.shuffle.merger.apps() {
         NODE.shuffle.apply_to_merger(&Change::RemoveApp { app: app.executor.app.id.clone() });

@@ -60,6 +60,11 @@ fn describe(r: &NodeReport) -> Vec<String> {
         "Index cache",
         &[format!("{} of {}", bytes(r.index_cache_bytes), bytes(r.index_cache_max_bytes))],
     );
+    if let Some(fullest) = r.memory.fullest() {
+        let (used, max) = (bytes(fullest.used_bytes), bytes(fullest.max_bytes));
+        let fullest = format!("the fullest budget is {} with {used} of {max}", fullest.name);
+        row("Memory", &[format!("at most {}", bytes(r.memory.bound_bytes)), fullest]);
+    }
     if let Some(sweeper) = &r.sweeper {
         row("Sweeper", &describe_sweeper(sweeper));
     }

@@ -2,29 +2,48 @@
 
 use bytes::BytesMut;
 
+use super::node::Accounts;
 use crate::auth::{Cipher, CipherError};
+use crate::limits::{CONNECTION_ALLOWANCE_BYTES, Lease};
+use crate::wire::Frame;
 
 /// An idle connection keeps buffers up to this size.
-const KEPT_BYTES_MAX: usize = 4 << 10;
+const KEPT_BYTES_MAX: usize = CONNECTION_ALLOWANCE_BYTES;
 
-#[derive(Default)]
 pub struct Channel {
     cipher: Option<Cipher>,
     /// Plain bytes received and not yet decoded.
     pub(super) input: BytesMut,
-    input_grew: bool,
+    /// For the most that `input` has held since it was allocated.
+    input_memory: Lease,
     /// The last bytes received gave no plain ones, so the cipher holds the start of a record.
     mid_record: bool,
     /// Whole plain frames, waiting for a gap between the frames of the data.
-    pub(super) replies: Vec<u8>,
+    replies: Vec<u8>,
+    /// For those, and for the ones that are in `output`.
+    reply_memory: Lease,
     /// Bytes for the socket, ahead of anything else.
     output: Vec<u8>,
     output_sent: usize,
 }
 
 impl Channel {
-    pub(super) fn new(cipher: Option<Cipher>) -> Self {
-        Self { cipher, ..Self::default() }
+    pub(super) fn new(cipher: Option<Cipher>, accounts: &Accounts) -> Self {
+        Self {
+            cipher,
+            input: BytesMut::new(),
+            input_memory: accounts.requests.lease(0),
+            mid_record: false,
+            replies: Vec::new(),
+            reply_memory: accounts.replies.lease(0),
+            output: Vec::new(),
+            output_sent: 0,
+        }
+    }
+
+    pub(super) fn charge_to(&mut self, accounts: &Accounts) {
+        self.input_memory = accounts.requests.lease(self.input_memory.bytes());
+        self.reply_memory = accounts.replies.lease(self.reply_memory.bytes());
     }
 
     pub fn is_encrypted(&self) -> bool {
@@ -59,8 +78,32 @@ impl Channel {
             None => self.input.extend_from_slice(bytes),
         }
         self.mid_record = !bytes.is_empty() && self.input.len() == known;
-        self.input_grew |= self.input.len() > KEPT_BYTES_MAX;
+        self.input_memory.resize(self.input.len().max(self.input_memory.bytes()));
         Ok(())
+    }
+
+    pub(super) fn input_bytes_charged(&self) -> usize {
+        self.input_memory.bytes()
+    }
+
+    /// Gives back the memory of the input that has been decoded, once that is most of it.
+    pub(super) fn release_input(&mut self) {
+        if self.input.len() <= self.input_memory.bytes() / 2 {
+            if self.input_memory.bytes() > KEPT_BYTES_MAX {
+                self.input = BytesMut::from(&self.input[..]);
+            }
+            self.input_memory.resize(self.input.len());
+        }
+    }
+
+    pub(super) fn queue_reply(&mut self, reply: &Frame) {
+        let queued = self.replies.len();
+        reply.encode(&mut self.replies);
+        self.reply_memory.resize(self.reply_memory.bytes() + self.replies.len() - queued);
+    }
+
+    pub(super) fn queued_reply_bytes(&self) -> usize {
+        self.replies.len()
     }
 
     /// The replies so far go out as they are. All else in both directions is ciphertext.
@@ -79,6 +122,7 @@ impl Channel {
         let mut replies = std::mem::take(&mut self.replies);
         let committed = self.commit(&replies);
         replies.clear();
+        replies.shrink_to(KEPT_BYTES_MAX);
         self.replies = replies;
         committed
     }
@@ -107,6 +151,10 @@ impl Channel {
         if self.output_sent == self.output.len() {
             self.output.clear();
             self.output_sent = 0;
+            if self.reply_memory.bytes() - self.replies.len() > KEPT_BYTES_MAX {
+                self.output.shrink_to(KEPT_BYTES_MAX);
+            }
+            self.reply_memory.resize(self.replies.len());
         }
     }
 
@@ -116,11 +164,7 @@ impl Channel {
 
     /// Gives back what a burst made the buffers grow to.
     pub fn trim(&mut self) {
-        if self.input_grew && self.input.len() <= KEPT_BYTES_MAX {
-            self.input = BytesMut::from(&self.input[..]);
-            self.input_grew = false;
-        }
-        self.replies.shrink_to(KEPT_BYTES_MAX);
+        self.release_input();
         self.output.shrink_to(KEPT_BYTES_MAX);
     }
 }

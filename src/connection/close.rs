@@ -1,7 +1,7 @@
 //! Why faro closes a connection.
 
 use crate::auth::CipherError;
-use crate::limits::{HELD_BYTES_MAX, ID_BYTES_MAX};
+use crate::limits::ID_BYTES_MAX;
 use crate::wire::FrameError;
 
 #[derive(Debug, thiserror::Error)]
@@ -18,8 +18,14 @@ pub enum CloseReason {
     HandshakeTimeout,
     #[error("a stream id is longer than the limit of {ID_BYTES_MAX} bytes")]
     LongStreamId,
-    #[error("more than {HELD_BYTES_MAX} bytes of requests are waiting")]
+    #[error("there is no room for more of its requests to wait")]
     Overloaded,
+    #[error("there has long been no room to read its next request")]
+    NoRoom,
+    #[error("it sits on memory that other connections wait for")]
+    Hoarding,
+    #[error("new connections wait, and its application has more than its share")]
+    Crowded,
     #[error("the peer was silent for too long")]
     Idle,
     #[error("a block could not be finished after its header was sent: {0}")]
@@ -34,7 +40,7 @@ impl CloseReason {
             Self::Cipher(_) => "cipher",
             Self::Refused | Self::Unencrypted => "handshake_refused",
             Self::HandshakeTimeout => "handshake_timeout",
-            Self::Overloaded => "overloaded",
+            Self::Overloaded | Self::NoRoom | Self::Hoarding | Self::Crowded => "overloaded",
             Self::Idle => "idle",
             Self::Broken(_) => "block_broken",
         }

@@ -1,6 +1,7 @@
 //! Why a request gets a failure reply.
 
 use std::fmt::Display;
+use std::io::{Cursor, Write};
 
 use crate::limits::FAILURE_BYTES_MAX;
 use crate::shuffle::ReadError;
@@ -14,11 +15,16 @@ pub struct Failure {
 
 impl Failure {
     pub fn new(cause: &'static str, text: impl Display) -> Self {
-        let mut text = text.to_string();
-        while text.len() > FAILURE_BYTES_MAX {
-            text.pop();
-        }
-        Self { cause, text }
+        Self { cause, text: clip(text) }
+    }
+
+    /// For a request that needs more memory than an application can ever have on this node.
+    pub(super) fn too_large(bytes: usize, share: usize) -> Self {
+        let text = format_args!(
+            "The request needs {bytes} bytes of memory, and the limit for an application is \
+             {share}. Ask for fewer blocks at once, or give faro more memory"
+        );
+        Self::new("overloaded", text)
     }
 
     pub fn bad_request(text: impl Display) -> Self {
@@ -35,4 +41,12 @@ impl From<ReadError> for Failure {
     fn from(error: ReadError) -> Self {
         Self::new(error.cause(), error)
     }
+}
+
+/// The start of a text that may quote a client's at any length. The rest is never formatted.
+pub(super) fn clip(text: impl Display) -> String {
+    let mut start = Cursor::new([0; FAILURE_BYTES_MAX]);
+    let _ = write!(start, "{text}");
+    let written = &start.get_ref()[..start.position() as usize];
+    written.utf8_chunks().next().map_or("", |chunk| chunk.valid()).into()
 }

@@ -18,7 +18,7 @@ pub struct Fetch {
     pub(super) blocks: Blocks,
     pub(super) metrics: Arc<Metrics>,
     pub(super) opened: Instant,
-    pub(super) _leases: [Lease; 2],
+    pub(super) _memory: Lease,
 }
 
 impl Drop for Fetch {

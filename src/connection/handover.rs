@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::{Channel, CloseReason, Connection, Mode, Node};
+use super::{CloseReason, Connection, Mode, Node};
 use crate::wire::Frame;
 
 impl Connection {
@@ -12,9 +12,7 @@ impl Connection {
         // One that has not spoken yet is as good as new, and may still be about to start TLS.
         let mut connection = match handover.app_id {
             None => Self::new(node, seed, now),
-            app_id => {
-                Self::with(node.clone(), node.auth.resume(app_id), Channel::new(None), seed, now)
-            }
+            app_id => Self::with(node.clone(), node.auth.resume(app_id), None, seed, now),
         };
         if connection.gate.app_id().is_some() && connection.node.auth.requires_encryption() {
             connection.close(CloseReason::Unencrypted);
@@ -44,7 +42,7 @@ impl Connection {
 
     pub fn into_handover(self) -> Handover {
         let mut unread = Vec::new();
-        self.held.into_iter().for_each(|request| request.into_frame().encode(&mut unread));
+        self.held.into_iter().for_each(|held| held.request.into_frame().encode(&mut unread));
         unread.extend_from_slice(&self.channel.input);
         Handover { unread, app_id: self.gate.app_id().map(String::from) }
     }

@@ -75,6 +75,7 @@ impl Connection {
         app_id: &str,
         [shuffle_id, merge_id, reduce_id]: [i32; 3],
     ) -> Option<Action> {
+        self.charge_to(app_id);
         let app = self.authorize(app_id).and_then(|()| {
             let app = self.node.shuffle.merger.app(app_id)?;
             app.check_readable(shuffle_id, merge_id, reduce_id)?;
@@ -87,12 +88,16 @@ impl Connection {
 
     pub(super) fn send_meta(&mut self, request_id: Option<i64>, num_chunks: i32, body: Bytes) {
         // A short request has a long reply. A reducer that is refused fetches the original blocks.
-        if self.channel.replies.len() > META_BYTES_MAX {
+        let replies = &self.accounts.replies;
+        if replies.used() > META_BYTES_MAX || !replies.admits(body.len()) {
             let failure = Failure::new("merge_refused", "Earlier replies have not been read");
             self.refuse(request_id, failure);
         } else if let Some(request_id) = request_id {
-            let frame = Frame::MergedBlockMetaSuccess { request_id, num_chunks, body };
-            frame.encode(&mut self.channel.replies);
+            self.channel.queue_reply(&Frame::MergedBlockMetaSuccess {
+                request_id,
+                num_chunks,
+                body,
+            });
         }
     }
 

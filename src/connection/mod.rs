@@ -11,10 +11,14 @@ mod close;
 mod failure;
 mod fetch;
 mod handover;
+mod held;
+mod input;
 mod merged;
-mod parting;
+mod node;
 mod push;
+mod relay;
 mod requests;
+mod shortage;
 pub mod streams;
 
 use std::collections::VecDeque;
@@ -29,41 +33,25 @@ pub use close::CloseReason;
 pub use failure::Failure;
 use fetch::Fetch;
 pub use handover::Handover;
+use held::Held;
 pub use merged::MergeCall;
+use node::Accounts;
+pub use node::Node;
 pub use push::Push;
 use push::Pushes;
 pub use requests::{Call, CallOutcome, Pending};
+use shortage::Usage;
 use streams::StreamTable;
 
-use crate::auth::{CipherError, Gate, ServerAuth, Step, is_tls_greeting};
-use crate::limits::auth::UNAUTHENTICATED_FRAME_BYTES_MAX;
+use crate::auth::{Cipher, Gate, Step};
 use crate::limits::{
-    Budget, CALL_BYTES_MAX, CONNECTION_STREAM_BYTES_MAX, FRAME_BYTES_MAX, HELD_BYTES_MAX,
-    LARGE_FRAMES_BYTES_MAX, Lease, REPLY_BYTES_MAX, SMALL_FRAME_BYTES_MAX, STREAM_BYTES_MAX,
+    Budget, CALL_BYTES, CONNECTION_CALL_BYTES_MAX, CONNECTION_REPLY_BYTES_MAX, FAILURE_BYTES_MAX,
+    Lease,
 };
-use crate::metrics::Metrics;
-use crate::shuffle::Shuffle;
-use crate::wire::{Frame, FrameError};
+use crate::wire::Frame;
 
 /// A connection's first failures are logged as warnings, and the rest only when debugging.
 const WARNINGS_MAX: u8 = 8;
-
-/// What all connections share.
-pub struct Node {
-    pub shuffle: Arc<Shuffle>,
-    pub auth: Arc<ServerAuth>,
-    pub metrics: Arc<Metrics>,
-    pub stream_bytes: Arc<Budget>,
-    pub large_frame_bytes: Arc<Budget>,
-}
-
-impl Node {
-    pub fn new(shuffle: Arc<Shuffle>, auth: Arc<ServerAuth>, metrics: Arc<Metrics>) -> Self {
-        let stream_bytes = Budget::new(STREAM_BYTES_MAX);
-        let large_frame_bytes = Budget::new(LARGE_FRAMES_BYTES_MAX);
-        Self { shuffle, auth, metrics, stream_bytes, large_frame_bytes }
-    }
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
@@ -94,11 +82,6 @@ impl Request {
             None => Frame::OneWayMessage { body: self.body },
         }
     }
-
-    /// Counts its bookkeeping too, so that a flood of empty ones is bounded.
-    fn weight(&self) -> usize {
-        self.body.len() + 128
-    }
 }
 
 pub struct Connection {
@@ -107,17 +90,20 @@ pub struct Connection {
     gate: Gate,
     mode: Mode,
     streams: StreamTable<Arc<Fetch>>,
-    stream_bytes: Arc<Budget>,
+    stream_table_memory: Lease,
+    accounts: Accounts,
+    usage: Usage,
     call_bytes: Arc<Budget>,
-    /// Requests that wait for room, or for the successor.
-    held: VecDeque<Request>,
-    held_bytes: usize,
-    /// For the frame at the start of the input, if it is a large one.
-    large_frame: Option<Lease>,
+    held: VecDeque<Held>,
+    frame_wait_began: Option<Instant>,
+    /// RPCs and failures since bytes last arrived.
+    requests_since_read: usize,
     /// Input that belongs to no request.
     bytes_to_skip: u64,
     pushes: Pushes,
+    has_registered: bool,
     last_frame_at: Instant,
+    last_chunk_at: Option<Instant>,
     /// Whether any frame has come through the open gate.
     has_asked: bool,
     warnings: u8,
@@ -127,25 +113,30 @@ pub struct Connection {
 impl Connection {
     /// `seed` starts its stream ids.
     pub fn new(node: Arc<Node>, seed: u32, now: Instant) -> Self {
-        let (gate, channel) = (node.auth.gate(), Channel::new(node.auth.tls()));
-        Self::with(node, gate, channel, seed, now)
+        let (gate, tls) = (node.auth.gate(), node.auth.tls());
+        Self::with(node, gate, tls, seed, now)
     }
 
-    fn with(node: Arc<Node>, gate: Gate, channel: Channel, seed: u32, now: Instant) -> Self {
+    fn with(node: Arc<Node>, gate: Gate, cipher: Option<Cipher>, seed: u32, now: Instant) -> Self {
+        let accounts = Accounts::open(&node, gate.app_id());
         Self {
             node,
-            channel,
+            channel: Channel::new(cipher, &accounts),
             gate,
             mode: Mode::Serving,
             streams: StreamTable::new(seed),
-            stream_bytes: Budget::new(CONNECTION_STREAM_BYTES_MAX),
-            call_bytes: Budget::new(CALL_BYTES_MAX),
+            stream_table_memory: accounts.streams.lease(0),
+            accounts,
+            usage: Usage::default(),
+            call_bytes: Budget::new(CONNECTION_CALL_BYTES_MAX),
             held: VecDeque::new(),
-            held_bytes: 0,
-            large_frame: None,
+            frame_wait_began: None,
+            requests_since_read: 0,
             bytes_to_skip: 0,
             pushes: Pushes::default(),
+            has_registered: false,
             last_frame_at: now,
+            last_chunk_at: None,
             has_asked: false,
             warnings: 0,
             close_reason: None,
@@ -157,18 +148,28 @@ impl Connection {
     }
 
     pub fn handle_bytes(&mut self, bytes: &[u8]) {
-        if !bytes.is_empty()
-            && let Err(error) = self.channel.receive(bytes)
-        {
+        if bytes.is_empty() {
+            return;
+        }
+        self.requests_since_read = 0;
+        if let Err(error) = self.channel.receive(bytes) {
             self.close(error.into());
         }
     }
 
-    /// Whether it can act on more requests now.
+    /// Whether it can act on more requests now. While memory is short it has one call and a few
+    /// replies under way at a time, which its allowances cover.
     fn has_room(&self) -> bool {
+        let replies = &self.accounts.replies;
         self.close_reason.is_none()
-            && self.channel.replies.len() < REPLY_BYTES_MAX
+            && self.channel.queued_reply_bytes() < CONNECTION_REPLY_BYTES_MAX
             && self.call_bytes.has_room()
+            && !self.awaits_call_room()
+            && (replies.used() == 0 || replies.admits(FAILURE_BYTES_MAX))
+    }
+
+    fn awaits_call_room(&self) -> bool {
+        self.call_bytes.used() > 0 && !self.accounts.requests.admits(CALL_BYTES)
     }
 
     /// Whether to read the socket, given that `poll_action` has nothing more.
@@ -179,71 +180,32 @@ impl Connection {
             && !self.leaves_input_to_successor()
     }
 
-    fn large_frame_len(&self) -> Option<usize> {
-        let len = Frame::claimed_len(&self.channel.input).ok()??;
-        (len > SMALL_FRAME_BYTES_MAX as u64).then_some(len as usize)
-    }
-
-    fn awaits_frame_room(&self) -> bool {
-        self.large_frame.is_none() && self.large_frame_len().is_some()
-    }
-
     /// Whether it waits for memory that other connections hold, and so must be polled again soon.
     pub fn awaits_room(&self) -> bool {
         self.awaits_frame_room()
+            || self.awaits_call_room()
             || self.pushes.is_paused()
             || (self.mode == Mode::Serving && !self.held.is_empty())
     }
 
     pub fn poll_action(&mut self, now: Instant) -> Option<Action> {
         while self.has_room() {
-            let action = match self.release_held() {
-                Some(request) => self.handle_request(request),
-                None => {
-                    let Some(frame) = self.next_frame() else { break };
-                    self.last_frame_at = now;
-                    let action = self.handle_frame(frame);
-                    self.large_frame = None;
-                    action
-                }
+            let action = if let Some((request, _memory)) = self.release_held() {
+                self.handle_request(request)
+            } else {
+                let Some((frame, _memory)) = self.next_frame() else { break };
+                (self.last_frame_at, self.frame_wait_began) = (now, None);
+                self.handle_frame(frame)
             };
             if action.is_some() {
                 return action;
             }
         }
+        self.channel.release_input();
+        self.stream_table_memory.resize(self.streams.memory_bytes());
+        self.limit_frame_wait(now);
+        self.handle_shortage(now);
         self.poll_pushes(now)
-    }
-
-    fn next_frame(&mut self) -> Option<Frame> {
-        let max = self.frame_bytes_max();
-        let input = &mut self.channel.input;
-        let skipped = self.bytes_to_skip.min(input.len() as u64);
-        bytes::Buf::advance(input, skipped as usize);
-        self.bytes_to_skip -= skipped;
-        if !self.pushes.receive(input) || self.leaves_input_to_successor() {
-            return None;
-        }
-        let input = &mut self.channel.input;
-        let decoded = match Frame::claimed_len(input) {
-            Ok(Some(len)) if len > max as u64 => Err(FrameError::TooLong { len, max }),
-            _ => Frame::decode(input, max),
-        };
-        match decoded {
-            Ok(Some(frame)) => return Some(frame),
-            Err(_) if is_tls_greeting(input) => self.close(CipherError::UnexpectedTls.into()),
-            Err(error) => self.close(error.into()),
-            Ok(None) => {
-                let budget = &self.node.large_frame_bytes;
-                if self.large_frame.is_none() && budget.has_room() {
-                    self.large_frame = self.large_frame_len().map(|len| budget.lease(len));
-                }
-            }
-        }
-        None
-    }
-
-    fn frame_bytes_max(&self) -> usize {
-        if self.gate.is_open() { FRAME_BYTES_MAX } else { UNAUTHENTICATED_FRAME_BYTES_MAX }
     }
 
     /// The one gate: nothing reaches `handle_admitted` before the peer has authenticated.
@@ -289,7 +251,7 @@ impl Connection {
             }
             Step::Refuse { reply, cause, close } => {
                 self.note(&Failure::new("unauthenticated", cause));
-                Frame::RpcFailure { request_id, error: reply }.encode(&mut self.channel.replies);
+                self.channel.queue_reply(&Frame::RpcFailure { request_id, error: reply });
                 if close {
                     self.close(CloseReason::Refused);
                 }
@@ -299,7 +261,7 @@ impl Connection {
 
     fn respond(&mut self, request_id: Option<i64>, body: Bytes) {
         if let Some(request_id) = request_id {
-            Frame::RpcResponse { request_id, body }.encode(&mut self.channel.replies);
+            self.channel.queue_reply(&Frame::RpcResponse { request_id, body });
         }
     }
 
@@ -314,11 +276,12 @@ impl Connection {
 
     fn reply_failure(&mut self, failure: Failure, frame: impl FnOnce(String) -> Frame) {
         self.note(&failure);
-        frame(failure.text).encode(&mut self.channel.replies);
+        self.channel.queue_reply(&frame(failure.text));
     }
 
     /// Counts and logs a failure that the peer is told of.
     pub fn note(&mut self, Failure { cause, text }: &Failure) {
+        self.requests_since_read += 1;
         self.node.metrics.error(cause);
         if self.warnings < WARNINGS_MAX {
             self.warnings += 1;
@@ -326,25 +289,6 @@ impl Connection {
         } else {
             tracing::debug!(cause, error = ?text, "request failed");
         }
-    }
-
-    fn hold(&mut self, request: Request) {
-        if self.held_bytes > HELD_BYTES_MAX {
-            return self.close(CloseReason::Overloaded);
-        }
-        self.held_bytes += request.weight();
-        self.held.push_back(request);
-    }
-
-    fn release_held(&mut self) -> Option<Request> {
-        if self.held.is_empty() || self.mode != Mode::Serving || !self.has_stream_room() {
-            return None;
-        }
-        self.held.pop_front().inspect(|request| self.held_bytes -= request.weight())
-    }
-
-    fn has_stream_room(&self) -> bool {
-        self.stream_bytes.has_room() && self.node.stream_bytes.has_room()
     }
 
     /// Logs the likely cause if the peer went away in the middle of a handshake.

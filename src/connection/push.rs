@@ -17,12 +17,18 @@ use crate::shuffle::placement::MergedPart;
 use crate::shuffle::{DiskId, Disks};
 use crate::wire::{Message, PushBlock, PushCode, PushMessage};
 
+/// What a block costs beside its bytes.
+const PUSH_OVERHEAD_BYTES: usize = 1024;
+
 /// A block that was let in.
 pub struct Push {
     pub merge: Arc<OpenMerge>,
     receipt: Receipt,
     bytes: Vec<u8>,
-    _leases: [Lease; 2],
+    /// For the bytes that have arrived.
+    memory: Lease,
+    /// Its place in its disk's queue, once it is whole.
+    _queued: Option<Lease>,
 }
 
 impl Push {
@@ -49,7 +55,7 @@ struct Receipt {
 
 impl Receipt {
     fn weight(&self) -> usize {
-        self.len as usize + 1024
+        self.len as usize + PUSH_OVERHEAD_BYTES
     }
 }
 
@@ -85,22 +91,13 @@ impl Pushes {
         self.is_paused
     }
 
-    /// Moves input into the block being received. Says whether a frame comes next.
-    #[inline]
-    pub fn receive(&mut self, input: &mut impl Buf) -> bool {
-        let Some((_, push)) = &mut self.receiving else { return true };
-        let taken = input.chunk().len().min(push.receipt.len as usize - push.bytes.len());
-        push.bytes.extend_from_slice(&input.chunk()[..taken]);
-        input.advance(taken);
-        let is_whole = |(_, push): &mut (_, Push)| push.bytes.len() as u64 == push.receipt.len;
-        let Some((disk, push)) = self.receiving.take_if(is_whole) else { return false };
+    fn enqueue(&mut self, disk: DiskId, push: Push) {
         let at = self.queues.iter().position(|queue| queue.disk == disk).unwrap_or_else(|| {
             self.queues.push(Queue { disk, waiting: VecDeque::new(), running: None, bytes: 0 });
             self.queues.len() - 1
         });
         self.queues[at].bytes += push.weight();
         self.queues[at].waiting.push_back(push);
-        true
     }
 
     /// A disk that keeps up sets the sender's pace. One that does not is no reason to stop reading:
@@ -162,6 +159,7 @@ impl Connection {
         let PushBlock { merge, map_index, reduce_id, .. } = block;
         let ids = [merge.shuffle_id, merge.merge_id, *map_index, *reduce_id];
         let receipt = Receipt { request_id, ids, len };
+        self.charge_to(&merge.app_id);
         self.authorize(&merge.app_id)?;
         if ids.iter().any(|id| *id < 0) {
             return Err(Failure::bad_request("A pushed block has a negative id"));
@@ -196,9 +194,31 @@ impl Connection {
         if !(1..=BLOCK_BYTES_MAX).contains(&receipt.len) || shuffle.disks[disk].is_fenced() {
             return None;
         }
-        let _leases = shuffle.merger.lease_buffer(disk, receipt.weight())?;
+        let memory = merge.buffer_bytes.try_lease(PUSH_OVERHEAD_BYTES)?;
+        // The kernel gives it pages only as it is filled.
         let bytes = Vec::with_capacity(receipt.len as usize);
-        Some((disk, Push { merge, receipt, bytes, _leases }))
+        Some((disk, Push { merge, receipt, bytes, memory, _queued: None }))
+    }
+
+    /// Moves input into the block being received. If room runs out, the block is shed there.
+    pub(super) fn receive_push(&mut self) {
+        let Some((disk, mut push)) = self.pushes.receiving.take() else { return };
+        let (input, missing) =
+            (&mut self.channel.input, push.receipt.len - push.bytes.len() as u64);
+        let taken = input.len().min(missing as usize);
+        if taken > 0 && !push.memory.try_grow(taken) {
+            self.bytes_to_skip = missing;
+            return self.answer(push.receipt, PushOutcome::Shed);
+        }
+        push.bytes.extend_from_slice(&input[..taken]);
+        input.advance(taken);
+        if taken < missing as usize {
+            self.pushes.receiving = Some((disk, push));
+        } else if let Some(queued) = self.node.shuffle.merger.lease_queue(disk, push.weight()) {
+            self.pushes.enqueue(disk, Push { _queued: Some(queued), ..push });
+        } else {
+            self.answer(push.receipt, PushOutcome::Shed);
+        }
     }
 
     pub(super) fn poll_pushes(&mut self, now: Instant) -> Option<Action> {

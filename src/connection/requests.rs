@@ -6,16 +6,16 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 
 use super::blocks::{Blocks, BlocksError};
+use super::failure::clip;
+use super::held::Wait;
 use super::{
-    Action, ChunkRequest, CloseReason, Connection, Failure, Fetch, Lease, MergeCall, Mode, Request,
+    Action, ChunkRequest, CloseReason, Connection, Failure, Fetch, Lease, MergeCall, Request,
 };
 use crate::auth::is_handshake;
-use crate::limits::ID_BYTES_MAX;
+use crate::limits::{CALL_BYTES, CONNECTION_ALLOWANCE_BYTES, Holding, ID_BYTES_MAX};
 use crate::metrics::PushOutcome;
 use crate::shuffle::{DiskId, Executor};
-use crate::wire::{
-    DiagnoseCorruption, Frame, MERGER_ID, Message, Names, PushMessage, RegisterExecutor,
-};
+use crate::wire::{DiagnoseCorruption, Frame, Message, Names, RegisterExecutor};
 
 /// A request that needs a disk or the state store.
 pub enum Call {
@@ -29,7 +29,7 @@ pub enum Call {
 /// The request behind a [`Call`].
 pub struct Pending {
     request: Request,
-    _leases: (Lease, Option<Lease>),
+    _memory: [Lease; 2],
 }
 
 pub enum CallOutcome {
@@ -51,7 +51,7 @@ pub enum CallOutcome {
 pub(super) enum Next {
     Reply(Message),
     Call(Call),
-    Hold,
+    Hold(Wait),
 }
 
 fn unsupported(what: &str) -> Failure {
@@ -112,6 +112,7 @@ impl Connection {
 
     fn take_chunk(&mut self, stream_id: i64, chunk: i32) -> Result<ChunkRequest, Failure> {
         let fetch = self.streams.take_chunk(stream_id, chunk).map_err(Failure::bad_request)?;
+        self.last_chunk_at = Some(self.last_frame_at);
         if fetch.blocks.are_merged() {
             return self.take_merged_chunk(fetch, chunk as u32);
         }
@@ -127,6 +128,7 @@ impl Connection {
     }
 
     pub(super) fn handle_request(&mut self, request: Request) -> Option<Action> {
+        self.requests_since_read += 1;
         let message =
             Message::decode(&request.body).map_err(|error| match is_handshake(&request.body) {
                 true => Failure::bad_request(self.gate.why_no_handshake()),
@@ -134,7 +136,7 @@ impl Connection {
             });
         match message.and_then(|message| self.handle_message(message)) {
             Ok(Next::Reply(reply)) => self.respond(request.id, reply.encode()),
-            Ok(Next::Hold) => self.hold(request),
+            Ok(Next::Hold(wait)) => self.hold(request, wait),
             Ok(Next::Call(call)) => return Some(self.call(call, request)),
             Err(failure) => self.refuse(request.id, failure),
         }
@@ -142,17 +144,25 @@ impl Connection {
     }
 
     pub(super) fn call(&mut self, call: Call, request: Request) -> Action {
-        let lease = self.call_bytes.lease(request.weight().max(1 << 10));
-        // Pushed blocks may start a job while a later frame is still arriving.
-        let large_frame = self.large_frame.take_if(|_| !request.body.is_empty());
-        Action::Call(call, Pending { request, _leases: (lease, large_frame) })
+        // The body, and a message that is at most three times as large.
+        let bytes = CALL_BYTES + 4 * request.body.len();
+        let _memory = [self.call_bytes.lease(bytes), self.accounts.requests.lease(bytes)];
+        Action::Call(call, Pending { request, _memory })
     }
 
     pub fn handle_outcome(&mut self, Pending { request, .. }: Pending, outcome: CallOutcome) {
         match outcome {
+            // Only the result of a merge is this long, and a driver goes on without it.
+            CallOutcome::Reply(body)
+                if body.len() > CONNECTION_ALLOWANCE_BYTES
+                    && !self.accounts.replies.admits(body.len()) =>
+            {
+                let failure = Failure::new("overloaded", "There is no room for the reply");
+                self.refuse(request.id, failure);
+            }
             CallOutcome::Reply(body) => self.respond(request.id, body),
             CallOutcome::Failed(failure) => self.refuse(request.id, failure),
-            CallOutcome::ForSuccessor => self.hold(request),
+            CallOutcome::ForSuccessor => self.hold(request, Wait::Successor),
             CallOutcome::Unanswered => {}
             CallOutcome::Appended(disk, outcomes) => self.handle_appended(disk, outcomes),
             CallOutcome::Meta { chunks, bitmaps } => self.send_meta(request.id, chunks, bitmaps),
@@ -161,10 +171,11 @@ impl Connection {
 
     fn handle_message(&mut self, message: Message) -> Result<Next, Failure> {
         if let Some(app_id) = message.app_id() {
+            self.charge_to(app_id);
             self.authorize(app_id)?;
         }
-        if self.must_hold(&message) {
-            return Ok(Next::Hold);
+        if self.leaves_to_successor(&message) {
+            return Ok(Next::Hold(Wait::Successor));
         }
         match message {
             Message::OpenBlocks { app_id, exec_id, block_ids } => {
@@ -202,6 +213,7 @@ impl Connection {
     }
 
     pub(super) fn authorize(&self, app_id: &str) -> Result<(), Failure> {
+        check_id("appId", app_id)?;
         match self.gate.app_id() {
             Some(bound) if bound != app_id => {
                 let text =
@@ -212,41 +224,6 @@ impl Connection {
         }
     }
 
-    fn must_hold(&self, message: &Message) -> bool {
-        let is_fetch = matches!(
-            message,
-            Message::OpenBlocks { .. }
-                | Message::FetchShuffleBlocks(_)
-                | Message::Push(PushMessage::FetchChunks(_))
-        );
-        if is_fetch && !self.has_stream_room() {
-            return true;
-        }
-        match self.mode {
-            Mode::Serving => false,
-            Mode::Draining => is_fetch,
-            // An encrypted connection cannot follow, and is relayed only once something is held.
-            Mode::HandingOver if is_fetch && !self.channel.is_encrypted() => true,
-            Mode::HandingOver if is_fetch && !self.held.is_empty() => true,
-            Mode::HandingOver => !self.knows_enough_for(message),
-        }
-    }
-
-    /// Executors that register with the successor are unknown here, and must not be refused.
-    fn knows_enough_for(&self, message: &Message) -> bool {
-        let knows = |app_id: &str, exec_id: &str| self.dirs_owner(app_id, exec_id).is_ok();
-        match message {
-            Message::OpenBlocks { app_id, exec_id, .. }
-            | Message::RemoveBlocks { app_id, exec_id, .. } => knows(app_id, exec_id),
-            Message::FetchShuffleBlocks(request) => knows(&request.app_id, &request.exec_id),
-            Message::Push(PushMessage::FetchChunks(request)) => knows(&request.app_id, MERGER_ID),
-            Message::GetLocalDirsForExecutors { app_id, exec_ids } => {
-                exec_ids.iter().all(|exec_id| knows(app_id, exec_id))
-            }
-            _ => false,
-        }
-    }
-
     pub(super) fn open_stream(
         &mut self,
         app_id: String,
@@ -254,12 +231,17 @@ impl Connection {
         blocks: Result<Blocks, BlocksError>,
     ) -> Result<Next, Failure> {
         let blocks = blocks.map_err(Failure::bad_request)?;
-        if app_id.len().max(exec_id.len()) > ID_BYTES_MAX {
-            let text = format_args!("an id is longer than the limit of {ID_BYTES_MAX} bytes");
-            return Err(Failure::bad_request(text));
+        check_id("execId", &exec_id)?;
+        // Spark asks for every chunk at once, so their places in the queue are charged here too.
+        let queued = blocks.count() as usize * size_of::<ChunkRequest>();
+        let bytes = 2 * size_of::<Fetch>() + app_id.len() + exec_id.len() + blocks.bytes() + queued;
+        let share = Holding::Large.app_ceiling(self.node.shuffle.memory.streams);
+        if bytes > share {
+            return Err(Failure::too_large(bytes, share));
         }
-        let bytes = 2 * size_of::<Fetch>() + app_id.len() + exec_id.len() + blocks.bytes();
-        let _leases = [self.stream_bytes.lease(bytes), self.node.stream_bytes.lease(bytes)];
+        let Some(_memory) = self.accounts.streams.try_lease(bytes) else {
+            return Ok(Next::Hold(Wait::StreamRoom(bytes)));
+        };
         let (chunks, metrics) = (blocks.count(), self.node.metrics.clone());
         metrics.open_streams.inc();
         metrics.open_blocks.inc_by(chunks.into());
@@ -273,32 +255,49 @@ impl Connection {
                 blocks,
                 metrics,
                 opened,
-                _leases,
+                _memory,
             })
         });
         Ok(Next::Reply(Message::StreamHandle { stream_id, num_chunks: chunks as i32 }))
     }
 
-    fn register(&self, registration: RegisterExecutor) -> Result<Next, Failure> {
-        let executor = self.node.shuffle.register(registration);
-        let executor = executor.map_err(|error| Failure::new("registration_refused", error))?;
+    fn register(&mut self, registration: RegisterExecutor) -> Result<Next, Failure> {
+        let shuffle = &self.node.shuffle;
+        let executor = (shuffle.registry.check_room(&registration, self.has_registered))
+            .and_then(|()| shuffle.register(registration))
+            .map_err(|error| Failure::new("registration_refused", error))?;
+        self.has_registered = true;
         let RegisterExecutor { app_id, exec_id, local_dirs, .. } = &executor.registration;
-        tracing::info!(app = ?app_id, executor = ?exec_id, dirs = ?local_dirs, "executor registered");
+        let dirs = clip(format_args!("{local_dirs:?}"));
+        tracing::info!(app = ?app_id, executor = ?exec_id, %dirs, "executor registered");
         Ok(Next::Call(Call::Register(executor)))
     }
 
-    fn local_dirs(&self, app_id: &str, mut exec_ids: Vec<String>) -> Result<Next, Failure> {
+    fn local_dirs(&self, app_id: &str, named: Vec<String>) -> Result<Next, Failure> {
         // Without duplicates, a short request cannot ask for more than the registry holds.
         let mut seen = HashSet::new();
-        exec_ids.retain(|exec_id| seen.insert(exec_id.clone()));
-        let (mut dir_counts, mut dirs) = (Vec::new(), Vec::new());
-        for exec_id in &exec_ids {
-            let registered = &self.dirs_owner(app_id, exec_id)?.registration.local_dirs;
-            dir_counts.push(registered.len() as i32);
-            dirs.extend_from_slice(registered);
+        let owners = named.iter().filter(|exec_id| seen.insert(*exec_id));
+        let owners = owners.map(|exec_id| self.dirs_owner(app_id, exec_id));
+        let owners = owners.collect::<Result<Vec<_>, _>>()?;
+        let bytes = owners.iter().map(|owner| owner.memory_bytes()).sum();
+        if !self.accounts.replies.admits(bytes) {
+            return Ok(Next::Hold(Wait::ReplyRoom(bytes)));
         }
-        Ok(Next::Reply(Message::LocalDirsForExecutors { exec_ids, dir_counts, dirs }))
+        let registrations = owners.iter().map(|owner| &owner.registration);
+        Ok(Next::Reply(Message::LocalDirsForExecutors {
+            exec_ids: registrations.clone().map(|r| r.exec_id.clone()).collect(),
+            dir_counts: registrations.clone().map(|r| r.local_dirs.len() as i32).collect(),
+            dirs: registrations.flat_map(|r| r.local_dirs.iter().cloned()).collect(),
+        }))
     }
+}
+
+fn check_id(field: &str, id: &str) -> Result<(), Failure> {
+    if id.len() <= ID_BYTES_MAX {
+        return Ok(());
+    }
+    let text = format_args!("{field} is longer than the limit of {ID_BYTES_MAX} bytes");
+    Err(Failure::bad_request(text))
 }
 
 fn parse_stream_id(text: &str) -> Result<(i64, i32), Failure> {

@@ -2,6 +2,9 @@
 
 use slab::Slab;
 
+/// An empty table keeps this many slots.
+const KEPT_SLOTS_MAX: usize = 16;
+
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum StreamError {
     #[error("Unknown stream ID {0}: it has ended, or was not opened on this connection")]
@@ -56,7 +59,16 @@ impl<T: Clone> StreamTable<T> {
         if stream.next_chunk < stream.chunks {
             return Ok(stream.value.clone());
         }
-        Ok(self.streams.remove(slot).value)
+        let value = self.streams.remove(slot).value;
+        if self.streams.is_empty() && self.streams.capacity() > KEPT_SLOTS_MAX {
+            self.streams = Slab::new();
+        }
+        Ok(value)
+    }
+
+    /// The slots alone, of which a burst leaves many.
+    pub fn memory_bytes(&self) -> usize {
+        self.streams.capacity() * size_of::<Stream<T>>()
     }
 
     pub fn is_empty(&self) -> bool {

@@ -158,7 +158,8 @@ impl Driver {
         let Poll::Ready(mut guard) = self.socket.poll_read_ready(context)? else {
             return Ok(false);
         };
-        let scratch = &mut *self.core.scratch.borrow_mut();
+        let scratch =
+            &mut self.core.scratch.borrow_mut()[..self.session.connection.read_bytes_max()];
         let read = match self.socket.get_ref().as_ref().read(scratch) {
             Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
             Ok(read) => read,

@@ -6,6 +6,7 @@ mod driver;
 mod line;
 mod relay;
 pub mod session;
+mod shortages;
 pub mod sys;
 pub mod transfer;
 
@@ -152,7 +153,7 @@ impl Engine {
     pub fn start(options: EngineOptions, parts: Parts) -> Result<Self, EngineError> {
         let loops = options.threads.clamp(1, LOOPS_MAX);
         let (limit, _) = getrlimit(Resource::RLIMIT_NOFILE).map_err(io::Error::from)?;
-        let descriptors = Descriptors::within(limit as usize, loops);
+        let descriptors = Descriptors::within(limit as usize, loops, &parts.shuffle.memory);
         parts.shuffle.disks.open_files.set_cached_max(descriptors.cached_files);
 
         let lanes = Lanes::new(parts.shuffle.disks.clone(), loops);
@@ -293,6 +294,7 @@ fn sample(engine: &Weak<Running>, metrics: &Metrics) {
     metrics.index_cache_max_bytes.set(shuffle.indexes.budget as i64);
     metrics.index_cache_loads.inc_by(shuffle.indexes.loads() - metrics.index_cache_loads.get());
     shuffle.merger.sample(&metrics.push);
+    metrics.budgets.update(&shuffle.memory, &engine.node().budgets());
     let apps = shuffle.registry.apps();
     metrics.applications.set(apps.len() as i64);
     metrics.set_apps(apps.iter().map(|app| (app.id.as_str(), &app.meter)));

@@ -5,13 +5,15 @@ mod budget;
 pub mod client;
 mod memory;
 pub mod operations;
+mod plan;
 pub mod push;
 pub mod service;
 
 use std::time::Duration;
 
-pub use budget::{Budget, Lease};
+pub use budget::{Budget, Holding, Lease};
 pub use memory::memory_limit_bytes;
+pub use plan::{Descriptors, MemoryPlan};
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
@@ -35,23 +37,26 @@ pub const FAILURE_BYTES_MAX: usize = 2 * KIB;
 
 /// Roots, and directories of one executor. Dense nodes have a few dozen disks.
 pub const DISKS_MAX: usize = 256;
-/// All registrations together: over a million of the usual size.
-pub const REGISTRY_BYTES_MAX: usize = 1024 * MIB;
+/// A registration with 48 directories of 120 characters.
+pub const USUAL_REGISTRATION_BYTES_MAX: usize = 17 * KIB;
 /// How long start-up waits to resolve the roots. One that hangs is resolved at its first use.
 pub const ROOT_RESOLVE_DEADLINE: Duration = Duration::from_secs(1);
 
 // One connection
 
-/// Frames up to this size are read at once; longer ones wait for room in `LARGE_FRAMES_BYTES_MAX`.
+/// Frames up to this size are decoded at once; longer ones need room for what they expand into.
 pub const SMALL_FRAME_BYTES_MAX: usize = 64 * KIB;
-/// The block lists of one connection's streams, at 16 bytes a block. Further fetches wait.
-pub const CONNECTION_STREAM_BYTES_MAX: usize = 256 * MIB;
-/// Fetches that wait for room or for a successor. Past this the connection closes; Spark retries.
-pub const HELD_BYTES_MAX: usize = 4 * MIB;
-/// Unanswered control requests, each counted as at least 1 KiB. Past this, reading pauses.
-pub const CALL_BYTES_MAX: usize = 4 * MIB;
+/// After a read that held more RPCs and failures than this, the next is a short one. So a flood of
+/// tiny requests does not keep its loop from the other connections for long.
+pub const TURN_REQUESTS_MAX: usize = 16;
+/// How long a frame may wait for room before its connection closes. Spark then retries.
+pub const FRAME_WAIT_MAX: Duration = Duration::from_secs(30);
+/// What a control request under way holds beside its message: its task and its job on a lane.
+pub const CALL_BYTES: usize = 2 * KIB;
+/// Unanswered control requests. Past this, reading pauses.
+pub const CONNECTION_CALL_BYTES_MAX: usize = 4 * MIB;
 /// Unsent control replies. Past this, reading pauses.
-pub const REPLY_BYTES_MAX: usize = 64 * KIB;
+pub const CONNECTION_REPLY_BYTES_MAX: usize = 64 * KIB;
 /// Requested chunks not yet answered, at 24 bytes each. Past this, reading pauses.
 pub const WANTS_MAX: usize = 256 * KIB;
 /// The same, while the peer is not reading what it has been sent.
@@ -65,14 +70,46 @@ pub const UNPORTABLE_PATIENCE: Duration = Duration::from_millis(500);
 /// Bytes encrypted for one send, and so what a stalled reader of ciphertext holds.
 pub const SEAL_BYTES_MAX: usize = 128 * KIB;
 
-// All connections together
+// Budgets of memory. `MemoryPlan` scales them down to fit what the process has.
 
+/// Less memory than this is planned for as if it were this much.
+pub const MEMORY_BYTES_MIN: usize = 128 * MIB;
+/// The program, its threads, the log's backlog and the admin port.
+pub const PROCESS_BYTES: usize = 24 * MIB;
 /// Connections; fewer if descriptors are short. Further ones wait in the listener's backlog.
 pub const CONNECTIONS_MAX: usize = 100_000;
-/// Large frames being received or acted on.
-pub const LARGE_FRAMES_BYTES_MAX: usize = 256 * MIB;
-/// The block lists of all open streams: 64 million blocks.
+/// What a connection may always hold of each of its four budgets: a fetch of some 80 blocks.
+pub const CONNECTION_ALLOWANCE_BYTES: usize = 4 * KIB;
+/// Those allowances, and the connection itself.
+pub const CONNECTION_BYTES: usize = 4 * CONNECTION_ALLOWANCE_BYTES + 4 * KIB;
+/// The last eighth of a budget is for holders of up to the first of these, and the eighth before it
+/// for holders of up to the second. They fit fetches of some 3,000 and 50,000 blocks.
+pub const SMALL_HOLDING_BYTES_MAX: usize = 2 * SMALL_FRAME_BYTES_MAX;
+pub const MEDIUM_HOLDING_BYTES_MAX: usize = 2 * MIB;
+/// Frames and calls. An application's half of it fits the longest frame, however that expands.
+pub const REQUEST_BYTES_MAX: usize = 1024 * MIB;
+/// Open streams and their queued chunk requests: 26 million blocks.
 pub const STREAM_BYTES_MAX: usize = 1024 * MIB;
+/// Requests that wait for room or for a successor. An application's half fits a line of a hand-over.
+pub const HELD_BYTES_MAX: usize = 256 * MIB;
+/// A connection with more requests waiting than this counts as a large holder, however short they are.
+pub const USUAL_HELD_REQUESTS_MAX: usize = 16;
+/// Unsent control replies. The longest is the result of a merge, some MiB.
+pub const REPLY_BYTES_MAX: usize = 256 * MIB;
+/// All registrations together: over a million of the usual size.
+pub const REGISTRY_BYTES_MAX: usize = 1024 * MIB;
+/// How often faro looks for peers that wait for what others sit on.
+pub const SHORTAGE_REVIEW_INTERVAL: Duration = Duration::from_millis(500);
+/// While a whole budget is used up, how long a connection may sit on the same memory. One that
+/// asks for its chunks may be waiting for a disk or for the network, and has longer.
+pub const HOARDING_PATIENCE: Duration = Duration::from_secs(5);
+pub const ACTIVE_HOARDING_PATIENCE: Duration = Duration::from_secs(30);
+/// While new connections wait, how long one may be idle, and how long it may finish no fetch.
+pub const CROWDED_IDLE_PATIENCE: Duration = Duration::from_secs(1);
+pub const CROWDED_PATIENCE: Duration = Duration::from_secs(10);
+
+// All connections together
+
 /// Open files kept for reuse; fewer if descriptors are short.
 pub const CACHED_FILES_MAX: usize = 64 * KIB;
 /// Cached files, pipes and buffers are released after between one and two of these without use.
@@ -121,23 +158,3 @@ pub const LANE_CONTROL_THREADS: usize = 2;
 /// past it; the lane fills the pipe instead.
 pub const RING_ENTRIES: u32 = 1024;
 const _: () = assert!(2 * BATCH_BLOCKS_MAX < RING_ENTRIES as usize);
-
-/// Shares of the process's descriptor limit. Connections leave room for files and pipes, so that
-/// the connections that faro has can always be served.
-#[derive(Debug, Clone, Copy)]
-pub struct Descriptors {
-    pub connections: usize,
-    pub cached_files: usize,
-    pub pipes: usize,
-}
-
-impl Descriptors {
-    pub fn within(limit: usize, loops: usize) -> Self {
-        let spare = limit.saturating_sub(32 + 5 * loops);
-        Self {
-            connections: (spare / 4 * 3).clamp(1, CONNECTIONS_MAX),
-            cached_files: (spare / 2).min(CACHED_FILES_MAX),
-            pipes: (spare / 32).min(PIPES_MAX),
-        }
-    }
-}

@@ -29,6 +29,9 @@ pub const CONTROL_REPLY_BYTES_MAX: usize = 256 << 20;
 /// A job that has been on a disk for this long makes `faro status` call the disk stuck.
 pub const DISK_STUCK_AFTER: Duration = Duration::from_secs(10);
 
+/// How long `faro status` reports a budget that has had no room for somebody.
+pub const SHORTAGE_SHOWN_FOR: Duration = Duration::from_secs(10);
+
 /// Directories within each other, beneath a registered one. Spark makes one level.
 pub const TREE_DEPTH_MAX: usize = 16;
 

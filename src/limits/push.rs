@@ -9,8 +9,8 @@ use super::{KIB, MIB};
 pub const BLOCK_BYTES_MAX: u64 = 16 << 20;
 /// Blocks received and not yet written.
 pub const BUFFER_BYTES_MAX: usize = 512 * MIB;
-/// The same for one disk, so that one that hangs leaves room for the others.
-pub const DISK_BUFFER_BYTES_MAX: usize = 128 * MIB;
+/// One disk's queue may take one part in this many, so that one that hangs leaves room for the others.
+pub const DISK_BUFFER_FRACTION: usize = 4;
 /// How far one connection reads ahead of the disks. Past this, reading pauses.
 pub const CONNECTION_BUFFER_BYTES_MAX: usize = MIB;
 /// Blocks in one trip to a disk's lane, which spreads that trip's cost.
@@ -23,7 +23,7 @@ pub const WRITE_DEADLINE: Duration = Duration::from_secs(10);
 /// Partitions that are being merged. Their files are only cached, as those of reads are.
 pub const OPEN_PARTITIONS_MAX: usize = 1 << 20;
 /// Their bitmaps and offsets, and the marks of finalized shuffles.
-pub const STATE_BYTES_MAX: usize = 512 * MIB;
+pub const STATE_BYTES_MAX: usize = 1024 * MIB;
 /// A meta file, which is sent as one reply. A partition stops growing at half of this, some 200 GiB
 /// of 2 MiB chunks. A peer that has left this much unread is refused further ones.
 pub const META_BYTES_MAX: usize = 4 * MIB;

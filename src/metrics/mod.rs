@@ -4,6 +4,7 @@
 //! or a lock waits for the scrape.
 
 mod apps;
+mod budgets;
 mod disks;
 mod histogram;
 pub mod process;
@@ -24,6 +25,7 @@ use prometheus_client::registry::Registry;
 
 pub use self::apps::AppMeter;
 use self::apps::AppSeries;
+use self::budgets::BudgetSeries;
 use self::disks::DiskSeries;
 pub use self::disks::{DiskMeter, DiskSample};
 use self::histogram::{Bytes, Histogram, Seconds, Tally};
@@ -113,6 +115,7 @@ pub struct Metrics {
     phase: Family<[(&'static str, &'static str); 1], Gauge>,
     info: Family<[(&'static str, &'static str); 2], Gauge>,
     pub push: PushMetrics,
+    pub budgets: BudgetSeries,
     pub started: SystemTime,
     pub fetch_time: Histogram<Seconds>,
     pub index_cache_loads: Counter,
@@ -174,6 +177,7 @@ impl Metrics {
         registry.register("build_info", "The version and the I/O back end", info.clone());
         let (apps, disks) = (AppSeries::register(registry), DiskSeries::register(registry));
         let push = PushMetrics::register(registry);
+        let budgets = BudgetSeries::register(registry);
         let mut gauge = |name, help| {
             let gauge = Gauge::default();
             registry.register(name, help, gauge.clone());
@@ -190,6 +194,7 @@ impl Metrics {
             phase,
             info,
             push,
+            budgets,
             started,
             fetch_time,
             index_cache_loads,

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use futures_util::future::BoxFuture;
+use nix::sys::resource::{Resource, getrlimit};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep, timeout_at};
 
+use crate::limits::Descriptors;
 use crate::limits::service::{
-    ADMIN_REQUEST_PATIENCE, ADMIN_SILENCE_PATIENCE, OPERATOR_ACCEPT_RETRY,
-    OPERATOR_CONNECTIONS_MAX, OPERATOR_DEADLINE,
+    ADMIN_REQUEST_PATIENCE, ADMIN_SILENCE_PATIENCE, OPERATOR_ACCEPT_RETRY, OPERATOR_DEADLINE,
 };
 
 #[derive(Clone)]
@@ -36,7 +37,8 @@ impl Client {
 
 impl Default for AdminConnections {
     fn default() -> Self {
-        let max = OPERATOR_CONNECTIONS_MAX;
+        let (_, limit) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or_default();
+        let max = Descriptors::admin_within(limit as usize) as u32;
         Self { free: Arc::new(Semaphore::new(max as usize)), max }
     }
 }

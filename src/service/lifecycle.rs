@@ -4,6 +4,7 @@ use std::os::fd::OwnedFd;
 use std::pin::Pin;
 use std::sync::Arc;
 
+use futures_util::future::join;
 use futures_util::stream::{self, BoxStream, SelectAll, StreamExt};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::oneshot;
@@ -76,7 +77,8 @@ impl Running<'_> {
         let adopting = arrivals.for_each(async |parcel| node.engine.adopt(parcel));
         let background = async {
             let expiring = expiry::run(node, base.settings.expiry_interval);
-            let accepting = node.engine.accept(&listeners.shuffle);
+            let relieving = node.engine.relieve_shortages(&listeners.shuffle);
+            let accepting = join(node.engine.accept(&listeners.shuffle), relieving);
             let sweeping = sweeper::run(node, &base.settings);
             tokio::join!(accepting, adopting, expiring, sweeping, node.warn_of_missing_roots())
         };

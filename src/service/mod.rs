@@ -1,6 +1,7 @@
 //! The life of the process: settings, start order, drain and takeover.
 
 mod admin_port;
+mod budgets;
 mod channel;
 pub mod checkup;
 pub mod control;

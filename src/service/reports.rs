@@ -8,6 +8,7 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
+use super::budgets::MemoryReport;
 use super::{Node, Phase, Status};
 use crate::limits::operations::DISK_STUCK_AFTER;
 use crate::metrics::{DiskSample, process};
@@ -43,6 +44,7 @@ pub struct NodeReport {
     pub resident_bytes: u64,
     pub index_cache_bytes: u64,
     pub index_cache_max_bytes: u64,
+    pub memory: MemoryReport,
     pub disks: Vec<DiskReport>,
     pub sweeper: Option<SweeperReport>,
 }
@@ -154,6 +156,7 @@ impl NodeReport {
             resident_bytes: process::resident_bytes().unwrap_or_default(),
             index_cache_bytes: shuffle.indexes.bytes(),
             index_cache_max_bytes: shuffle.indexes.budget,
+            memory: MemoryReport::of(node.engine.node()),
             disks: node.engine.disks().map(DiskReport::of).collect(),
             sweeper: node.upkeep.sweeper(),
         };
@@ -178,10 +181,12 @@ impl NodeReport {
         }
         if self.connections >= self.connections_max {
             problems.push(format!(
-                "all {} connections are in use and new ones wait; raise the limit on open files",
+                "all {} connections are in use and new ones wait; raise the limit on open files, or \
+                 give faro more memory",
                 self.connections_max
             ));
         }
+        problems.extend(self.memory.problems());
         let sweeper = self.sweeper.iter().filter_map(|sweeper| sweeper.problem.as_ref());
         problems.extend(sweeper.map(|problem| format!("the sweeper is held up: {problem}")));
         problems

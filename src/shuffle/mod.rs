@@ -28,6 +28,8 @@ use merge::Merger;
 pub use open_files::OpenFile;
 pub use registry::{App, Confinement, Executor, RegisterError, Registry};
 
+use crate::limits::{MemoryPlan, memory_limit_bytes};
+
 pub struct ShuffleOptions {
     /// The roots that registered directories must lie under, one for each disk.
     pub roots: Vec<PathBuf>,
@@ -40,6 +42,7 @@ pub struct Shuffle {
     pub registry: Registry,
     pub indexes: IndexCache,
     pub merger: Merger,
+    pub memory: MemoryPlan,
     settling: Settling,
 }
 
@@ -49,12 +52,23 @@ impl Shuffle {
     }
 
     pub fn with_settling(options: ShuffleOptions, settling: Settling) -> Arc<Self> {
+        Self::within(memory_limit_bytes(), options, settling)
+    }
+
+    /// For a process that has this much memory.
+    pub fn within(memory_bytes: u64, options: ShuffleOptions, settling: Settling) -> Arc<Self> {
+        let memory = MemoryPlan::within(memory_bytes, options.index_cache_bytes);
+        if (memory.index_cache as u64) < options.index_cache_bytes {
+            let bytes = memory.index_cache;
+            tracing::warn!(bytes, "the index cache is cut to a quarter of faro's memory");
+        }
         let disks = Arc::new(Disks::new(&options.roots));
         Arc::new(Self {
-            registry: Registry::new(disks.clone()),
+            registry: Registry::new(disks.clone(), memory.registrations),
             disks,
-            indexes: IndexCache::new(options.index_cache_bytes),
-            merger: Merger::default(),
+            indexes: IndexCache::new(memory.index_cache as u64),
+            merger: Merger::new(&memory),
+            memory,
             settling,
         })
     }

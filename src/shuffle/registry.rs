@@ -9,7 +9,9 @@ use parking_lot::RwLock;
 
 use super::placement::Placement;
 use super::{DiskId, Disks, ReadError};
-use crate::limits::{DISKS_MAX, ID_BYTES_MAX, PATH_BYTES_MAX, REGISTRY_BYTES_MAX};
+use crate::limits::{
+    Budget, DISKS_MAX, Holding, ID_BYTES_MAX, Lease, PATH_BYTES_MAX, USUAL_REGISTRATION_BYTES_MAX,
+};
 use crate::metrics::AppMeter;
 use crate::wire::{DecodeError, RegisterExecutor};
 
@@ -34,7 +36,7 @@ pub enum RegisterError {
          does its spark.shuffle.service.name name faro's auxiliary service?"
     )]
     NotAdmitted(String),
-    #[error("the registry is full: it holds {REGISTRY_BYTES_MAX} bytes of registrations")]
+    #[error("the registry is full, or this application has used up its share of it")]
     Full,
     #[error("in the settings for push-based shuffle, {0}")]
     Push(DecodeError),
@@ -55,6 +57,8 @@ pub struct App {
     /// Unique in this process.
     pub key: u64,
     pub meter: AppMeter,
+    /// Its share of the memory for registrations.
+    memory: Arc<Budget>,
 }
 
 #[derive(Debug)]
@@ -73,6 +77,8 @@ pub struct Executor {
     dirs: Box<[LocalDir]>,
     /// What the names of its files start with. Only merge directories have one.
     pub(super) file_prefix: String,
+    /// An open stream keeps it alive after it has been replaced, and so keeps it charged.
+    memory: Lease,
 }
 
 impl Executor {
@@ -103,11 +109,14 @@ impl Executor {
         Ok(placement.path(&dir, &format_args!("{}{name}", self.file_prefix)))
     }
 
-    pub(super) fn weight(&self) -> usize {
-        let r = &self.registration;
-        let dirs: usize = r.local_dirs.iter().map(|dir| 96 + 2 * dir.len()).sum();
-        320 + 2 * (r.app_id.len() + r.exec_id.len()) + r.shuffle_manager.len() + dirs
+    pub fn memory_bytes(&self) -> usize {
+        self.memory.bytes()
     }
+}
+
+fn memory_bytes(r: &RegisterExecutor) -> usize {
+    let dirs: usize = r.local_dirs.iter().map(|dir| 96 + 2 * dir.len()).sum();
+    320 + 4 * r.app_id.len() + 2 * r.exec_id.len() + r.shuffle_manager.len() + dirs
 }
 
 struct AppEntry {
@@ -122,7 +131,6 @@ struct State {
     confinement: Confinement,
     retired: HashSet<u64>,
     next_key: u64,
-    bytes: usize,
 }
 
 impl State {
@@ -134,7 +142,6 @@ impl State {
     }
 
     fn retire(&mut self, executor: &Executor) {
-        self.bytes -= executor.weight();
         self.retired.insert(executor.key);
     }
 }
@@ -142,11 +149,36 @@ impl State {
 pub struct Registry {
     disks: Arc<Disks>,
     state: RwLock<State>,
+    memory: Arc<Budget>,
 }
 
 impl Registry {
-    pub(super) fn new(disks: Arc<Disks>) -> Self {
-        Self { disks, state: RwLock::default() }
+    pub(super) fn new(disks: Arc<Disks>, bytes_max: usize) -> Self {
+        Self { disks, state: RwLock::default(), memory: Budget::new(bytes_max) }
+    }
+
+    pub fn budget(&self) -> &Budget {
+        &self.memory
+    }
+
+    /// For a peer's registration. A stored one is never refused for room, since it has been
+    /// acknowledged. The end of the budget is kept for what executors do: they register once on a
+    /// connection, with a few dozen directories at most.
+    pub fn check_room(&self, r: &RegisterExecutor, is_repeat: bool) -> Result<(), RegisterError> {
+        check_bounds(r)?;
+        let (state, bytes) = (self.state.read(), memory_bytes(r));
+        let share = state.apps.get(&r.app_id).map(|entry| &entry.app.memory);
+        let holding = match is_repeat || bytes > USUAL_REGISTRATION_BYTES_MAX {
+            true => Holding::Large,
+            false => Holding::of(bytes + share.map_or(0, |share| share.used())),
+        };
+        let has_room = share.unwrap_or(&self.memory).admits_for(holding, bytes);
+        has_room.then_some(()).ok_or(RegisterError::Full)
+    }
+
+    fn new_app(&self, id: &str, key: u64) -> Arc<App> {
+        let memory = self.memory.share(Some(id.into()));
+        Arc::new(App { id: id.into(), key, meter: AppMeter::default(), memory })
     }
 
     /// Checks only the text of each path. Containment is enforced when a file is opened.
@@ -155,20 +187,15 @@ impl Registry {
         let state = &mut *self.state.write();
         // The application may have ended meanwhile.
         state.confinement_of(&registration.app_id)?;
-        if state.bytes >= REGISTRY_BYTES_MAX {
-            return Err(RegisterError::Full);
-        }
         state.next_key += 1;
         let key = state.next_key;
-        let entry =
-            state.apps.entry(registration.app_id.clone()).or_insert_with_key(|id| AppEntry {
-                app: Arc::new(App { id: id.clone(), key, meter: AppMeter::default() }),
-                executors: HashMap::new(),
-            });
+        let entry = state.apps.entry(registration.app_id.clone()).or_insert_with_key(|id| {
+            AppEntry { app: self.new_app(id, key), executors: HashMap::new() }
+        });
         let exec_id = registration.exec_id.clone();
         let (app, file_prefix) = (entry.app.clone(), String::new());
-        let executor = Arc::new(Executor { registration, app, key, dirs, file_prefix });
-        state.bytes += executor.weight();
+        let memory = app.memory.lease(memory_bytes(&registration));
+        let executor = Arc::new(Executor { registration, app, key, dirs, file_prefix, memory });
         if let Some(replaced) = entry.executors.insert(exec_id, executor.clone()) {
             state.retire(&replaced);
         }
@@ -187,9 +214,10 @@ impl Registry {
         let (key, id) = (state.next_key, &registration.app_id);
         let app = match state.apps.get(id) {
             Some(entry) => entry.app.clone(),
-            None => Arc::new(App { id: id.clone(), key, meter: AppMeter::default() }),
+            None => self.new_app(id, key),
         };
-        Ok(Arc::new(Executor { registration, app, key, dirs, file_prefix }))
+        let memory = app.memory.lease(memory_bytes(&registration));
+        Ok(Arc::new(Executor { registration, app, key, dirs, file_prefix, memory }))
     }
 
     /// Has the cached indexes of an unlisted executor dropped.

@@ -12,6 +12,8 @@ const FRAME_BYTES_MAX: u64 = i32::MAX as u64 - 1 + LENGTH_BYTES as u64;
 pub const CHUNK_BODY_BYTES_MAX: u64 = FRAME_BYTES_MAX - CHUNK_HEADER_BYTES as u64;
 
 const CHUNK_FETCH_SUCCESS: u8 = 1;
+const RPC_REQUEST: u8 = 3;
+const ONE_WAY_MESSAGE: u8 = 9;
 const UPLOAD_STREAM: u8 = 10;
 const MERGED_BLOCK_META_REQUEST: u8 = 11;
 const LAST_TYPE: u8 = 12;
@@ -107,6 +109,17 @@ impl Frame {
     /// Whether the frame at the start of `input` is of a type that only a merger is sent.
     pub fn starts_push_request(input: &[u8]) -> bool {
         matches!(input.get(LENGTH_BYTES), Some(&(UPLOAD_STREAM | MERGED_BLOCK_META_REQUEST)))
+    }
+
+    /// The id and the start of the body of an RPC or a one-way message that is still arriving.
+    pub fn peek_request(input: &[u8]) -> Option<(Option<i64>, &[u8])> {
+        let mut r = Reader::new(input.get(LENGTH_BYTES..)?);
+        let request_id = match r.u8("type").ok()? {
+            RPC_REQUEST => Some(r.i64("requestId").ok()?),
+            ONE_WAY_MESSAGE => None,
+            _ => return None,
+        };
+        r.i32("bodyLength").ok().map(|_| (request_id, r.rest()))
     }
 
     /// Takes one frame off `input`, or returns `None` until enough of it has arrived.

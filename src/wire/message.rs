@@ -4,6 +4,7 @@ use bytes::{BufMut, Bytes};
 
 use super::codec::{DecodeError, Reader, Writer};
 use super::{Names, PushMessage};
+use crate::limits::ID_BYTES_MAX;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Message {
@@ -151,6 +152,23 @@ impl Message {
             kind @ (12..=15 | 18 | 19) => Self::Push(PushMessage::decode(kind, r)?),
             kind => return Err(DecodeError::UnknownMessage(kind)),
         })
+    }
+
+    /// The most memory that a frame of `len` bytes takes until it has been acted on, given the start
+    /// of its body. That is the frame, its copy as a message, and what the message is turned into.
+    pub fn memory_bytes_max(body: &[u8], len: usize) -> usize {
+        match body.first() {
+            // `Names` do not expand. One that is not UTF-8 triples while it is looked at.
+            Some(0 | 7) => 5 * len,
+            // An array element of five bytes can become a `String` and its heap block, 56 bytes.
+            _ => 13 * len,
+        }
+    }
+
+    /// The application's id from the start of a request's body, where every request has it.
+    pub fn peek_app_id(body: &[u8]) -> Option<&str> {
+        let id = Reader::new(body.get(1..)?).bytes("appId").ok()?;
+        str::from_utf8(id).ok().filter(|_| id.len() <= ID_BYTES_MAX)
     }
 
     pub fn encode(&self) -> Bytes {

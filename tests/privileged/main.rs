@@ -1,7 +1,9 @@
 //! Tests that need root: mounts, loop devices, control groups and other users. Plain `cargo test`
 //! leaves them out; `.ci/run privileged` runs them.
 
+mod cgroup;
 mod fuse;
+mod greedy;
 mod hung_disk;
 mod mounts;
 mod quota;

@@ -1,39 +1,16 @@
 //! A CPU quota that is smaller than the host.
 
 use std::fs;
-use std::path::{Path, PathBuf};
 use std::thread::sleep;
 use std::time::Duration;
 
+use crate::cgroup::ControlGroup;
 use crate::support::{Faro, Launcher, Outputs, Process, wait_until};
-
-/// A control group of the test's own.
-struct OneCpu(PathBuf);
-
-impl OneCpu {
-    fn new() -> Self {
-        let (parent, file, quota) = match Path::new("/sys/fs/cgroup/cgroup.controllers").exists() {
-            true => ("/sys/fs/cgroup", "cpu.max", "100000 100000"),
-            false => ("/sys/fs/cgroup/cpu", "cpu.cfs_quota_us", "100000"),
-        };
-        let group = Self(Path::new(parent).join(format!("faro-test-{}", std::process::id())));
-        fs::create_dir(&group.0).unwrap();
-        fs::write(group.0.join(file), quota).unwrap();
-        group
-    }
-}
-
-impl Drop for OneCpu {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir(&self.0);
-    }
-}
 
 #[test]
 fn the_quota_decides_the_loops_and_idle_ones_sleep() {
-    let group = OneCpu::new();
-    let join = r#"echo $$ >"$0/cgroup.procs" && exec "$@""#;
-    let launcher = Launcher::default().through(["sh", "-c", join]).through([&group.0]);
+    let group = ControlGroup::one_cpu();
+    let launcher = group.confine(Launcher::default());
     let mut serve = launcher.command();
     serve.args(["serve", "--bind", "127.0.0.1", "--port", "0", "--admin", "127.0.0.1:0"]);
     serve.arg("--state-dir").arg(&launcher.state_dir).arg("--local-dir").arg(&launcher.roots[0]);

@@ -279,7 +279,7 @@ impl Run {
             ("streams", node.metrics.open_streams.get() as usize),
             ("open blocks", node.metrics.open_blocks.get() as usize),
             ("bytes of streams", node.stream_bytes.used()),
-            ("bytes of large frames", node.large_frame_bytes.used()),
+            ("bytes of requests", node.request_bytes.used()),
         ];
         counts.iter().for_each(|(what, count)| assert!(*count == 0, "{count} {what} leak"));
     }

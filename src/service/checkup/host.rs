@@ -6,7 +6,7 @@ use nix::sys::utsname::uname;
 use super::Check;
 use crate::engine::transfer::PAGE_BYTES;
 use crate::engine::{Io, probe_uring};
-use crate::limits::{BATCH_BYTES_MAX, Descriptors, PIPES_MAX};
+use crate::limits::{BATCH_BYTES_MAX, Descriptors, MemoryPlan, PIPES_MAX};
 use crate::service::reports::NodeReport;
 
 /// Every executor of every application may connect, so a cluster of some size brings this many.
@@ -78,7 +78,8 @@ pub fn descriptors(running: Option<&NodeReport>, loops: usize) -> Check {
     // faro raises its soft limit to the hard one.
     let own = || getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(_, hard)| hard);
     let limit = running.map_or_else(own, |report| report.descriptors_max);
-    let connections = Descriptors::within(limit as usize, loops).connections;
+    let connections =
+        Descriptors::within(limit as usize, loops, &MemoryPlan::within(u64::MAX, 0)).connections;
     let found = format!("a limit of {limit} open files allows {connections} connections");
     if connections >= CONNECTIONS_WANTED {
         return Check::ok("descriptors", found);

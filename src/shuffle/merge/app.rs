@@ -9,12 +9,12 @@ use roaring::RoaringBitmap;
 
 use super::tidy::DirTurn;
 use super::{Common, Finalizing, MergeError, OpenMerge};
-use crate::limits::Lease;
+use crate::limits::{Budget, Lease};
 use crate::metrics::PushOutcome;
 use crate::shuffle::Executor;
 
 /// What a shuffle costs beside its partitions or its bitmap.
-const SHUFFLE_BYTES: usize = 256;
+const SHUFFLE_BYTES: usize = 384;
 /// As a merge id in a removal, whichever is current.
 const CURRENT_MERGE: i32 = -1;
 
@@ -46,6 +46,9 @@ pub(super) struct State {
 
 pub struct AppMerger {
     pub(super) common: Arc<Common>,
+    /// Its shares of the merger's budgets.
+    pub(super) state_bytes: Arc<Budget>,
+    pub(super) buffer_bytes: Arc<Budget>,
     /// Its merge directories. Merged chunks are read from it like any executor's blocks.
     pub executor: Arc<Executor>,
     pub attempt: i32,
@@ -63,9 +66,14 @@ pub struct AppMerger {
 
 impl AppMerger {
     pub(super) fn new(common: Arc<Common>, executor: Arc<Executor>, attempt: i32) -> Self {
+        let share = |budget: &Arc<Budget>| budget.share(Some(executor.app.id.as_str().into()));
+        let state_bytes = share(&common.state_bytes);
         Self {
             dir_turns: executor.dirs().iter().map(|_| DirTurn::default()).collect(),
-            _memory: common.state_bytes.lease(size_of::<Self>() + executor.weight()),
+            _memory: state_bytes
+                .lease(2 * size_of::<Self>() + executor.dirs().len() * size_of::<DirTurn>()),
+            state_bytes,
+            buffer_bytes: share(&common.buffer_bytes),
             common,
             executor,
             attempt,
@@ -94,7 +102,7 @@ impl AppMerger {
             Phase::Finalized(partitions) => partitions.serialized_size(),
             _ => 0,
         };
-        let _memory = self.common.state_bytes.lease(SHUFFLE_BYTES + bitmap_bytes);
+        let _memory = self.state_bytes.lease(SHUFFLE_BYTES + bitmap_bytes);
         let old = state.shuffles.insert(shuffle_id, Merge { id, phase, _memory })?;
         if let Phase::Open(open) = &old.phase {
             open.close(if old.id == id { PushOutcome::Late } else { PushOutcome::Stale });
@@ -107,7 +115,7 @@ impl AppMerger {
     }
 
     fn has_room_for(&self, state: &State, shuffle_id: i32) -> bool {
-        self.common.state_bytes.has_room() || state.shuffles.contains_key(&shuffle_id)
+        state.shuffles.contains_key(&shuffle_id) || self.state_bytes.admits(SHUFFLE_BYTES)
     }
 
     /// The merge that a push is for, which begins now if it is a new one.

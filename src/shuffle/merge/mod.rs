@@ -28,10 +28,8 @@ pub use self::open::OpenMerge;
 use self::records::{FinalizedRecord, MergerRecord};
 use super::{DiskId, Executor, RegisterError, Shuffle};
 use crate::conf::{ConfError, SparkConf};
-use crate::limits::push::{
-    APP_ID_BYTES_MAX, BUFFER_BYTES_MAX, DISK_BUFFER_BYTES_MAX, OPEN_PARTITIONS_MAX, STATE_BYTES_MAX,
-};
-use crate::limits::{Budget, DISKS_MAX, Lease};
+use crate::limits::push::{APP_ID_BYTES_MAX, DISK_BUFFER_FRACTION, OPEN_PARTITIONS_MAX};
+use crate::limits::{Budget, DISKS_MAX, Holding, Lease, MemoryPlan};
 use crate::metrics::PushMetrics;
 use crate::wire::{MERGER_ID, MergeDir, MergeRef, RegisterExecutor};
 
@@ -61,7 +59,7 @@ pub enum MergeError {
     StaleFetch(i32),
     #[error("partition {reduce_id} of shuffle {shuffle_id} is not merged and finalized here")]
     NotMerged { shuffle_id: i32, reduce_id: i32 },
-    #[error("the merger is full: it holds {STATE_BYTES_MAX} bytes of state")]
+    #[error("the merger has no room for more of this application's state")]
     Full,
 }
 
@@ -82,21 +80,21 @@ struct Common {
     disk_buffer_bytes: Box<[Arc<Budget>]>,
 }
 
-impl Default for Common {
-    fn default() -> Self {
+impl Common {
+    fn new(memory: &MemoryPlan) -> Self {
+        let for_disk = |_| Budget::new(memory.pushes / DISK_BUFFER_FRACTION);
         Self {
             chunk_bytes_min: OnceLock::new(),
-            state_bytes: Budget::new(STATE_BYTES_MAX),
+            state_bytes: Budget::new(memory.merges),
             open_partitions: Budget::new(OPEN_PARTITIONS_MAX),
-            buffer_bytes: Budget::new(BUFFER_BYTES_MAX),
-            disk_buffer_bytes: (0..DISKS_MAX).map(|_| Budget::new(DISK_BUFFER_BYTES_MAX)).collect(),
+            buffer_bytes: Budget::new(memory.pushes),
+            disk_buffer_bytes: (0..DISKS_MAX).map(for_disk).collect(),
         }
     }
 }
 
 /// Every application's merges. Never touches a disk. With merging off it takes nothing new, and
 /// still serves and clears away what an earlier process merged.
-#[derive(Default)]
 pub struct Merger {
     common: Arc<Common>,
     apps: RwLock<HashMap<String, Arc<AppMerger>>>,
@@ -107,6 +105,15 @@ pub struct Merger {
 }
 
 impl Merger {
+    pub(super) fn new(memory: &MemoryPlan) -> Self {
+        Self {
+            common: Arc::new(Common::new(memory)),
+            apps: RwLock::default(),
+            retired: Mutex::default(),
+            early_marks: Mutex::default(),
+        }
+    }
+
     /// Turns merging on if Spark's settings say so.
     pub fn configure(&self, conf: &SparkConf) -> Result<(), ConfError> {
         match conf.get(IMPLEMENTATION_KEY) {
@@ -153,20 +160,22 @@ impl Merger {
         std::mem::take(&mut self.retired.lock())
     }
 
-    /// Room for a block on its way to `disk`, if there is any.
-    pub fn lease_buffer(&self, disk: DiskId, bytes: usize) -> Option<[Lease; 2]> {
-        let budgets = self.buffer_budgets(disk);
-        budgets.iter().all(|budget| budget.has_room()).then(|| budgets.map(|b| b.lease(bytes)))
+    /// Room for a whole block in the queue for `disk`, if there is any.
+    pub fn lease_queue(&self, disk: DiskId, bytes: usize) -> Option<Lease> {
+        let queue = &self.common.disk_buffer_bytes[disk.index()];
+        queue.has_room().then(|| queue.lease(bytes))
     }
 
     /// Whether connections should hold as few blocks for `disk` as they can.
     pub fn is_under_pressure(&self, disk: DiskId) -> bool {
-        let [all, own] = self.buffer_budgets(disk);
-        all.used() > BUFFER_BYTES_MAX / 4 || own.used() > DISK_BUFFER_BYTES_MAX / 4
+        [&self.common.buffer_bytes, &self.common.disk_buffer_bytes[disk.index()]]
+            .iter()
+            .any(|budget| budget.used() > budget.limit() / 4)
     }
 
-    fn buffer_budgets(&self, disk: DiskId) -> [&Arc<Budget>; 2] {
-        [&self.common.buffer_bytes, &self.common.disk_buffer_bytes[disk.index()]]
+    /// The budgets for pushed blocks, and for bitmaps and marks.
+    pub fn budgets(&self) -> (&Budget, &Budget) {
+        (&self.common.buffer_bytes, &self.common.state_bytes)
     }
 
     pub fn sample(&self, metrics: &PushMetrics) {
@@ -219,7 +228,7 @@ impl Shuffle {
         if app_id.len() > APP_ID_BYTES_MAX || app_id.contains(['/', '\0']) {
             return Err("its id cannot be part of a file name".into());
         }
-        if !common.state_bytes.has_room() {
+        if !common.state_bytes.admits_for(Holding::Small, size_of::<AppMerger>()) {
             return Err(MergeError::Full.to_string());
         }
         let registration = RegisterExecutor {

@@ -10,8 +10,8 @@ use roaring::RoaringBitmap;
 
 use super::files::{DataFile, Write, write_error};
 use super::{AppMerger, Common};
-use crate::limits::Lease;
 use crate::limits::push::META_BYTES_MAX;
+use crate::limits::{Budget, Lease};
 use crate::metrics::PushOutcome;
 use crate::shuffle::open_files::Key;
 use crate::shuffle::placement::{FileName, MergedPart};
@@ -65,6 +65,9 @@ pub(super) struct Partition {
 
 pub struct OpenMerge {
     common: Arc<Common>,
+    state_bytes: Arc<Budget>,
+    /// Its application's share of the memory for blocks that are not yet written.
+    pub buffer_bytes: Arc<Budget>,
     pub executor: Arc<Executor>,
     token: u64,
     pub shuffle_id: i32,
@@ -79,6 +82,8 @@ impl OpenMerge {
     pub(super) fn new(app: &AppMerger, shuffle_id: i32, merge_id: i32) -> Self {
         Self {
             common: app.common.clone(),
+            state_bytes: app.state_bytes.clone(),
+            buffer_bytes: app.buffer_bytes.clone(),
             executor: app.executor.clone(),
             token: app.token,
             shuffle_id,
@@ -108,12 +113,12 @@ impl OpenMerge {
     }
 
     fn partition(&self, reduce_id: i32) -> Result<Arc<Mutex<Partition>>, PushOutcome> {
-        let Common { state_bytes, open_partitions, .. } = &*self.common;
+        let (state_bytes, open_partitions) = (&self.state_bytes, &self.common.open_partitions);
         // Under this lock, so that finalizing sees every partition that was let in.
         let mut partitions = self.partitions.lock();
         self.check_open()?;
         let has_place = open_partitions.has_room() || partitions.contains_key(&reduce_id);
-        if !has_place || !state_bytes.has_room() {
+        if !has_place || !state_bytes.admits(2 * size_of::<Partition>()) {
             return Err(PushOutcome::Shed);
         }
         let new = || {

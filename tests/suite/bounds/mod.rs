@@ -4,6 +4,8 @@ mod admin;
 mod descriptors;
 mod memory;
 mod peers;
+mod shares;
+mod tenants;
 
 use std::fs;
 use std::net::TcpStream;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::Write;
 
-use faro::internals::limits::push::{BLOCK_BYTES_MAX, DISK_BUFFER_BYTES_MAX};
+use faro::internals::limits::push::BLOCK_BYTES_MAX;
 use faro::internals::wire::PushCode;
 use serde_json::json;
 
@@ -26,28 +26,20 @@ fn a_block_that_is_empty_or_too_large_is_shed_and_the_connection_goes_on() {
 }
 
 #[test]
-fn a_disks_full_buffer_sheds_its_pushes_alone() {
+fn a_block_is_charged_for_what_has_arrived_of_it() {
     let faro = merging(1).start();
-    let (app, connection) = (App::on(&faro, "app"), &mut faro.connect());
-    let merge = app.merge(0, 0);
-    let on_disk = |at: usize| (0..).find(|r| merge.path(*r, "data").starts_with(&app.dirs[at]));
-    let (full, free) = (on_disk(0).unwrap(), on_disk(1).unwrap());
+    let merge = App::on(&faro, "app").merge(0, 0);
     let stall = |_| {
         let mut stalled = faro.connect();
-        stalled.send(&merge.header(0, full, BLOCK_BYTES_MAX));
+        stalled.send(&merge.header(0, 0, BLOCK_BYTES_MAX));
+        stalled.socket.write_all(&[0; 1024]).unwrap();
         stalled
     };
-    let stalled: Vec<_> =
-        (0..DISK_BUFFER_BYTES_MAX / BLOCK_BYTES_MAX as usize).map(stall).collect();
-    wait_until("a full buffer", || {
-        faro.metric("faro_push_buffer_bytes") >= DISK_BUFFER_BYTES_MAX as f64
-    });
-    assert_eq!(merge.push(connection, 1, full, b"a"), PushCode::Collision);
-    merge.merge(connection, 1, free, b"b");
-
+    let stalled: Vec<_> = (0..64).map(stall).collect();
+    faro.wait_for_metric("faro_push_buffer_bytes", 64.0 * 2048.0);
+    merge.merge(&mut faro.connect(), 1, 0, b"a");
     drop(stalled);
     faro.wait_for_metric("faro_push_buffer_bytes", 0.0);
-    merge.merge(connection, 1, full, b"a");
 }
 
 #[test]

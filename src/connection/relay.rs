@@ -1,16 +1,16 @@
-//! How a connection that cannot follow a successor comes to its end.
+//! A connection that a successor cannot continue is closed once it is idle, or relayed.
 
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::{Channel, Connection, Handover, Node};
+use super::{Connection, Handover, Node};
 use crate::auth::Cipher;
 
 impl Connection {
     /// Continues a connection that another process still encrypts and decrypts.
     pub fn resume_relayed(node: Arc<Node>, handover: Handover, seed: u32, now: Instant) -> Self {
         let gate = node.auth.resume(handover.app_id);
-        let mut connection = Self::with(node, gate, Channel::new(None), seed, now);
+        let mut connection = Self::with(node, gate, None, seed, now);
         connection.handle_bytes(&handover.unread);
         connection
     }
@@ -26,7 +26,7 @@ impl Connection {
 
     /// Whether it holds requests for a successor that could not decrypt what follows them.
     pub fn needs_relay(&self) -> bool {
-        self.channel.is_encrypted() && !self.held.is_empty() && !self.is_mid_body()
+        self.channel.has_cipher_state() && !self.held.is_empty() && !self.is_mid_body()
     }
 
     pub fn into_relay(mut self) -> Option<(Handover, Cipher)> {

@@ -1,0 +1,127 @@
+//! What all connections share, and each one's accounts with it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::Connection;
+use super::shortage::Reclaimer;
+use crate::auth::ServerAuth;
+use crate::limits::{Budget, ID_BYTES_MAX};
+use crate::metrics::Metrics;
+use crate::shuffle::Shuffle;
+
+/// The budgets are separate so that none waits on another: an open stream is freed only by further
+/// requests, which must have room to be read.
+pub struct Node {
+    pub shuffle: Arc<Shuffle>,
+    pub auth: Arc<ServerAuth>,
+    pub metrics: Arc<Metrics>,
+    pub request_bytes: Arc<Budget>,
+    pub stream_bytes: Arc<Budget>,
+    pub held_bytes: Arc<Budget>,
+    pub reply_bytes: Arc<Budget>,
+    pub(super) tenants: Mutex<Tenants>,
+    pub(super) reclaimer: Reclaimer,
+}
+
+/// The applications that have connections. Connections that have not named one share the key `None`.
+#[derive(Default)]
+pub(super) struct Tenants {
+    pub by_app: HashMap<Option<Arc<str>>, Tenant>,
+    pub connections: usize,
+}
+
+pub(super) struct Tenant {
+    shares: [Arc<Budget>; 4],
+    pub connections: usize,
+}
+
+impl Node {
+    pub fn new(shuffle: Arc<Shuffle>, auth: Arc<ServerAuth>, metrics: Arc<Metrics>) -> Self {
+        Self {
+            request_bytes: Budget::new(shuffle.memory.requests),
+            stream_bytes: Budget::new(shuffle.memory.streams),
+            held_bytes: Budget::new(shuffle.memory.held),
+            reply_bytes: Budget::new(shuffle.memory.replies),
+            shuffle,
+            auth,
+            metrics,
+            tenants: Mutex::default(),
+            reclaimer: Reclaimer::default(),
+        }
+    }
+
+    /// In the order of [`Accounts::all`].
+    pub(super) fn connection_budgets(&self) -> [&Arc<Budget>; 4] {
+        [&self.request_bytes, &self.stream_bytes, &self.held_bytes, &self.reply_bytes]
+    }
+
+    /// Every budget that peers draw on, under the name that operators see.
+    pub fn budgets(&self) -> [(&'static str, &Budget); 7] {
+        let (pushes, merges) = self.shuffle.merger.budgets();
+        [
+            ("requests", &self.request_bytes),
+            ("streams", &self.stream_bytes),
+            ("held", &self.held_bytes),
+            ("replies", &self.reply_bytes),
+            ("registrations", self.shuffle.registry.budget()),
+            ("pushes", pushes),
+            ("merges", merges),
+        ]
+    }
+}
+
+/// One connection's accounts, within its application's shares.
+pub(super) struct Accounts {
+    node: Arc<Node>,
+    pub app_id: Option<Arc<str>>,
+    pub requests: Arc<Budget>,
+    pub streams: Arc<Budget>,
+    pub held: Arc<Budget>,
+    pub replies: Arc<Budget>,
+}
+
+impl Accounts {
+    pub fn open(node: &Arc<Node>, app_id: Option<&str>) -> Self {
+        let (key, mut tenants) = (app_id.map(Arc::from), node.tenants.lock());
+        tenants.connections += 1;
+        let tenant = tenants.by_app.entry(key.clone()).or_insert_with(|| Tenant {
+            shares: node.connection_budgets().map(|budget| budget.share(key.clone())),
+            connections: 0,
+        });
+        tenant.connections += 1;
+        let [requests, streams, held, replies] = tenant.shares.each_ref().map(Budget::account);
+        Self { node: node.clone(), app_id: key, requests, streams, held, replies }
+    }
+
+    pub fn all(&self) -> [&Arc<Budget>; 4] {
+        [&self.requests, &self.streams, &self.held, &self.replies]
+    }
+}
+
+impl Drop for Accounts {
+    fn drop(&mut self) {
+        let mut tenants = self.node.tenants.lock();
+        tenants.connections -= 1;
+        let tenant = tenants.by_app.get_mut(&self.app_id).expect("it stays while it has accounts");
+        tenant.connections -= 1;
+        if tenant.connections == 0 {
+            tenants.by_app.remove(&self.app_id);
+        }
+    }
+}
+
+impl Connection {
+    /// A connection draws on the shares of the application that it authenticated as, or else of the
+    /// first that it names. An address would not do: executors of many applications share a host.
+    pub(super) fn charge_to(&mut self, named_app_id: &str) {
+        let app_id = self.gate.app_id().unwrap_or(named_app_id);
+        if self.accounts.app_id.is_none() && app_id.len() <= ID_BYTES_MAX {
+            self.accounts = Accounts::open(&self.node, Some(app_id));
+            self.channel.charge_to(&self.accounts);
+            self.stream_table_memory = self.accounts.streams.lease(0);
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! Taking memory and connections back from peers that sit on them while others wait.
+//!
+//! Shares stop one application from taking everything, but a peer may speak for many. So while the
+//! node is short of something, it holds a round at each [`Node::review_shortages`]. Every connection
+//! then looks at what it holds, and a few of those that make no use of it close. Spark reconnects.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Instant;
+
+use parking_lot::Mutex;
+
+use super::{CloseReason, Connection, Node};
+use crate::limits::{
+    ACTIVE_HOARDING_PATIENCE, CONNECTION_ALLOWANCE_BYTES, CROWDED_IDLE_PATIENCE, CROWDED_PATIENCE,
+    HOARDING_PATIENCE, Holding,
+};
+
+/// A round takes back at most one part in this many, so that no more connections close than must.
+const ROUND_FRACTION: usize = 8;
+
+#[derive(Default)]
+pub(super) struct Reclaimer {
+    rounds: AtomicU64,
+    round: Mutex<Round>,
+}
+
+#[derive(Default)]
+struct Round {
+    /// For each budget, the smallest holder that waits, and the bytes that are still to be freed.
+    memory: [Option<(Holding, usize)>; 4],
+    /// Since when new connections have had to wait.
+    crowded_since: Option<Instant>,
+    connections_to_free: usize,
+}
+
+/// What a connection noted at earlier rounds.
+#[derive(Default)]
+pub(super) struct Usage {
+    round: u64,
+    /// For each account, a moment, and what `returned` will be once all that it then held is back.
+    turnovers: [Option<(Instant, usize)>; 4],
+    /// When it was first seen with nothing outstanding.
+    idle_since: Option<Instant>,
+    /// When it was first seen to have finished this much of its streams.
+    fetched: Option<(Instant, usize)>,
+}
+
+impl Node {
+    /// Call it regularly, and say whether new connections wait for lack of room. If it returns true,
+    /// have every connection call [`Connection::handle_shortage`].
+    pub fn review_shortages(&self, is_crowded: bool, now: Instant) -> bool {
+        let connections = self.tenants.lock().connections;
+        let round = &mut *self.reclaimer.round.lock();
+        round.memory = self
+            .connection_budgets()
+            .map(|budget| Some((budget.take_unserved()?, budget.limit() / ROUND_FRACTION)));
+        round.crowded_since = is_crowded.then(|| round.crowded_since.unwrap_or(now));
+        round.connections_to_free = connections.div_ceil(ROUND_FRACTION);
+        let is_short = is_crowded || round.memory.iter().any(Option::is_some);
+        self.reclaimer.rounds.fetch_add(is_short.into(), Relaxed);
+        is_short
+    }
+}
+
+impl Connection {
+    /// Closes the connection if it must make way for others. Costs next to nothing between rounds.
+    #[inline]
+    pub fn handle_shortage(&mut self, now: Instant) {
+        let round = self.node.reclaimer.rounds.load(Relaxed);
+        if std::mem::replace(&mut self.usage.round, round) != round
+            && self.close_reason.is_none()
+            && let Some(reason) = self.give_up_memory(now).or_else(|| self.give_up_place(now))
+        {
+            self.close(reason);
+        }
+    }
+
+    fn give_up_memory(&mut self, now: Instant) -> Option<CloseReason> {
+        let has_streams = self.accounts.streams.used() > self.stream_table_memory.bytes();
+        let has_asked_lately = self.last_chunk_at.is_some_and(|at| now < at + HOARDING_PATIENCE);
+        let is_active = has_streams && (self.streams.is_empty() || has_asked_lately);
+        let patience = if is_active { ACTIVE_HOARDING_PATIENCE } else { HOARDING_PATIENCE };
+        for (at, account) in self.accounts.all().into_iter().enumerate() {
+            let (held, returned) = (account.used(), account.returned());
+            let turnover = &mut self.usage.turnovers[at];
+            turnover.take_if(|(_, due)| returned >= *due);
+            let (since, _) = *turnover.get_or_insert((now, returned + held));
+            if held > CONNECTION_ALLOWANCE_BYTES
+                && now >= since + patience
+                && let Some((waiter, to_free @ 1..)) =
+                    &mut self.node.reclaimer.round.lock().memory[at]
+                && Holding::of(held) >= *waiter
+            {
+                *to_free = to_free.saturating_sub(held);
+                return Some(CloseReason::Hoarding);
+            }
+        }
+        None
+    }
+
+    /// Idle connections go first, which costs Spark nothing. Only if that does not make room do
+    /// those go that finish no fetch, or whose application has most of the connections.
+    fn give_up_place(&mut self, now: Instant) -> Option<CloseReason> {
+        let streams = &self.accounts.streams;
+        let is_idle = self.is_quiet()
+            && self.held.is_empty()
+            && !self.channel.is_mid_frame()
+            && streams.used() == self.stream_table_memory.bytes();
+        let usage = &mut self.usage;
+        usage.idle_since.take_if(|since| !is_idle || self.last_frame_at > *since);
+        usage.fetched.take_if(|(_, returned)| *returned != streams.returned());
+        let idle_since = is_idle.then(|| *usage.idle_since.get_or_insert(now));
+        let (fetched_at, _) = *usage.fetched.get_or_insert((now, streams.returned()));
+
+        let (own, all, apps) = {
+            let tenants = self.node.tenants.lock();
+            let own = tenants.by_app[&self.accounts.app_id].connections;
+            (own, tenants.connections, tenants.by_app.len())
+        };
+        let round = &mut *self.node.reclaimer.round.lock();
+        let has_waited_long = now >= round.crowded_since? + CROWDED_PATIENCE;
+        let has_most = apps > 1 && 4 * own > 3 * all;
+        let reason = match idle_since {
+            _ if own * apps < all => return None,
+            Some(since) if now >= since + CROWDED_IDLE_PATIENCE => CloseReason::Idle,
+            _ if has_waited_long && (has_most || now >= fetched_at + CROWDED_PATIENCE) => {
+                CloseReason::Crowded
+            }
+            _ => return None,
+        };
+        round.connections_to_free = round.connections_to_free.checked_sub(1)?;
+        Some(reason)
+    }
+}
