@@ -1,13 +1,12 @@
 //! The index cache: hits from one thread and from several, and misses that evict.
 
 use std::hint::black_box;
-use std::sync::Arc;
 use std::thread;
 use std::time::Instant;
 
 use criterion::{BenchmarkId, Criterion, criterion_group, criterion_main};
-use faro::internals::shuffle::Stamp;
-use faro::internals::shuffle::index_cache::{Index, IndexCache, IndexKey};
+use faro::internals::shuffle::index_cache::{IndexCache, IndexKey};
+use faro::internals::shuffle::{FileIdentity, Stamp};
 
 /// Spark's defaults for the cache's size and for a shuffle's partitions.
 const BUDGET_BYTES: u64 = 100 << 20;
@@ -17,14 +16,18 @@ fn key(map_id: i64) -> IndexKey {
     IndexKey { executor: 1, shuffle_id: 3, map_id }
 }
 
-fn index() -> Arc<Index> {
-    let data = Stamp::of(&nix::sys::stat::stat(".").unwrap()).identity;
-    Arc::new(Index { data, offsets: (0..=PARTITIONS).map(u64::to_be_bytes).collect() })
+fn any_file() -> FileIdentity {
+    Stamp::of(&nix::sys::stat::stat(".").unwrap()).identity
+}
+
+fn load(cache: &IndexCache, map_id: i64, data: FileIdentity) {
+    let offsets = || Ok::<_, ()>((0..=PARTITIONS).map(u64::to_be_bytes).collect());
+    cache.get_or_load(key(map_id), 0, data, offsets).unwrap();
 }
 
 fn filled(maps: i64) -> IndexCache {
-    let cache = IndexCache::new(BUDGET_BYTES);
-    (0..maps).for_each(|map| cache.insert(key(map), index()));
+    let (cache, data) = (IndexCache::new(BUDGET_BYTES), any_file());
+    (0..maps).for_each(|map| load(&cache, map, data));
     cache
 }
 
@@ -37,8 +40,8 @@ fn hits(c: &mut Criterion) {
         let look_up = |seed, count| {
             let mut random = fastrand::Rng::with_seed(seed);
             for _ in 0..count {
-                let index = cache.get(&key(random.i64(0..maps))).unwrap();
-                black_box(index.offsets[random.usize(..index.offsets.len())]);
+                let reduce = random.i32(0..PARTITIONS as i32);
+                black_box(cache.find(key(random.i64(0..maps)), reduce..reduce + 1).unwrap());
             }
         };
         for threads in [1, cores.max(2) as u64] {
@@ -62,12 +65,12 @@ fn hits(c: &mut Criterion) {
 
 fn misses(c: &mut Criterion) {
     let mut map = (BUDGET_BYTES / (8 * PARTITIONS)) as i64;
-    let (cache, index) = (filled(map), index());
+    let (cache, data) = (filled(map), any_file());
     c.bench_function("index cache/miss, insert and evict", |b| {
         b.iter(|| {
             map += 1;
-            assert!(cache.get(&key(map)).is_none());
-            cache.insert(key(map), index.clone());
+            assert!(cache.find(key(map), 0..1).is_none());
+            load(&cache, map, data);
         });
     });
 }

@@ -11,6 +11,7 @@ pub mod client;
 mod conf;
 mod connection;
 mod engine;
+mod fetch;
 mod lanes;
 mod limits;
 mod metrics;
@@ -36,5 +37,8 @@ pub mod internals {
             }
         )*};
     }
-    open!(auth, bench, conf, connection, engine, lanes, limits, metrics, service, shuffle, wire);
+    open!(
+        auth, bench, conf, connection, engine, fetch, lanes, limits, metrics, service, shuffle,
+        wire
+    );
 }

@@ -57,9 +57,10 @@ async fn healthz(State(status): State<Watch>) -> Json<Health> {
 }
 
 async fn readyz(status: State<Watch>) -> (StatusCode, Json<Health>) {
+    let has_stuck_loop = loaded(&status).is_ok_and(|node| node.engine.stuck_loops() > 0);
     let health = healthz(status).await;
     // A probe that raced with a takeover asks about the node, where the successor serves.
-    let is_ready = matches!(health.phase, Phase::Serving | Phase::HandingOver);
+    let is_ready = matches!(health.phase, Phase::Serving | Phase::HandingOver) && !has_stuck_loop;
     (if is_ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, health)
 }
 

@@ -27,7 +27,11 @@ pub fn run(FenceArgs { dir, undo, control }: FenceArgs) -> Outcome {
         if let Some(cause) = reply["degraded"].as_str() {
             tracing::warn!(cause, "the change may not outlive a restart");
         }
-        let state = if undo { "serves again" } else { "is fenced: its blocks now fail at once" };
+        let state = if undo {
+            "serves again"
+        } else {
+            "is fenced: reads that it leaves unanswered now fail"
+        };
         writeln!(io::stdout(), "{} {state}", one_line(&dir.to_string_lossy()))?;
         Ok(ExitCode::SUCCESS)
     })

@@ -61,7 +61,7 @@ enum Command {
     Decommission(decommission::DecommissionArgs),
     /// Check this host for faro serve with the same flags, and name each fix
     Doctor(Box<doctor::DoctorArgs>),
-    /// Give up on a disk, so that its blocks fail at once and Spark recomputes them
+    /// Stop waiting for a disk, so that blocks which hang on it fail and Spark recomputes them
     Fence(fence::FenceArgs),
     /// What a YARN NodeManager runs: the health check and the relay
     Yarn(yarn::YarnArgs),

@@ -49,6 +49,9 @@ pub struct ServeArgs {
     /// How blocks reach the socket
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     transfer: Transfer,
+    /// Read only the blocks that were asked for, and nothing around them for later reducers
+    #[arg(long)]
+    no_read_ahead: bool,
     /// Replace the faro that runs with this state directory, taking its ports and connections. If
     /// none runs, start as usual
     #[arg(long)]
@@ -125,6 +128,7 @@ pub fn options(args: ServeArgs) -> Result<Options, ConfError> {
         expiry_interval: args.expiry_interval,
         io: args.io,
         transfer: args.transfer,
+        no_read_ahead: args.no_read_ahead,
         takeover: args.takeover,
         yarn: args.yarn,
         control_users: args.control_user,

@@ -16,12 +16,16 @@ struct Detail {
     spelling: Option<String>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct ChunkRequest {
     fetch: Option<Arc<Fetch>>,
     chunk: u32,
     /// Asked for by `StreamRequest`. Such replies are matched by their order alone.
     pub streamed: bool,
+    /// The caches did not have all that it needs, so its next step is on a disk's lane.
+    pub missed: bool,
+    /// Its disk has been asked for its bytes.
+    pub prefetched: bool,
     /// Reads of it that went wrong in a row.
     pub faults: u8,
     detail: Option<Box<Detail>>,
@@ -31,14 +35,13 @@ const _: () = assert!(size_of::<ChunkRequest>() == 24);
 
 impl ChunkRequest {
     pub(super) fn chunk(fetch: Arc<Fetch>, chunk: u32) -> Self {
-        Self { fetch: Some(fetch), chunk, streamed: false, faults: 0, detail: None }
+        Self { fetch: Some(fetch), chunk, ..Self::default() }
     }
 
     /// The reply to the `StreamRequest` with this id, which it must echo exactly.
     pub(super) fn streamed(id: String, chunk: Result<Self, Failure>) -> Self {
         let mut request = chunk.unwrap_or_else(|failure| {
-            let mut request =
-                Self { fetch: None, chunk: 0, streamed: true, faults: 0, detail: None };
+            let mut request = Self::default();
             request.fail(failure);
             request
         });
@@ -78,7 +81,9 @@ impl ChunkRequest {
     }
 
     pub fn set_lookup(&mut self, lookup: Lookup) {
-        self.detail().lookup = lookup;
+        if self.detail.is_some() || !matches!(lookup, Lookup::Fresh) {
+            self.detail().lookup = lookup;
+        }
     }
 
     pub fn failure(&self) -> Option<&Failure> {
@@ -93,6 +98,11 @@ impl ChunkRequest {
     /// the reply is whole, and the reply cannot become a failure.
     pub fn sent(&self) -> u64 {
         self.detail.as_ref().map_or(0, |detail| detail.sent)
+    }
+
+    /// Whether its reply must keep its place among those before and after it.
+    pub fn is_pinned(&self) -> bool {
+        self.streamed || self.sent() > 0
     }
 
     /// Makes it stand for the rest of its reply, which must come from the same bytes.

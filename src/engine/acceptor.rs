@@ -36,19 +36,19 @@ impl Engine {
     ) -> io::Result<std::convert::Infallible> {
         let watched = sys::watch_readable(listener.as_fd())?;
         loop {
-            let permit = self.0.seats.clone().acquire_owned().await.ok();
+            let permit = self.0.connection_room.clone().acquire_owned().await.ok();
             let (socket, _) = watched.async_io(Interest::READABLE, |_| listener.accept()).await?;
-            self.seat(socket, None, permit);
+            self.assign(socket, None, permit);
         }
     }
 
     /// Continues a connection that another process began.
     pub fn adopt(&self, PassedConnection { socket, held, app_id }: PassedConnection) {
-        let permit = self.0.seats.clone().try_acquire_owned().ok();
-        self.seat(socket, Some(Handover { unread: held, app_id }), permit);
+        let permit = self.0.connection_room.clone().try_acquire_owned().ok();
+        self.assign(socket, Some(Handover { unread: held, app_id }), permit);
     }
 
-    fn seat(
+    fn assign(
         &self,
         socket: TcpStream,
         handover: Option<Handover>,
@@ -57,7 +57,7 @@ impl Engine {
         if let Err(error) = configure(&socket) {
             return tracing::debug!(%error, "a connection was lost as it arrived");
         }
-        if let Some(core) = self.0.cores.iter().min_by_key(|core| core.load()) {
+        if let Some(core) = self.0.cores.iter().min_by_key(|core| (core.is_stuck(), core.load())) {
             core.serve(socket, handover, permit);
         }
     }

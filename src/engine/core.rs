@@ -10,6 +10,7 @@ use std::sync::{Arc, mpsc as blocking};
 use std::task::Waker;
 use std::time::Instant;
 
+use parking_lot::Mutex;
 use slab::Slab;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::task::spawn_local;
@@ -18,31 +19,33 @@ use tracing::Instrument;
 use super::sys::ring::{self, Ring};
 use super::{PassedConnection, Shared, driver, relay};
 use crate::connection::{Connection, Handover, Mode};
-use crate::limits::{RING_ENTRIES, SMALL_FRAME_BYTES_MAX};
+use crate::limits::{LOOP_PATIENCE, RING_ENTRIES, SMALL_FRAME_BYTES_MAX};
 
 pub enum Command {
     Serve {
         socket: TcpStream,
         handover: Option<Handover>,
-        seat: Seat,
+        admission: Admission,
     },
     SetMode(Mode),
     /// Each connection goes here as it falls quiet.
     HandOver(mpsc::UnboundedSender<PassedConnection>),
     /// Has every connection look at the disks' fences again.
     WakeAll,
+    /// Only shows that the loop runs.
+    Ping,
     TellWhenQuiet(oneshot::Sender<()>),
     CloseAll(oneshot::Sender<()>),
     Stop,
 }
 
 /// A connection's place in its loop's load, and within the limit on connections.
-pub struct Seat {
+pub struct Admission {
     load: Arc<AtomicUsize>,
     _permit: Option<OwnedSemaphorePermit>,
 }
 
-impl Drop for Seat {
+impl Drop for Admission {
     fn drop(&mut self) {
         self.load.fetch_sub(1, Relaxed);
     }
@@ -51,7 +54,11 @@ impl Drop for Seat {
 pub struct CoreHandle {
     commands: mpsc::UnboundedSender<Command>,
     load: Arc<AtomicUsize>,
+    unanswered_since: Unanswered,
 }
+
+/// When the loop was sent a command that it has not taken yet.
+type Unanswered = Arc<Mutex<Option<Instant>>>;
 
 impl CoreHandle {
     /// Returns once the loop runs. `alive` is dropped when it has stopped.
@@ -63,12 +70,14 @@ impl CoreHandle {
     ) -> io::Result<Self> {
         let (commands, inbox) = mpsc::unbounded_channel();
         let (started, start) = blocking::channel();
+        let unanswered_since = Unanswered::default();
+        let unanswered = unanswered_since.clone();
         std::thread::Builder::new().name(format!("faro-loop-{index}")).spawn(move || {
             let core = Rc::new(Core::new(shared, with_ring));
-            let ring_room = core.ring_room.clone();
+            let ring_room = core.ring.as_ref().map(|ring| ring.room.clone());
             let serve = async {
                 let _ = started.send(Ok(()));
-                core.serve(inbox).await;
+                core.serve(inbox, unanswered).await;
             };
             let ran = match ring_room {
                 Some(room) => run_with_ring(serve, &room),
@@ -78,12 +87,17 @@ impl CoreHandle {
             drop(alive);
         })?;
         start.recv().map_err(io::Error::other)??;
-        Ok(Self { commands, load: Arc::default() })
+        Ok(Self { commands, load: Arc::default(), unanswered_since })
     }
 
     pub fn send(&self, command: Command) {
+        self.unanswered_since.lock().get_or_insert_with(Instant::now);
         // A loop that has stopped has nothing left to do.
         let _ = self.commands.send(command);
+    }
+
+    pub fn is_stuck(&self) -> bool {
+        self.unanswered_since.lock().is_some_and(|since| since.elapsed() > LOOP_PATIENCE)
     }
 
     /// Its connections.
@@ -98,8 +112,8 @@ impl CoreHandle {
         permit: Option<OwnedSemaphorePermit>,
     ) {
         self.load.fetch_add(1, Relaxed);
-        let seat = Seat { load: self.load.clone(), _permit: permit };
-        self.send(Command::Serve { socket, handover, seat });
+        let admission = Admission { load: self.load.clone(), _permit: permit };
+        self.send(Command::Serve { socket, handover, admission });
     }
 }
 
@@ -127,16 +141,14 @@ fn run_plain(serve: impl Future<Output = ()>) -> io::Result<()> {
 pub struct Core {
     pub shared: Arc<Shared>,
     pub ring: Option<Rc<Ring>>,
-    /// The ring's free entries. Lanes draw on it to leave a batch to the ring.
-    pub ring_room: Option<Arc<Semaphore>>,
     /// Every connection reads into this, so that an idle one holds no buffer.
     pub scratch: RefCell<Box<[u8]>>,
     mode: Cell<Mode>,
     closing: Cell<bool>,
     successor: RefCell<Option<mpsc::UnboundedSender<PassedConnection>>>,
-    members: RefCell<Slab<Option<Waker>>>,
-    busy_members: Cell<usize>,
-    /// The last busy member has fallen quiet, or the last member has left.
+    entries: RefCell<Slab<Option<Waker>>>,
+    busy_entries: Cell<usize>,
+    /// The last busy connection has fallen quiet, or the last connection has left.
     emptied: Notify,
 }
 
@@ -144,14 +156,13 @@ impl Core {
     fn new(shared: Arc<Shared>, with_ring: bool) -> Self {
         Self {
             shared,
-            ring: with_ring.then(Rc::default),
-            ring_room: with_ring.then(|| Arc::new(Semaphore::new(RING_ENTRIES as usize))),
+            ring: with_ring.then(Ring::new),
             scratch: RefCell::new(vec![0; SMALL_FRAME_BYTES_MAX].into()),
             mode: Cell::new(Mode::Serving),
             closing: Cell::new(false),
             successor: RefCell::default(),
-            members: RefCell::default(),
-            busy_members: Cell::new(0),
+            entries: RefCell::default(),
+            busy_entries: Cell::new(0),
             emptied: Notify::new(),
         }
     }
@@ -164,18 +175,23 @@ impl Core {
         self.closing.get()
     }
 
-    pub fn pass_on(&self, parcel: PassedConnection) {
+    pub fn pass_on(&self, connection: PassedConnection) {
         if let Some(successor) = &*self.successor.borrow() {
-            let _ = successor.send(parcel);
+            let _ = successor.send(connection);
         }
     }
 
-    async fn serve(self: Rc<Self>, mut inbox: mpsc::UnboundedReceiver<Command>) {
-        let is_empty = |core: &Self| core.members.borrow().is_empty();
+    async fn serve(
+        self: Rc<Self>,
+        mut inbox: mpsc::UnboundedReceiver<Command>,
+        unanswered: Unanswered,
+    ) {
+        let is_empty = |core: &Self| core.entries.borrow().is_empty();
         while let Some(command) = inbox.recv().await {
+            unanswered.lock().take();
             match command {
-                Command::Serve { socket, handover, seat } => {
-                    self.admit(socket, handover, seat);
+                Command::Serve { socket, handover, admission } => {
+                    self.admit(socket, handover, admission);
                     continue;
                 }
                 Command::SetMode(mode) => self.mode.set(mode),
@@ -185,8 +201,9 @@ impl Core {
                     self.when(is_empty, |core| drop(core.successor.take()));
                 }
                 Command::WakeAll => {}
+                Command::Ping => continue,
                 Command::TellWhenQuiet(tell) => {
-                    self.when(|core| core.busy_members.get() == 0, |_| drop(tell));
+                    self.when(|core| core.busy_entries.get() == 0, |_| drop(tell));
                 }
                 Command::CloseAll(tell) => {
                     self.closing.set(true);
@@ -194,7 +211,7 @@ impl Core {
                 }
                 Command::Stop => return,
             }
-            self.members.borrow().iter().flat_map(|(_, waker)| waker).for_each(Waker::wake_by_ref);
+            self.entries.borrow().iter().flat_map(|(_, waker)| waker).for_each(Waker::wake_by_ref);
         }
     }
 
@@ -208,7 +225,7 @@ impl Core {
         });
     }
 
-    fn admit(self: &Rc<Self>, socket: TcpStream, handover: Option<Handover>, seat: Seat) {
+    fn admit(self: &Rc<Self>, socket: TcpStream, handover: Option<Handover>, admission: Admission) {
         let (node, seed, now) =
             (self.shared.resources.node.clone(), fastrand::u32(..), Instant::now());
         let connection = match handover {
@@ -218,44 +235,44 @@ impl Core {
             Some(handover) => Connection::resume(node, handover, seed, now),
             None => Connection::new(node, seed, now),
         };
-        let slot = self.members.borrow_mut().insert(None);
-        let member = Member { core: self.clone(), slot, busy: false, _seat: seat };
+        let slot = self.entries.borrow_mut().insert(None);
+        let entry = LoopEntry { core: self.clone(), slot, busy: false, _admission: admission };
         let span = tracing::warn_span!(
             "connection",
             peer = socket.peer_addr().ok().map(tracing::field::display)
         );
-        spawn_local(driver::drive(self.clone(), member, socket, connection).instrument(span));
+        spawn_local(driver::drive(self.clone(), entry, socket, connection).instrument(span));
     }
 }
 
 /// One connection, as its loop sees it.
-pub struct Member {
+pub struct LoopEntry {
     core: Rc<Core>,
     slot: usize,
     busy: bool,
-    _seat: Seat,
+    _admission: Admission,
 }
 
-impl Member {
+impl LoopEntry {
     pub fn set_waker(&self, waker: &Waker) {
-        self.core.members.borrow_mut()[self.slot].get_or_insert_with(|| waker.clone());
+        self.core.entries.borrow_mut()[self.slot].get_or_insert_with(|| waker.clone());
     }
 
     pub fn set_busy(&mut self, busy: bool) {
-        let others = self.core.busy_members.get() - usize::from(self.busy);
-        self.core.busy_members.set(others + usize::from(busy));
+        let others = self.core.busy_entries.get() - usize::from(self.busy);
+        self.core.busy_entries.set(others + usize::from(busy));
         if std::mem::replace(&mut self.busy, busy) && !busy && others == 0 {
             self.core.emptied.notify_waiters();
         }
     }
 }
 
-impl Drop for Member {
+impl Drop for LoopEntry {
     fn drop(&mut self) {
         self.set_busy(false);
-        let mut members = self.core.members.borrow_mut();
-        members.remove(self.slot);
-        if members.is_empty() {
+        let mut entries = self.core.entries.borrow_mut();
+        entries.remove(self.slot);
+        if entries.is_empty() {
             self.core.emptied.notify_waiters();
         }
     }

@@ -1,14 +1,13 @@
-//! The acceptor, the core loops, the disk lanes and the transfer between them.
+//! The acceptor, the core loops and their rings: what gives each connection a socket and a thread.
 
 mod acceptor;
 mod core;
 mod driver;
-mod line;
+mod housekeeping;
+mod loop_host;
 mod relay;
-pub mod session;
 mod shortages;
 pub mod sys;
-pub mod transfer;
 
 use std::io;
 use std::net::TcpStream;
@@ -20,12 +19,12 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use self::core::{Command, CoreHandle};
-use self::transfer::Resources;
-pub use self::transfer::Transfer;
 use crate::auth::ServerAuth;
 use crate::connection::{Mode, Node};
+pub use crate::fetch::Transfer;
+use crate::fetch::{FetchOptions, Resources};
 use crate::lanes::{Class, Lanes};
-use crate::limits::{Descriptors, LOOPS_MAX, SWEEP_INTERVAL};
+use crate::limits::{Descriptors, LOOPS_MAX};
 use crate::metrics::{DiskSample, Metrics};
 use crate::rpc::{self, Shared};
 use crate::shuffle::store::Store;
@@ -37,9 +36,9 @@ pub enum Io {
     /// io_uring where the host allows it, else epoll
     #[default]
     Auto,
-    /// Each loop has a ring, which splices file segments into pipes
+    /// Rings read cached blocks, splice larger ones into pipes, and send
     Uring,
-    /// No ring: the disks' threads do the splicing
+    /// No ring: the same work, with a system call for each step
     Epoll,
 }
 
@@ -83,6 +82,7 @@ pub struct EngineOptions {
     pub threads: usize,
     pub io: Io,
     pub transfer: Transfer,
+    pub read_ahead: bool,
     pub idle_timeout: Duration,
 }
 
@@ -106,12 +106,12 @@ pub struct PassedConnection {
 struct Running {
     shared: Arc<Shared>,
     cores: Vec<CoreHandle>,
-    seats: Arc<Semaphore>,
+    connection_room: Arc<Semaphore>,
     io: Io,
     /// Disconnects when every loop has stopped.
     loops_alive: Mutex<blocking::Receiver<()>>,
-    /// The sweeper runs until this is dropped.
-    sweeping: Mutex<Option<blocking::Sender<()>>>,
+    /// Housekeeping goes on until this is dropped.
+    housekeeping: Mutex<Option<blocking::Sender<()>>>,
 }
 
 struct Loops {
@@ -158,19 +158,26 @@ impl Engine {
 
         let lanes = Lanes::new(parts.shuffle.disks.clone(), loops);
         let node = Arc::new(Node::new(parts.shuffle, parts.auth, parts.metrics));
-        let mut resources = Resources::new(node, options.transfer, descriptors.pipes);
-        Arc::get_mut(&mut resources).expect("it is new").idle_timeout = options.idle_timeout;
+        let fetch_options = FetchOptions {
+            transfer: options.transfer,
+            read_ahead: options.read_ahead,
+            idle_timeout: options.idle_timeout,
+            buffer_bytes: node.shuffle.memory.buffers,
+            pipes: descriptors.pipes,
+        };
+        let resources = Resources::new(node, fetch_options);
         let shared = Arc::new(Shared { resources, lanes, store: parts.store });
 
         let Loops { cores, io, alive } = Loops::start(loops, options.io, &shared)?;
         let engine = Arc::new(Running {
             cores,
-            seats: Arc::new(Semaphore::new(descriptors.connections)),
+            connection_room: Arc::new(Semaphore::new(descriptors.connections)),
             io,
             loops_alive: Mutex::new(alive),
-            sweeping: Mutex::new(Some(spawn_sweeper(shared.clone())?)),
+            housekeeping: Mutex::default(),
             shared,
         });
+        *engine.housekeeping.lock() = Some(housekeeping::spawn(Arc::downgrade(&engine))?);
         let (weak, metrics) = (Arc::downgrade(&engine), engine.shared.metrics());
         metrics.set_io(io.name());
         metrics.connections_max.set(descriptors.connections as i64);
@@ -211,9 +218,9 @@ impl Engine {
     /// idle, or yields a relay if it asks for what only the successor can do.
     /// The channel ends when no connection is left, so stop accepting first.
     pub fn hand_over(&self) -> mpsc::UnboundedReceiver<PassedConnection> {
-        let (successor, parcels) = mpsc::unbounded_channel();
+        let (successor, connections) = mpsc::unbounded_channel();
         self.tell_all(|| Command::HandOver(successor.clone()));
-        parcels
+        connections
     }
 
     /// Sends what can be sent at once, and closes every connection.
@@ -224,7 +231,7 @@ impl Engine {
     /// Blocks. Stops the loops, then the lanes, leaving behind any thread that outlasts `deadline`.
     pub fn stop(&self, deadline: Duration) {
         let deadline = Instant::now() + deadline;
-        self.0.sweeping.lock().take();
+        self.0.housekeeping.lock().take();
         self.tell_all(|| Command::Stop);
         let _ = self
             .0
@@ -234,7 +241,7 @@ impl Engine {
         self.0.shared.lanes.stop(deadline);
     }
 
-    /// While a disk is fenced its blocks fail at once, those already waiting for it too.
+    /// While a disk is fenced, blocks that it leaves unanswered fail, those already waiting too.
     pub fn fence(&self, disk: DiskId, fenced: bool) {
         self.0.shared.shuffle().disks[disk].set_fenced(fenced);
         self.tell_all(|| Command::WakeAll);
@@ -242,6 +249,10 @@ impl Engine {
 
     pub fn connections(&self) -> usize {
         self.0.cores.iter().map(CoreHandle::load).sum()
+    }
+
+    pub fn stuck_loops(&self) -> usize {
+        self.0.cores.iter().filter(|core| core.is_stuck()).count()
     }
 
     pub fn disks(&self) -> impl Iterator<Item = DiskSample<'_>> {
@@ -271,21 +282,12 @@ impl Engine {
     }
 }
 
-fn spawn_sweeper(shared: Arc<Shared>) -> io::Result<blocking::Sender<()>> {
-    let (sweeping, stopped) = blocking::channel();
-    std::thread::Builder::new().name("faro-sweep".into()).spawn(move || {
-        while stopped.recv_timeout(SWEEP_INTERVAL) == Err(blocking::RecvTimeoutError::Timeout) {
-            shared.resources.sweep();
-            shared.lanes.tidy();
-        }
-    })?;
-    Ok(sweeping)
-}
-
 fn sample(engine: &Weak<Running>, metrics: &Metrics) {
     let Some(engine) = engine.upgrade().map(Engine) else { return };
     let (resources, shuffle) = (&engine.0.shared.resources, engine.0.shared.shuffle());
     metrics.connections.set(engine.connections() as i64);
+    metrics.data_path.stuck_loops.set(engine.stuck_loops() as i64);
+    metrics.data_path.read_ahead_unused_bytes.set(resources.prefetcher.unused_bytes() as i64);
     metrics.pipes_in_use.set(resources.pipes.in_use() as i64);
     metrics.buffer_bytes.set(resources.buffers.bytes_in_use() as i64);
     metrics.open_files.set(shuffle.disks.open_files.get() as i64);

@@ -1,4 +1,4 @@
-//! Sharing one disk between applications, by the bytes that each has been given.
+//! Sharing one lane between applications, by the bytes that each has been given.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 const CREDIT_BYTES: u64 = 16 << 20;
 /// An application counts as present for this long after its last job, since its next is on the way.
 const PRESENCE: Duration = Duration::from_millis(5);
+/// After a slow job it stays longer: its reducer may be waiting for another disk as slow.
+const SLOW_PRESENCE: Duration = Duration::from_millis(100);
 /// A job that takes this long has waited for its disk: one from the page cache takes a tenth of it.
 const SLOW_JOB: Duration = Duration::from_millis(2);
 
@@ -91,7 +93,8 @@ impl<J> FairQueue<J> {
             share.last_job_was_slow = now - began >= SLOW_JOB;
         }
         self.shares.retain(|share| {
-            share.outstanding > 0 || !share.jobs.is_empty() || now < share.last_seen + PRESENCE
+            let presence = if share.last_job_was_slow { SLOW_PRESENCE } else { PRESENCE };
+            share.outstanding > 0 || !share.jobs.is_empty() || now < share.last_seen + presence
         });
     }
 

@@ -3,6 +3,7 @@
 pub mod auth;
 mod budget;
 pub mod client;
+mod data_path;
 mod memory;
 pub mod operations;
 mod plan;
@@ -12,6 +13,7 @@ pub mod service;
 use std::time::Duration;
 
 pub use budget::{Budget, Holding, Lease};
+pub use data_path::*;
 pub use memory::memory_limit_bytes;
 pub use plan::{Descriptors, MemoryPlan};
 
@@ -58,9 +60,9 @@ pub const CONNECTION_CALL_BYTES_MAX: usize = 4 * MIB;
 /// Unsent control replies. Past this, reading pauses.
 pub const CONNECTION_REPLY_BYTES_MAX: usize = 64 * KIB;
 /// Requested chunks not yet answered, at 24 bytes each. Past this, reading pauses.
-pub const WANTS_MAX: usize = 256 * KIB;
+pub const QUEUED_CHUNKS_MAX: usize = 256 * KIB;
 /// The same, while the peer is not reading what it has been sent.
-pub const WANTS_WHILE_BLOCKED_MAX: usize = 2 * KIB;
+pub const QUEUED_CHUNKS_WHILE_BLOCKED_MAX: usize = 2 * KIB;
 /// What the kernel may queue unsent for one peer. Without it, each stalled reader costs 4 MB.
 pub const SOCKET_UNSENT_BYTES_MAX: u32 = 512 * 1024;
 /// How long a closing connection waits for its last bytes to be acknowledged.
@@ -118,43 +120,3 @@ pub const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
 pub const RETRY_DELAY: Duration = Duration::from_millis(25);
 /// I/O errors on one block before it counts as lost and gets a failure reply.
 pub const READ_FAULTS_MAX: u8 = 4;
-
-// Batches
-
-/// Blocks in one trip to a disk lane, which spreads that trip's cost of about 5 µs.
-pub const BATCH_BLOCKS_MAX: usize = 128;
-/// Bytes in one batch, and so the size of a pooled buffer and of a pipe.
-pub const BATCH_BYTES_MAX: usize = MIB;
-/// A reader that has stalled starts again with batches of this size, doubling from there.
-pub const BATCH_BYTES_MIN: usize = 32 * KIB;
-/// Batches whose blocks average less than this are copied: splicing them costs more.
-pub const GATHER_BELOW_BYTES: u64 = 24 * 1024;
-/// Blocks from this size go by `sendfile`, which saves the trip through a pipe.
-pub const SENDFILE_FROM_BYTES: u64 = 512 * 1024;
-/// Bytes in one `sendfile` job, so that a huge block does not keep a lane's thread.
-pub const SENDFILE_JOB_BYTES_MAX: u64 = 8 << 20;
-/// How far a batch that met cold data reads ahead over the blocks requested behind it.
-pub const READ_AHEAD_BYTES_MAX: u64 = 8 << 20;
-/// Buffers in use. Past this, batches shrink to `SCARCE_BUFFER_BYTES` rather than wait.
-pub const BUFFER_BYTES_MAX: usize = 64 * MIB;
-pub const SCARCE_BUFFER_BYTES: usize = 16 * KIB;
-/// Pipes; fewer if descriptors are short. They take three quarters of the 64 MiB that Linux allows
-/// an unprivileged user by default. Without a pipe, a batch is copied.
-pub const PIPES_MAX: usize = 48;
-/// How long a reader that takes nothing keeps its prepared batches.
-pub const STALL_PATIENCE: Duration = Duration::from_secs(1);
-/// The same, while buffers or pipes are nearly used up.
-pub const STALL_PATIENCE_UNDER_PRESSURE: Duration = Duration::from_millis(100);
-
-// Threads
-
-/// Core loops.
-pub const LOOPS_MAX: usize = 1024;
-/// A disk's lane has as many threads as there are loops, within these bounds, and some for control.
-pub const LANE_THREADS_MIN: usize = 4;
-pub const LANE_THREADS_MAX: usize = 32;
-pub const LANE_CONTROL_THREADS: usize = 2;
-/// Operations on one ring. A full queue would cut a linked chain in two, so none are ever added
-/// past it; the lane fills the pipe instead.
-pub const RING_ENTRIES: u32 = 1024;
-const _: () = assert!(2 * BATCH_BLOCKS_MAX < RING_ENTRIES as usize);

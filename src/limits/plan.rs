@@ -67,7 +67,7 @@ impl MemoryPlan {
 pub struct Descriptors {
     pub connections: usize,
     pub cached_files: usize,
-    /// Each takes two descriptors.
+    /// Each takes four descriptors, with the pipe for its headers.
     pub pipes: usize,
 }
 
@@ -75,11 +75,11 @@ impl Descriptors {
     /// The shares leave about a tenth of the limit free. That is for the files that a job opens and
     /// the cache does not keep, for the control socket, and for what a takeover passes.
     pub fn within(limit: usize, loops: usize, memory: &MemoryPlan) -> Self {
-        let spare = limit.saturating_sub(32 + 5 * loops);
+        let spare = limit.saturating_sub(32 + 7 * loops);
         let connections = (spare / 3 * 2).min(memory.connections / CONNECTION_BYTES).max(1);
-        let pipes = (spare / 32).min(memory.pipes / MIB);
+        let pipes = (spare / 64).min(memory.pipes / MIB);
         let admin = Self::admin_within(limit);
-        let cached_files = (spare / 10 * 9).saturating_sub(connections + 2 * pipes + admin);
+        let cached_files = (spare / 10 * 9).saturating_sub(connections + 4 * pipes + admin);
         Self { connections, cached_files: cached_files.min(CACHED_FILES_MAX), pipes }
     }
 
@@ -110,8 +110,8 @@ mod tests {
             let Descriptors { connections, cached_files, pipes } =
                 Descriptors::within(limit, 2, &memory);
             let shared_out =
-                connections + cached_files + 2 * pipes + Descriptors::admin_within(limit);
-            assert!(shared_out <= (limit - 42) / 10 * 9, "{shared_out} of {limit}");
+                connections + cached_files + 4 * pipes + Descriptors::admin_within(limit);
+            assert!(shared_out <= (limit - 46) / 10 * 9, "{shared_out} of {limit}");
         }
     }
 }

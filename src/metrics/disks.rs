@@ -16,6 +16,9 @@ use super::{ByText, Served, printable};
 #[derive(Debug, Default)]
 pub struct DiskMeter {
     pub served: Served,
+    pub misses: AtomicU64,
+    pub read_ahead_bytes: AtomicU64,
+    pub read_ahead_used_bytes: AtomicU64,
     pub queue_wait: Histogram<Seconds>,
     pub job_time: Histogram<Seconds>,
 }
@@ -46,6 +49,9 @@ pub struct DiskSample<'a> {
 pub(super) struct DiskSeries {
     bytes: ByText<Counter>,
     blocks: ByText<Counter>,
+    misses: ByText<Counter>,
+    read_ahead: ByText<Counter>,
+    read_ahead_used: ByText<Counter>,
     queue_wait: ByText<Histogram<Seconds>>,
     job_time: ByText<Histogram<Seconds>>,
     queued: ByText<Gauge>,
@@ -64,6 +70,9 @@ impl DiskSeries {
         Self {
             bytes: add(disk, "served_bytes", "Block bytes sent, by disk"),
             blocks: add(disk, "served_blocks", "Blocks sent, by disk"),
+            misses: add(disk, "misses", "Blocks that were not cached, and started a read"),
+            read_ahead: add(disk, "read_ahead_bytes", "Bytes read around them for later reducers"),
+            read_ahead_used: add(disk, "read_ahead_used_bytes", "Of those, the bytes asked for"),
             queue_wait: add(
                 disk,
                 "queue_wait_seconds",
@@ -80,6 +89,13 @@ impl DiskSeries {
         let label = [("disk", printable(&root.to_string_lossy()))];
         self.bytes.get_or_create(&label).inner().store(meter.served.bytes(), Relaxed);
         self.blocks.get_or_create(&label).inner().store(meter.served.blocks(), Relaxed);
+        for (series, count) in [
+            (&self.misses, &meter.misses),
+            (&self.read_ahead, &meter.read_ahead_bytes),
+            (&self.read_ahead_used, &meter.read_ahead_used_bytes),
+        ] {
+            series.get_or_create(&label).inner().store(count.load(Relaxed), Relaxed);
+        }
         self.queue_wait.get_or_create(&label).copy_from(&meter.queue_wait);
         self.job_time.get_or_create(&label).copy_from(&meter.job_time);
         self.queued.get_or_create(&label).set(queued as i64);

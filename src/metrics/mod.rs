@@ -5,6 +5,7 @@
 
 mod apps;
 mod budgets;
+mod data_path;
 mod disks;
 mod histogram;
 pub mod process;
@@ -26,6 +27,7 @@ use prometheus_client::registry::Registry;
 pub use self::apps::AppMeter;
 use self::apps::AppSeries;
 use self::budgets::BudgetSeries;
+pub use self::data_path::{DataPathMetrics, RingBytes};
 use self::disks::DiskSeries;
 pub use self::disks::{DiskMeter, DiskSample};
 use self::histogram::{Bytes, Histogram, Seconds, Tally};
@@ -116,6 +118,7 @@ pub struct Metrics {
     info: Family<[(&'static str, &'static str); 2], Gauge>,
     pub push: PushMetrics,
     pub budgets: BudgetSeries,
+    pub data_path: DataPathMetrics,
     pub started: SystemTime,
     pub fetch_time: Histogram<Seconds>,
     pub index_cache_loads: Counter,
@@ -176,6 +179,7 @@ impl Metrics {
         registry.register("phase", "1 for the phase that faro is in", phase.clone());
         registry.register("build_info", "The version and the I/O back end", info.clone());
         let (apps, disks) = (AppSeries::register(registry), DiskSeries::register(registry));
+        let data_path = DataPathMetrics::register(registry);
         let push = PushMetrics::register(registry);
         let budgets = BudgetSeries::register(registry);
         let mut gauge = |name, help| {
@@ -195,6 +199,7 @@ impl Metrics {
             info,
             push,
             budgets,
+            data_path,
             started,
             fetch_time,
             index_cache_loads,

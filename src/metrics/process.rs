@@ -17,8 +17,17 @@ pub fn cpu_seconds() -> Option<f64> {
 }
 
 pub fn resident_bytes() -> Option<u64> {
-    let status = fs::read_to_string("/proc/self/status").ok()?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?;
+    size_in("/proc/self/status", "VmRSS:")
+}
+
+/// What the host could give to the page cache, with what that holds already.
+pub fn available_bytes() -> Option<u64> {
+    size_in("/proc/meminfo", "MemAvailable:")
+}
+
+fn size_in(path: &str, label: &str) -> Option<u64> {
+    let text = fs::read_to_string(path).ok()?;
+    let line = text.lines().find_map(|line| line.strip_prefix(label))?;
     Some(line.split_whitespace().next()?.parse::<u64>().ok()? << 10)
 }
 

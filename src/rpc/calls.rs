@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
@@ -11,14 +10,13 @@ use futures_util::future::join_all;
 use super::{Shared, merge};
 use crate::connection::{Call, CallOutcome, Failure};
 use crate::lanes::{Class, Lanes};
-use crate::limits::{RETRY_DELAY, SENDFILE_JOB_BYTES_MAX};
+use crate::limits::{FENCE_PATIENCE, RETRY_DELAY, SENDFILE_JOB_BYTES_MAX};
 use crate::shuffle::checksum::Algorithm;
 use crate::shuffle::{Block, Disk, DiskId, Executor, Locator, Lookup, ReadError, Segment, Shuffle};
 use crate::wire::{CorruptionCause, DiagnoseCorruption, Message, Names};
 
 /// Deletions in one job, so that a long list does not keep the lane's control threads.
 const REMOVALS_PER_JOB: usize = 64;
-const FENCE_POLL: Duration = Duration::from_millis(100);
 
 pub async fn run(shared: &Arc<Shared>, call: Call) -> CallOutcome {
     let reply = match call {
@@ -74,15 +72,16 @@ async fn run_once<T: Send + 'static>(
     unless_fenced(disk, lanes.run(disk.id(), class, job)).await?.ok_or_else(lost)
 }
 
-/// Gives up on `work` as soon as the operator gives up on its disk.
+/// Gives up on `work` once its disk is fenced and has left it unfinished for a while.
 async fn unless_fenced<T>(disk: &Disk, work: impl Future<Output = T>) -> Result<T, ReadError> {
     let mut work = pin!(work);
-    while !disk.is_fenced() {
-        if let Ok(result) = tokio::time::timeout(FENCE_POLL, &mut work).await {
-            return Ok(result);
+    loop {
+        match tokio::time::timeout(FENCE_PATIENCE, &mut work).await {
+            Ok(result) => return Ok(result),
+            Err(_) if disk.is_fenced() => return Err(ReadError::Fenced(disk.path().into())),
+            Err(_) => {}
         }
     }
-    Err(ReadError::Fenced(disk.path().into()))
 }
 
 async fn remove(
@@ -214,9 +213,9 @@ async fn checksum(
         let slice = Segment { file: file.clone(), range: start..end };
         let job = move || algorithm.update_from(checksum, &slice);
         let running = shared.lanes.submit(disk, class, job);
-        let (updated, mut turn) =
+        let (updated, mut permit) =
             unless_fenced(&shared.shuffle().disks[disk], running).await.ok()?.ok()?;
-        turn.bytes = end - start;
+        permit.bytes = end - start;
         checksum = updated?;
     }
     Some(checksum)

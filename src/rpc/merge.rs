@@ -82,9 +82,9 @@ async fn append(shared: &Arc<Shared>, disk: DiskId, pushes: Vec<Push>) -> Option
         Some((outcomes, pushes))
     };
     let written = shared.lanes.submit(disk, Class::Data { app: owner.key }, job);
-    let (written, mut turn) = timeout(WRITE_DEADLINE, written).await.ok()?.ok()?;
+    let (written, mut permit) = timeout(WRITE_DEADLINE, written).await.ok()?.ok()?;
     let (outcomes, pushes) = written?;
-    turn.bytes = pushes.iter().map(|push| push.weight() as u64).sum();
+    permit.bytes = pushes.iter().map(|push| push.weight() as u64).sum();
     // A push may have superseded a merge.
     if let Ok(app) = shared.shuffle().merger.app(&owner.id) {
         tidy(shared, &app);

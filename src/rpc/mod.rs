@@ -8,7 +8,7 @@ use std::sync::Arc;
 pub use calls::run;
 pub use merge::sweep_merges;
 
-use crate::engine::transfer::Resources;
+use crate::fetch::Resources;
 use crate::lanes::Lanes;
 use crate::metrics::Metrics;
 use crate::shuffle::Shuffle;
@@ -33,6 +33,6 @@ impl Shared {
     /// Frees every descriptor that can be spared.
     pub fn shed(&self) {
         self.resources.shed();
-        self.lanes.tidy();
+        self.lanes.tidy_files();
     }
 }

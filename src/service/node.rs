@@ -70,6 +70,7 @@ impl Node {
             threads: settings.threads,
             io: settings.options.io,
             transfer: settings.options.transfer,
+            read_ahead: !settings.options.no_read_ahead,
             idle_timeout: settings.idle_timeout,
         };
         let parts = Parts {
@@ -191,7 +192,7 @@ impl Memory<'_> {
         }
         let dir = self.shuffle.disks[disk].path();
         if fenced {
-            warn!(?dir, "the disk is fenced: its blocks fail at once");
+            warn!(?dir, "the disk is fenced: reads that it leaves unanswered fail");
         } else {
             info!(?dir, "the disk is no longer fenced");
         }

@@ -55,6 +55,7 @@ pub struct Options {
     pub expiry_interval: Option<Duration>,
     pub io: Io,
     pub transfer: Transfer,
+    pub no_read_ahead: bool,
     pub takeover: bool,
     pub yarn: bool,
     pub control_users: Vec<String>,

@@ -14,7 +14,7 @@ use nix::sys::stat::{FileStat, Mode, fstat};
 use super::ReadError;
 
 /// Tells one file's content from another's under the same name. Inode numbers alone get reused.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct FileIdentity {
     device: u64,
     inode: u64,

@@ -119,7 +119,7 @@ impl Disks {
                 path,
                 resolved: OnceLock::new(),
                 fenced: AtomicBool::new(false),
-                files: OpenFiles::new(self.open_files.clone()),
+                files: OpenFiles::new(id, self.open_files.clone()),
                 meter: Arc::default(),
             })
         });

@@ -6,7 +6,6 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use super::index_cache::Index;
 use super::{ReadError, Stamp, beneath};
 
 /// How long files must have lain unchanged before they are taken for a pair.
@@ -45,11 +44,11 @@ impl Settling {
     }
 }
 
-/// An open index whose last offset is the length of the data file that it was opened for.
+/// An open index, and the length of the data file that it must describe.
 pub struct IndexFile<'a> {
     path: &'a Path,
     file: File,
-    entries: u64,
+    pub entries: u32,
     data_len: u64,
 }
 
@@ -67,79 +66,52 @@ impl<'a> IndexFile<'a> {
         }
         let len = stamp.identity.len;
         let data_len = data.map_or(0, |data| data.identity.len);
-        let index = Self { path, file, entries: len / 8, data_len };
-        if len == 0 || len % 8 != 0 {
+        let index = Self { path, file, entries: (len / 8) as u32, data_len };
+        if len == 0 || len % 8 != 0 || len / 8 > i32::MAX as u64 {
             return Err(index.damaged(format!("{len} bytes are not a list of offsets")));
         }
         Ok(index)
-    }
-
-    pub fn bytes(&self) -> u64 {
-        self.entries * 8
     }
 
     fn damaged(&self, why: String) -> ReadError {
         ReadError::Damaged { path: self.path.into(), why }
     }
 
-    fn read(&self, buffer: &mut [u8], offset: u64) -> Result<(), ReadError> {
-        self.file.read_exact_at(buffer, offset).map_err(|error| ReadError::of(self.path, error))
-    }
-
-    fn entry(&self, at: u64) -> Result<u64, ReadError> {
-        let mut entry = [0; 8];
-        self.read(&mut entry, at * 8)?;
-        Ok(u64::from_be_bytes(entry))
-    }
-
-    fn check_end(&self, last: u64) -> Result<(), ReadError> {
-        if last == self.data_len {
-            return Ok(());
-        }
-        Err(self.damaged(format!(
-            "the index describes {last} bytes, but the data file has {}",
-            self.data_len
-        )))
-    }
-
-    fn disordered(&self) -> ReadError {
+    pub fn disordered(&self) -> ReadError {
         self.damaged("its offsets do not rise from 0".into())
     }
 
-    pub fn read_all(&self, data: &Stamp) -> Result<Index, ReadError> {
-        let mut offsets = vec![[0; 8]; self.entries as usize].into_boxed_slice();
-        self.read(offsets.as_flattened_mut(), 0)?;
-        let values = offsets.iter().copied().map(u64::from_be_bytes);
-        self.check_end(values.clone().next_back().unwrap_or(0))?;
-        if offsets.first() != Some(&[0; 8]) || !values.is_sorted() {
+    fn read_unchecked(&self, into: &mut [[u8; 8]], first: u32) -> Result<(), ReadError> {
+        let read = self.file.read_exact_at(into.as_flattened_mut(), 8 * u64::from(first));
+        read.map_err(|error| ReadError::of(self.path, error))
+    }
+
+    /// Reads at least one entry, and checks all that can be checked without reading the others.
+    pub fn read(&self, wanted: Range<u32>) -> Result<Box<[[u8; 8]]>, ReadError> {
+        let mut entries = vec![[0; 8]; wanted.len()].into_boxed_slice();
+        self.read_unchecked(&mut entries, wanted.start)?;
+        let mut last = [entries[entries.len() - 1]];
+        if wanted.end < self.entries {
+            self.read_unchecked(&mut last, self.entries - 1)?;
+        }
+        let (described, data_len) = (u64::from_be_bytes(last[0]), self.data_len);
+        if described != data_len {
+            let why =
+                format!("the index describes {described} bytes, but the data file has {data_len}");
+            return Err(self.damaged(why));
+        }
+        let rise = entries.iter().chain(&last).copied().map(u64::from_be_bytes).is_sorted();
+        if !rise || (wanted.start == 0 && entries[0] != [0; 8]) {
             return Err(self.disordered());
         }
-        Ok(Index { data: data.identity, offsets })
+        Ok(entries)
     }
 
-    /// Reads one range alone, from an index that is not worth keeping or too large to keep.
-    pub fn read_range(&self, partitions: Range<i32>) -> Result<Range<u64>, ReadError> {
-        self.check_end(self.entry(self.entries - 1)?)?;
-        let (start, end) = check_bounds(partitions, self.entries)?;
-        let range = self.entry(start)?..self.entry(end)?;
-        if range.start > range.end || range.end > self.data_len {
-            return Err(self.disordered());
+    /// The entries at which these partitions start and end.
+    pub fn ends_of(&self, Range { start, end }: Range<i32>) -> Result<[u32; 2], ReadError> {
+        match (u32::try_from(start), u32::try_from(end)) {
+            (Ok(start), Ok(end)) if start <= end && end < self.entries => Ok([start, end]),
+            _ => Err(ReadError::OutOfBounds { start, end, partitions: (self.entries - 1).into() }),
         }
-        Ok(range)
-    }
-}
-
-impl Index {
-    pub fn range(&self, partitions: Range<i32>) -> Result<Range<u64>, ReadError> {
-        let (start, end) = check_bounds(partitions, self.offsets.len() as u64)?;
-        let offset = |at: u64| u64::from_be_bytes(self.offsets[at as usize]);
-        Ok(offset(start)..offset(end))
-    }
-}
-
-fn check_bounds(Range { start, end }: Range<i32>, entries: u64) -> Result<(u64, u64), ReadError> {
-    match (u64::try_from(start), u64::try_from(end)) {
-        (Ok(start), Ok(end)) if start <= end && end < entries => Ok((start, end)),
-        _ => Err(ReadError::OutOfBounds { start, end, partitions: entries.saturating_sub(1) }),
     }
 }

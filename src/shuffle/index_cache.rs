@@ -1,5 +1,9 @@
 //! The sharded cache of index files, bounded in real bytes.
+//!
+//! A small index is cached whole. A wide one is cached in slices, since the reducers that run at one
+//! time need only a few of its offsets.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -7,11 +11,12 @@ use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{DefaultHashBuilder, OptionsBuilder, Weighter};
 
 use super::FileIdentity;
+use crate::limits::{INDEX_SLICE_ENTRIES, WHOLE_INDEX_ENTRIES_MAX};
 
 const SHARDS: usize = 16;
 /// What an entry costs beside its offsets: its slot and hash bucket, with the room that both
-/// tables keep for growth, a remembered evicted key, the `Index` and two allocations' headers.
-const ENTRY_OVERHEAD_BYTES: u64 = 320;
+/// tables keep for growth, a remembered evicted key, the `Offsets` and two allocations' headers.
+const ENTRY_OVERHEAD_BYTES: u64 = 360;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct IndexKey {
@@ -20,33 +25,48 @@ pub struct IndexKey {
     pub map_id: i64,
 }
 
-/// A map output's offsets, with the one data file that they may be used on.
+/// An index, and the first entry of a slice of it. A whole index is its own first slice.
+type SliceKey = (IndexKey, u32);
+
+/// Consecutive entries of an index, with the one data file that they may be used on.
 #[derive(Debug)]
-pub struct Index {
+pub struct Offsets {
     pub data: FileIdentity,
-    /// As in the file: big-endian, from 0 to the data file's length, never decreasing.
-    pub offsets: Box<[[u8; 8]]>,
+    pub first: u32,
+    /// As in the file: big-endian, never decreasing, and within the data file.
+    pub entries: Box<[[u8; 8]]>,
+}
+
+impl Offsets {
+    pub fn get(&self, entry: u32) -> Option<u64> {
+        let at = entry.checked_sub(self.first)?;
+        self.entries.get(at as usize).copied().map(u64::from_be_bytes)
+    }
 }
 
 #[derive(Clone)]
 struct RealBytes;
 
-impl Weighter<IndexKey, Arc<Index>> for RealBytes {
-    fn weight(&self, _: &IndexKey, index: &Arc<Index>) -> u64 {
-        ENTRY_OVERHEAD_BYTES + size_of_val(&*index.offsets) as u64
+impl Weighter<SliceKey, Arc<Offsets>> for RealBytes {
+    fn weight(&self, _: &SliceKey, offsets: &Arc<Offsets>) -> u64 {
+        ENTRY_OVERHEAD_BYTES + size_of_val(&*offsets.entries) as u64
     }
 }
 
 pub struct IndexCache {
-    cache: Cache<IndexKey, Arc<Index>, RealBytes>,
+    cache: Cache<SliceKey, Arc<Offsets>, RealBytes>,
     pub budget: u64,
     loads: AtomicU64,
+}
+
+fn slice_start(entry: u32) -> u32 {
+    entry - entry % INDEX_SLICE_ENTRIES
 }
 
 impl IndexCache {
     pub fn new(budget: u64) -> Self {
         // The estimate only sizes the memory of evicted keys.
-        let typical_entries = (budget / 2048).clamp(1024, 1 << 20) as usize;
+        let typical_entries = (budget / 4096).clamp(1024, 1 << 20) as usize;
         let options = OptionsBuilder::new()
             .shards(SHARDS)
             .estimated_items_capacity(typical_entries)
@@ -61,26 +81,64 @@ impl IndexCache {
         }
     }
 
-    /// Whether an index file of this size fits a shard with room to spare.
-    pub fn admits(&self, file_bytes: u64) -> bool {
-        file_bytes.saturating_add(ENTRY_OVERHEAD_BYTES) <= self.budget / SHARDS as u64 / 2
+    /// What to cache of an index of `count` entries in order to know `entry`. A slice overlaps the
+    /// next by one, so that it holds both ends of each of its partitions. `None` if that would not
+    /// fit a shard with room to spare.
+    pub fn slice_for(&self, entry: u32, count: u32) -> Option<Range<u32>> {
+        let start = slice_start(entry);
+        let whole = (count <= WHOLE_INDEX_ENTRIES_MAX).then_some(0..count);
+        let slice = start..count.min(start + INDEX_SLICE_ENTRIES + 1);
+        whole.into_iter().chain([slice]).find(|entries| {
+            8 * entries.len() as u64 + ENTRY_OVERHEAD_BYTES <= self.budget / SHARDS as u64 / 2
+        })
     }
 
-    pub fn get(&self, key: &IndexKey) -> Option<Arc<Index>> {
-        self.cache.get(key)
+    fn covering(&self, key: IndexKey, entry: u32) -> Option<Arc<Offsets>> {
+        let covering = |first| self.cache.get(&(key, first)).filter(|o| o.get(entry).is_some());
+        covering(0).or_else(|| covering(slice_start(entry)))
     }
 
-    pub fn insert(&self, key: IndexKey, index: Arc<Index>) {
-        self.loads.fetch_add(1, Relaxed);
-        self.cache.insert(key, index);
+    /// The bytes of these partitions and the data file that they hold for, if that is cached.
+    pub fn find(
+        &self,
+        key: IndexKey,
+        partitions: Range<i32>,
+    ) -> Option<(FileIdentity, Range<u64>)> {
+        let (start, end) = (partitions.start.try_into().ok()?, partitions.end.try_into().ok()?);
+        let near = self.covering(key, start).filter(|_| start <= end)?;
+        let far = || self.covering(key, end).filter(|far| far.data == near.data)?.get(end);
+        let range = near.get(start)?..near.get(end).or_else(far)?;
+        (range.start <= range.end).then_some((near.data, range))
     }
 
+    /// Blocks. Of several threads that miss the same slice, one loads it and the others wait.
+    pub fn get_or_load<E>(
+        &self,
+        key: IndexKey,
+        first: u32,
+        data: FileIdentity,
+        load: impl Fn() -> Result<Box<[[u8; 8]]>, E>,
+    ) -> Result<Arc<Offsets>, E> {
+        loop {
+            let offsets = self.cache.get_or_insert_with(&(key, first), || {
+                let entries = load()?;
+                self.loads.fetch_add(1, Relaxed);
+                Ok(Arc::new(Offsets { data, first, entries }))
+            })?;
+            if offsets.data == data {
+                return Ok(offsets);
+            }
+            self.cache.remove(&(key, first));
+        }
+    }
+
+    /// Further slices of a wide index are left to be evicted.
     pub fn remove(&self, key: &IndexKey) {
-        self.cache.remove(key);
+        self.cache.remove(&(*key, 0));
     }
 
     pub fn retain(&self, keep: impl Fn(&IndexKey) -> bool) {
-        self.cache.retain(|key, _| keep(key));
+        self.cache.retain(|(key, _), _| keep(key));
     }
 
     pub fn loads(&self) -> u64 {

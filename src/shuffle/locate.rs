@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::index::IndexFile;
-use super::index_cache::{Index, IndexKey};
+use super::index_cache::IndexKey;
 use super::placement::{FileName, MergedPart};
 use super::{DiskId, Executor, FileIdentity, OpenFile, ReadError, Settling, Shuffle, Stamp};
 
@@ -29,6 +29,13 @@ impl Block {
             Self::Merged { shuffle_id, merge_id, reduce_id, .. } => {
                 FileName::Merged { shuffle_id, merge_id, reduce_id, part: MergedPart::Data }
             }
+        }
+    }
+
+    pub fn shuffle_id(self) -> Option<i32> {
+        match self {
+            Self::Map { shuffle_id, .. } | Self::Merged { shuffle_id, .. } => Some(shuffle_id),
+            Self::Rdd { .. } => None,
         }
     }
 
@@ -66,8 +73,6 @@ impl Block {
 pub enum Lookup {
     #[default]
     Fresh,
-    /// It must start again, and may have been left on the index's disk.
-    Stale,
     /// The data file was seen, or seen to be absent, and no cached index describes it.
     NeedsIndex(Option<Stamp>),
     /// The range is known. It holds only if the data file is still this one.
@@ -93,29 +98,81 @@ pub struct Segment {
     pub range: Range<u64>,
 }
 
-/// Locates the blocks of one batch on one disk. Neighbours in one file share the work.
+impl Shuffle {
+    /// Locates a block with only the cached index and the file that is already open. If that is not
+    /// enough, `lookup` says where a [`Locator`] goes on, which also finds out what is wrong.
+    /// Its one call is `fstat`, on a file that `may_stat` allows.
+    pub fn locate_cached(
+        &self,
+        executor: &Executor,
+        block: Block,
+        lookup: &mut Lookup,
+        may_stat: impl FnOnce(&OpenFile) -> bool,
+    ) -> Option<Segment> {
+        let indexed = match lookup {
+            Lookup::Fresh => self.cached_range(executor, block),
+            Lookup::Ranged(identity, range) => Some(((*identity)?, range.clone())),
+            Lookup::NeedsIndex(_) | Lookup::Mismatched(..) => return None,
+        };
+        let name = block.data_file();
+        let file = self.disks[executor.disk_of(&name)].files.cached(&(executor.key, name));
+        let file = file.filter(|file| may_stat(file) && file.is_current())?;
+        match lookup {
+            Lookup::Fresh => segment_of(block, file, indexed)
+                .map_err(|data| *lookup = Lookup::NeedsIndex(Some(data)))
+                .ok(),
+            _ => indexed
+                .filter(|(identity, _)| *identity == file.stamp.identity)
+                .map(|(_, range)| Segment { file: Some(file), range }),
+        }
+    }
+
+    /// Call it before looking at the data file: one that is still in place after its index was
+    /// cached was in place while the index was read.
+    fn cached_range(
+        &self,
+        executor: &Executor,
+        block: Block,
+    ) -> Option<(FileIdentity, Range<u64>)> {
+        self.indexes.find(block.index_key(executor)?, block.index_file()?.1)
+    }
+}
+
+/// The segment if no index must be read; otherwise what was seen of the data file.
+fn segment_of(
+    block: Block,
+    file: Arc<OpenFile>,
+    indexed: Option<(FileIdentity, Range<u64>)>,
+) -> Result<Segment, Stamp> {
+    let range = match (block, indexed) {
+        (Block::Rdd { .. }, _) => 0..file.stamp.identity.len,
+        (_, Some((identity, range))) if identity == file.stamp.identity => range,
+        _ => return Err(file.stamp),
+    };
+    Ok(Segment { file: Some(file), range })
+}
+
+/// Takes the steps of a lookup that need one disk.
 pub struct Locator<'a> {
     shuffle: &'a Shuffle,
     disk: DiskId,
-    last: Option<(IndexKey, Arc<Index>, Arc<OpenFile>)>,
 }
 
 impl<'a> Locator<'a> {
     pub fn new(shuffle: &'a Shuffle, disk: DiskId) -> Self {
-        Self { shuffle, disk, last: None }
+        Self { shuffle, disk }
     }
 
     /// Blocks. Advances `lookup`, whose next step must be on this disk, as far as this disk allows.
     /// `None` means that it continues on another.
     pub fn locate(
-        &mut self,
+        &self,
         executor: &Executor,
         block: Block,
         lookup: &mut Lookup,
     ) -> Result<Option<Segment>, ReadError> {
         loop {
             *lookup = match lookup {
-                Lookup::Stale => Lookup::Fresh,
                 Lookup::Fresh => match self.open(executor, block)? {
                     Ok(segment) => return Ok(Some(segment)),
                     Err(data) => Lookup::NeedsIndex(data),
@@ -140,31 +197,16 @@ impl<'a> Locator<'a> {
 
     /// The segment if no index must be read; otherwise what was seen of the data file.
     fn open(
-        &mut self,
+        &self,
         executor: &Executor,
         block: Block,
     ) -> Result<Result<Segment, Option<Stamp>>, ReadError> {
-        let (Some(key), Some((_, partitions))) = (block.index_key(executor), block.index_file())
-        else {
-            let file = self.open_data(executor, block)?;
-            let file = file.ok_or_else(|| self.missing_data(executor, block))?;
-            return Ok(Ok(Segment { range: 0..file.stamp.identity.len, file: Some(file) }));
-        };
-        let (index, file) = match &self.last {
-            Some((last, index, file)) if *last == key => (index, file),
-            _ => {
-                // The index first: a data file that is still in place after the index was cached
-                // was in place while it was read.
-                let index = self.shuffle.indexes.get(&key);
-                let Some(file) = self.open_data(executor, block)? else { return Ok(Err(None)) };
-                let Some(index) = index.filter(|index| index.data == file.stamp.identity) else {
-                    return Ok(Err(Some(file.stamp)));
-                };
-                let (_, index, file) = self.last.insert((key, index, file));
-                (&*index, &*file)
-            }
-        };
-        Ok(Ok(Segment { range: index.range(partitions)?, file: Some(file.clone()) }))
+        let indexed = self.shuffle.cached_range(executor, block);
+        match (self.open_data(executor, block)?, block) {
+            (Some(file), _) => Ok(segment_of(block, file, indexed).map_err(Some)),
+            (None, Block::Rdd { .. }) => Err(self.missing_data(executor, block)),
+            (None, _) => Ok(Err(None)),
+        }
     }
 
     fn open_data(
@@ -173,7 +215,8 @@ impl<'a> Locator<'a> {
         block: Block,
     ) -> Result<Option<Arc<OpenFile>>, ReadError> {
         let (name, disks) = (block.data_file(), &self.shuffle.disks);
-        match disks[self.disk].files.open((executor.key, name), || executor.path_of(&name, disks)) {
+        let path = || executor.path_of(&name, disks);
+        match disks[self.disk].files.open((executor.key, name), path) {
             Ok(file) => Ok(Some(file)),
             Err(ReadError::Missing(_)) => Ok(None),
             Err(error) => Err(error),
@@ -208,23 +251,34 @@ impl<'a> Locator<'a> {
         };
         let identity = data.map(|data| data.identity);
         let indexes = &self.shuffle.indexes;
-        if let Some(index) = indexes.get(&key).filter(|index| Some(index.data) == identity) {
-            return Ok(Lookup::Ranged(identity, index.range(partitions)?));
+        if let Some((cached_for, range)) = indexes.find(key, partitions.clone())
+            && Some(cached_for) == identity
+        {
+            return Ok(Lookup::Ranged(identity, range));
         }
         let path = executor.path_of(&name, &self.shuffle.disks)?;
         let is_final = matches!(block, Block::Merged { .. });
         let settling = if is_final { Settling::NONE } else { self.shuffle.settling };
         let file = IndexFile::open(&path, data, settling)?;
-        let read = match data {
-            Some(data) if indexes.admits(file.bytes()) => file.read_all(data).and_then(|index| {
-                let range = index.range(partitions);
-                indexes.insert(key, Arc::new(index));
-                range
-            }),
-            _ => file.read_range(partitions),
+        let read = |entry: u32| match (identity, indexes.slice_for(entry, file.entries)) {
+            (Some(data), Some(slice)) => {
+                let offsets =
+                    indexes.get_or_load(key, slice.start, data, || file.read(slice.clone()))?;
+                Ok((offsets.get(entry), offsets.get(entry + 1)))
+            }
+            _ => {
+                let entries = file.read(entry..file.entries.min(entry + 2))?;
+                let mut offsets = entries.iter().copied().map(u64::from_be_bytes);
+                Ok((offsets.next(), offsets.next()))
+            }
         };
-        match read {
-            Ok(range) => Ok(Lookup::Ranged(identity, range)),
+        let range = file.ends_of(partitions).and_then(|[start, end]| {
+            let (from, next) = read(start)?;
+            let to = if end == start + 1 { next } else { read(end)?.0 };
+            from.zip(to).filter(|(from, to)| from <= to).ok_or_else(|| file.disordered())
+        });
+        match range {
+            Ok((from, to)) => Ok(Lookup::Ranged(identity, from..to)),
             Err(error @ ReadError::Damaged { .. }) => Ok(Lookup::Mismatched(identity, error)),
             Err(error) => Err(error),
         }

@@ -25,7 +25,7 @@ pub use index::Settling;
 use index_cache::IndexCache;
 pub use locate::{Block, Locator, Lookup, Segment};
 use merge::Merger;
-pub use open_files::OpenFile;
+pub use open_files::{Caching, OpenFile};
 pub use registry::{App, Confinement, Executor, RegisterError, Registry};
 
 use crate::limits::{MemoryPlan, memory_limit_bytes};

@@ -5,14 +5,14 @@ use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
-use nix::sys::stat::fstat;
+use nix::sys::stat::{fstat, lstat};
 use parking_lot::Mutex;
 
 use super::placement::FileName;
-use super::{ReadError, Stamp, beneath};
+use super::{DiskId, ReadError, Stamp, beneath};
 
 const SHARDS: usize = 32;
 
@@ -36,10 +36,26 @@ impl FileCount {
 /// Files that nobody uses any more. Closing may wait for the disk, so it is left to its lane.
 type Unused = Mutex<Vec<File>>;
 
+/// What a file's file system can say about the page cache.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Caching {
+    /// A read can be told to fail rather than wait.
+    Probeable,
+    /// It has no disk behind it.
+    InMemory,
+    /// Any call may wait, as on FUSE, NFS and kernels before 4.14.
+    Unknown,
+}
+
 /// An open data file. It may be dropped on any thread.
 pub struct OpenFile {
     file: Option<File>,
     pub stamp: Stamp,
+    pub disk: DiskId,
+    /// Set by the first load that reads it.
+    pub caching: OnceLock<Caching>,
+    /// Where it was opened for reading.
+    path: Option<PathBuf>,
     used: AtomicBool,
     unused: Arc<Unused>,
 }
@@ -50,7 +66,7 @@ impl OpenFile {
     }
 
     /// Whether its name still leads to it, unchanged: a rename or an unlink moves the change time.
-    fn is_current(&self) -> bool {
+    pub(super) fn is_current(&self) -> bool {
         fstat(self).is_ok_and(|stat| stat.st_nlink > 0 && Stamp::of(&stat) == self.stamp)
     }
 }
@@ -75,15 +91,19 @@ pub struct OpenFiles {
     hasher: RandomState,
     unused: Arc<Unused>,
     count: Arc<FileCount>,
+    disk: DiskId,
+    names_are_due: AtomicBool,
 }
 
 impl OpenFiles {
-    pub(super) fn new(count: Arc<FileCount>) -> Self {
+    pub(super) fn new(disk: DiskId, count: Arc<FileCount>) -> Self {
         Self {
             shards: Default::default(),
             hasher: RandomState::new(),
             unused: Arc::default(),
             count,
+            disk,
+            names_are_due: AtomicBool::new(false),
         }
     }
 
@@ -102,8 +122,9 @@ impl OpenFiles {
             Some(_) => self.forget(&key),
             None => {}
         }
-        let (file, stamp) = beneath::open_regular(&path()?)?;
-        Ok(self.keep(key, file, stamp))
+        let path = path()?;
+        let (file, stamp) = beneath::open_regular(&path)?;
+        Ok(self.insert(key, file, stamp, Some(path)))
     }
 
     /// Whatever has become of its name.
@@ -114,9 +135,16 @@ impl OpenFiles {
     }
 
     pub(super) fn keep(&self, key: Key, file: File, stamp: Stamp) -> Arc<OpenFile> {
+        self.insert(key, file, stamp, None)
+    }
+
+    fn insert(&self, key: Key, file: File, stamp: Stamp, path: Option<PathBuf>) -> Arc<OpenFile> {
         let file = Arc::new(OpenFile {
             file: Some(file),
             stamp,
+            disk: self.disk,
+            caching: OnceLock::new(),
+            path,
             used: AtomicBool::new(true),
             unused: self.unused.clone(),
         });
@@ -131,10 +159,12 @@ impl OpenFiles {
         self.shard(key).lock().remove(key);
     }
 
-    /// Lets go of the files not used since the last sweep: an open deleted file keeps its space.
-    pub fn sweep(&self) {
+    /// Lets go of the files not used since the last call: an open deleted file keeps its space.
+    pub fn release_idle(&self) {
         for shard in &self.shards {
-            shard.lock().retain(|_, file| file.used.swap(false, Relaxed));
+            let mut shard = shard.lock();
+            shard.retain(|_, file| file.used.swap(false, Relaxed));
+            self.names_are_due.fetch_or(!shard.is_empty(), Relaxed);
         }
     }
 
@@ -143,8 +173,32 @@ impl OpenFiles {
         self.shards.iter().for_each(|shard| shard.lock().clear());
     }
 
-    pub fn has_unused(&self) -> bool {
-        !self.unused.lock().is_empty()
+    /// Whether [`Self::tidy`] has anything to do.
+    pub fn is_untidy(&self) -> bool {
+        self.names_are_due.load(Relaxed) || !self.unused.lock().is_empty()
+    }
+
+    /// Blocks.
+    pub fn tidy(&self) {
+        if self.names_are_due.swap(false, Relaxed) {
+            self.forget_moved();
+        }
+        self.close_unused();
+    }
+
+    /// `fstat` cannot tell that a directory above a file was renamed, so each path is followed anew.
+    fn forget_moved(&self) {
+        for shard in &self.shards {
+            let files: Vec<_> =
+                shard.lock().iter().map(|(key, file)| (*key, file.clone())).collect();
+            for (key, file) in files {
+                let leads_to_it =
+                    |path| lstat(path).is_ok_and(|stat| Stamp::of(&stat) == file.stamp);
+                if !file.path.as_ref().is_none_or(leads_to_it) {
+                    self.forget(&key);
+                }
+            }
+        }
     }
 
     /// Blocks.

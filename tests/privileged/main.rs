@@ -2,6 +2,7 @@
 //! leaves them out; `.ci/run privileged` runs them.
 
 mod cgroup;
+mod cold_disk;
 mod fuse;
 mod greedy;
 mod hung_disk;

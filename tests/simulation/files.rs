@@ -80,9 +80,21 @@ impl Files {
     pub fn create(shuffle: Arc<Shuffle>, executors: &[Arc<Executor>], rng: &mut Rng) -> Self {
         let sizes = [40, 40, 3000, 3000, 3000, 60_000, 60_000, 60_000, 300_000, 900_000];
         let usual_bytes = rng.choice(sizes).unwrap();
+        let owners: Vec<_> =
+            (0..rng.usize(1..=5)).map(|_| rng.choice(executors).unwrap()).collect();
+        Self::with_outputs_of(shuffle, &owners, usual_bytes, rng)
+    }
+
+    /// One output for each of the owners.
+    pub fn with_outputs_of(
+        shuffle: Arc<Shuffle>,
+        owners: &[&Arc<Executor>],
+        usual_bytes: u64,
+        rng: &mut Rng,
+    ) -> Self {
         let mut files = Self { shuffle, outputs: Vec::new(), versions: Vec::new(), usual_bytes };
         let first_id = rng.i32(0..1000);
-        for (at, id) in (first_id..).take(rng.usize(1..=5)).enumerate() {
+        for (at, id) in (first_id..).take(owners.len()).enumerate() {
             let (data, index) = match rng.u8(..6) {
                 0 => (FileName::Rdd { rdd_id: 0, split: id }, None),
                 _ => (
@@ -91,7 +103,7 @@ impl Files {
                 ),
             };
             files.outputs.push(Output {
-                executor: rng.choice(executors).unwrap().clone(),
+                executor: owners[at].clone(),
                 data,
                 index,
                 versions: Vec::new(),

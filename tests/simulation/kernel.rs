@@ -2,12 +2,12 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::io::{self, IoSliceMut};
+use std::io;
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
 
-use faro::internals::engine::sys::Kernel;
-use faro::internals::shuffle::DiskId;
+use faro::internals::fetch::{CachedRead, Kernel, LaneId, SocketRoom};
+use faro::internals::shuffle::Caching;
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
@@ -25,16 +25,27 @@ pub struct Socket {
     pub is_closed: bool,
 }
 
+#[derive(Default)]
+pub struct Pipe {
+    bytes: VecDeque<u8>,
+    /// On some kernels, a write to it could then land in that file's cached page.
+    has_held_a_page: bool,
+}
+
 /// The kernel as one connection's loop sees it, or a lane that works for that connection.
 pub struct Simulated<'a> {
     world: RefCell<&'a mut World>,
     socket: usize,
-    lane: Option<DiskId>,
+    lane: Option<LaneId>,
 }
 
 impl<'a> Simulated<'a> {
-    pub fn new(world: &'a mut World, socket: usize, lane: Option<DiskId>) -> Self {
+    pub fn new(world: &'a mut World, socket: usize, lane: Option<LaneId>) -> Self {
         Self { world: RefCell::new(world), socket, lane }
+    }
+
+    pub fn world(&mut self) -> &mut World {
+        self.world.get_mut()
     }
 
     /// Some of the start of the range, or nothing at the file's end.
@@ -42,7 +53,11 @@ impl<'a> Simulated<'a> {
         let world = &mut **self.world.borrow_mut();
         let (is_troubled, trouble) = (world.is_unlucky(), world.rng.u8(..8));
         let version = world.files.version_of(file);
-        assert_eq!(Some(version.disk), self.lane, "a disk was read from outside its lane");
+        let may_read = [Some(LaneId::Disk(version.disk)), Some(LaneId::Cache)];
+        assert!(
+            may_read.contains(&self.lane),
+            "a disk was read from a loop, or from another's lane"
+        );
         let len = version.bytes.len() as u64;
         match trouble {
             _ if range.start >= len => return Ok(&[]),
@@ -80,9 +95,33 @@ impl<'a> Simulated<'a> {
         }
     }
 
-    fn fill_pipe(&self, pipe: BorrowedFd, bytes: &[u8]) -> usize {
-        self.world.borrow_mut().pipes.entry(inode(pipe)).or_default().extend(bytes);
+    fn fill_pipe(&self, pipe: BorrowedFd, bytes: &[u8], is_from_file: bool) -> usize {
+        let world = &mut **self.world.borrow_mut();
+        let pipe = world.pipes.entry(inode(pipe)).or_default();
+        pipe.bytes.extend(bytes);
+        pipe.has_held_a_page |= is_from_file;
         bytes.len()
+    }
+
+    /// Gives `take` the first `len` bytes of the pipe, and removes as many as that returns.
+    fn drain_pipe(
+        &self,
+        pipe: BorrowedFd,
+        len: usize,
+        take: impl FnOnce(&[u8]) -> io::Result<usize>,
+    ) -> io::Result<usize> {
+        let mut held = self.world.borrow_mut().pipes.remove(&inode(pipe)).unwrap_or_default();
+        assert!(held.bytes.len() >= len, "a pipe holds less than it should");
+        let taken = take(&held.bytes.make_contiguous()[..len]);
+        held.bytes.drain(..*taken.as_ref().unwrap_or(&0));
+        self.world.borrow_mut().pipes.insert(inode(pipe), held);
+        taken
+    }
+
+    #[track_caller]
+    fn assert_may_wait_for(&self, file: BorrowedFd) {
+        let disk = self.world.borrow_mut().files.version_of(file).disk;
+        assert_eq!(self.lane, Some(LaneId::Disk(disk)), "a call waits for a disk outside its lane");
     }
 }
 
@@ -101,33 +140,54 @@ fn inode(pipe: BorrowedFd) -> u64 {
 }
 
 impl Kernel for Simulated<'_> {
-    fn read(&self, file: BorrowedFd, into: &mut [IoSliceMut], offset: u64) -> io::Result<usize> {
-        let len: usize = into.iter().map(|slice| slice.len()).sum();
-        io::Read::read_vectored(&mut self.load(file, offset..offset + len as u64)?, into)
+    fn caching(&self, file: BorrowedFd, _: u64) -> Caching {
+        self.assert_may_wait_for(file);
+        self.world.borrow().caching
     }
 
-    fn read_cached(
-        &self,
-        file: BorrowedFd,
-        into: &mut [IoSliceMut],
-        offset: u64,
-    ) -> io::Result<usize> {
-        let answer = self.world.borrow_mut().rng.u8(..8);
-        match answer {
-            0 | 1 => Err(Errno::EAGAIN.into()),
-            2 => Err(Errno::EOPNOTSUPP.into()),
-            _ => self.read(file, into, offset),
+    fn read(&self, file: BorrowedFd, into: &mut [u8], offset: u64) -> io::Result<usize> {
+        self.assert_may_wait_for(file);
+        io::Read::read(&mut self.load(file, offset..offset + into.len() as u64)?, into)
+    }
+
+    fn read_cached(&self, reads: &mut [CachedRead]) {
+        for read in reads {
+            assert_ne!(read.caching, Caching::Unknown, "a file was tried that cannot say no");
+            if !self.world.borrow_mut().misses() {
+                let loaded =
+                    self.load(read.file, read.offset..read.offset + read.into.len() as u64);
+                let bytes = loaded.unwrap_or_default();
+                read.into[..bytes.len()].copy_from_slice(bytes);
+                read.is_whole = bytes.len() == read.into.len();
+            }
         }
     }
 
-    fn read_ahead(&self, file: BorrowedFd, _: Range<u64>) {
-        let disk = self.world.borrow_mut().files.version_of(file).disk;
-        assert_eq!(Some(disk), self.lane, "a disk was read ahead from outside its lane");
+    fn advise(&self, file: BorrowedFd, _: Range<u64>) {
+        self.assert_may_wait_for(file);
+    }
+
+    fn request_bytes_max(&self, _: BorrowedFd) -> Option<u64> {
+        None
+    }
+
+    fn page_cache_bytes(&self) -> u64 {
+        4 << 20
     }
 
     fn write_pipe(&self, pipe: BorrowedFd, bytes: &[u8]) -> io::Result<usize> {
+        let is_unsafe =
+            self.world.borrow().pipes.get(&inode(pipe)).is_some_and(|p| p.has_held_a_page);
+        assert!(!is_unsafe, "a write follows a spliced page");
         let bytes = self.world.borrow_mut().cut_short(bytes);
-        Ok(self.fill_pipe(pipe, bytes))
+        Ok(self.fill_pipe(pipe, bytes, false))
+    }
+
+    fn splice_between(&self, from: BorrowedFd, len: usize, to: BorrowedFd) -> io::Result<usize> {
+        self.drain_pipe(from, len, |bytes| {
+            let bytes = self.world.borrow_mut().cut_short(bytes);
+            Ok(self.fill_pipe(to, bytes, false))
+        })
     }
 
     fn splice_in(
@@ -136,17 +196,21 @@ impl Kernel for Simulated<'_> {
         range: Range<u64>,
         pipe: BorrowedFd,
     ) -> io::Result<usize> {
-        Ok(self.fill_pipe(pipe, self.load(file, range)?))
+        Ok(self.fill_pipe(pipe, self.load(file, range)?, true))
     }
 
     fn splice_out(&self, pipe: BorrowedFd, len: usize, _: BorrowedFd) -> io::Result<usize> {
-        let pipe = inode(pipe);
-        let mut held = self.world.borrow_mut().pipes.remove(&pipe).unwrap_or_default();
-        assert!(held.len() >= len, "a pipe holds less than its batch");
-        let sent = self.transmit(&held.make_contiguous()[..len]);
-        held.drain(..*sent.as_ref().unwrap_or(&0));
-        self.world.borrow_mut().pipes.insert(pipe, held);
-        sent
+        self.drain_pipe(pipe, len, |bytes| self.transmit(bytes))
+    }
+
+    /// Now and then it is far off, as an estimate may be.
+    fn socket_room(&self, _: BorrowedFd) -> Option<SocketRoom> {
+        let world = &mut **self.world.borrow_mut();
+        let error = if world.is_unlucky() { world.rng.u64(..1 << 20) } else { 0 };
+        let socket = &world.sockets[self.socket];
+        let free = (socket.capacity - socket.to_peer.len()) as u64;
+        let room = SocketRoom { free: free + error, is_drained: socket.to_peer.is_empty() };
+        (socket.is_closed || free > socket.capacity as u64 / 3).then_some(room)
     }
 
     fn send(&self, _: BorrowedFd, bytes: &[u8], _: bool) -> io::Result<usize> {
@@ -154,6 +218,7 @@ impl Kernel for Simulated<'_> {
     }
 
     fn sendfile(&self, file: BorrowedFd, range: Range<u64>, _: BorrowedFd) -> io::Result<usize> {
+        self.assert_may_wait_for(file);
         match self.load(file, range)? {
             [] => Ok(0),
             bytes => self.transmit(bytes),

@@ -1,16 +1,19 @@
-//! A seeded simulation of the real connection and transfer logic, on a simulated clock and kernel.
+//! A seeded simulation of the real connections, senders and lanes, on a simulated clock and kernel.
 //!
 //! `FARO_SEEDS=0..100000` runs other seeds, and `FARO_SEEDS=42` replays one and prints its events.
-//! This is a program of its own, with one test, so that it can count the process's descriptors.
+//! This is a program of its own, whose tests take turns, so that it can count its descriptors.
 
+mod contest;
 mod files;
 mod kernel;
+mod lanes;
 mod mishaps;
 mod oracle;
 mod peer;
 mod rig;
 mod run;
 mod server;
+mod trace;
 mod world;
 
 use std::collections::BTreeMap;
@@ -21,7 +24,7 @@ use rig::Rig;
 use run::{Run, Summary};
 
 const USUAL_SEEDS: Range<u64> = 0..1000;
-const MUST_BE_SEEN: [&str; 17] = [
+const MUST_BE_SEEN: [&str; 21] = [
     "a broken reply",
     "a drain",
     "a failure for a bad sector",
@@ -32,7 +35,11 @@ const MUST_BE_SEEN: [&str; 17] = [
     "a hand-over",
     "a job on a hung disk",
     "a job without descriptors",
-    "a lookup across disks",
+    "a load from the cache",
+    "a load that spans disks",
+    "a move to another lane",
+    "a stuck load on the cache lane",
+    "a wait for a lane",
     "a reply that goes on in another job",
     "a reset",
     "a short splice",
@@ -50,6 +57,8 @@ fn chosen_seeds() -> Option<Range<u64>> {
     })
 }
 
+static ONE_AT_A_TIME: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+
 fn descriptors() -> usize {
     std::fs::read_dir("/proc/self/fd").unwrap().count()
 }
@@ -66,6 +75,7 @@ fn play(rig: &Rig, seed: u64, traced: bool) -> Summary {
 
 #[test]
 fn every_byte_is_right_and_everything_comes_back() {
+    let _alone = ONE_AT_A_TIME.lock();
     let (rig, seeds) = (Rig::new(), chosen_seeds().unwrap_or(USUAL_SEEDS));
     let (mut events, mut seen) = (0, BTreeMap::<_, u64>::new());
     for seed in seeds.clone() {

@@ -21,8 +21,8 @@ impl Run {
                 8 => Mishap::Delete(output),
                 9..13 => Mishap::Hang(disk),
                 13 | 14 => Mishap::Starve,
-                15 => Mishap::Fence(disk, true),
-                16 | 17 => Mishap::Sweep,
+                15 | 16 => Mishap::Fence(disk, true),
+                17 => Mishap::Housekeeping,
                 18 => Mishap::Shed,
                 19 | 20 => Mishap::Evict,
                 21 => Mishap::Drain,
@@ -57,19 +57,32 @@ impl Run {
             Mishap::Hang(disk) => {
                 let longest = world.rng.choice([20, 3000, 12_000]).unwrap();
                 let until = world.now + world.millis(0..longest);
-                world.hung_until.insert(disk, until);
+                world
+                    .hung_until
+                    .entry(disk)
+                    .and_modify(|end| *end = until.max(*end))
+                    .or_insert(until);
             }
             Mishap::Fence(disk, fenced) => {
                 shuffle.disks[disk].set_fenced(fenced);
                 world.fenced_until.insert(disk, if fenced { Duration::MAX } else { world.now });
                 if fenced {
-                    let lasts = world.millis(0..200);
+                    let lasts = world.millis(0..10_000);
                     world.schedule(lasts, Event::Mishap(Mishap::Fence(disk, false)));
+                    if world.rng.bool() {
+                        self.suffer(Mishap::Hang(disk));
+                    }
                 }
                 self.tell_all(None);
             }
             Mishap::Starve => world.starved_until = world.now + world.millis(0..300),
-            Mishap::Sweep => self.resources.sweep(),
+            Mishap::Housekeeping => {
+                self.resources.release_idle();
+                shuffle
+                    .disks
+                    .iter()
+                    .for_each(|disk| self.resources.health(disk.id()).review(false));
+            }
             Mishap::Shed => self.resources.shed(),
             Mishap::Evict => shuffle.indexes.retain(|_| false),
             Mishap::Drain => self.tell_all(Some(Mode::Draining)),

@@ -1,5 +1,6 @@
 //! Which answers are right for a request, given all that happened while it waited.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use faro::internals::shuffle::Block;
@@ -39,7 +40,11 @@ impl Asked {
 
     fn loss(&self, world: &World) -> Option<&'static str> {
         let output = &world.files.outputs[self.output];
-        let was_fenced = |disk| world.fenced_until.get(&disk).is_some_and(|end| *end >= self.at);
+        let lasted =
+            |ends: &BTreeMap<_, Duration>, disk| ends.get(&disk).is_some_and(|end| *end >= self.at);
+        // A fence fails nothing that can be read.
+        let was_fenced =
+            |disk| lasted(&world.fenced_until, disk) && lasted(&world.hung_until, disk);
         let mut versions = world.files.versions_since(self.output, self.at);
         let damage = versions.find_map(|version| match version.range(self.block) {
             None => Some("a failure for a range beyond the index"),

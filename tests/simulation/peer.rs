@@ -37,6 +37,8 @@ pub struct Peer {
     /// It has left a stream open, or stopped reading for good.
     pub has_given_up: bool,
     pub is_asleep: bool,
+    /// It always keeps blocks requested, and behaves well.
+    pub is_greedy: bool,
 }
 
 impl Peer {
@@ -83,6 +85,13 @@ impl Peer {
         if world.sockets[self.socket].is_closed {
             return;
         }
+        if self.is_greedy {
+            self.read(world, true);
+            while self.chunks.len() + 8 * self.rpcs.len() + self.queued.len() < 64 {
+                self.request(world);
+            }
+            return self.write_and_rest(world);
+        }
         if world.one_in(400) {
             world.seen.insert("a reset");
             world.sockets[self.socket].is_closed = true;
@@ -106,6 +115,10 @@ impl Peer {
             self.requests_left -= 1;
             self.request(world);
         }
+        self.write_and_rest(world);
+    }
+
+    fn write_and_rest(&mut self, world: &mut World) {
         self.write(world);
         let has_output = !self.unsent.is_empty() || !self.queued.is_empty();
         if has_output || !world.sockets[self.socket].to_peer.is_empty() {
@@ -117,7 +130,8 @@ impl Peer {
 
     fn request(&mut self, world: &mut World) {
         let World { files, rng, .. } = world;
-        let first = &files.outputs[rng.usize(..files.outputs.len())];
+        let own: Vec<_> = files.outputs.iter().filter(|o| o.executor.app.id == self.app).collect();
+        let first = rng.choice(own).unwrap();
         let Executor { registration, .. } = &*first.executor;
         let (app_id, exec_id) = (self.app.clone(), registration.exec_id.clone());
         if rng.u8(..5) == 0 {
@@ -258,9 +272,10 @@ impl Peer {
             panic!("no stream handle")
         };
         assert_eq!(num_chunks as usize, blocks.len());
-        let abandons = world.one_in(40);
+        let abandons = !self.is_greedy && world.one_in(40);
         self.has_given_up |= abandons;
-        let (count, as_streams) = (blocks.len() - usize::from(abandons), world.one_in(4));
+        let (count, as_streams) =
+            (blocks.len() - usize::from(abandons), !self.is_greedy && world.one_in(4));
         for (chunk_index, block) in (0..).zip(blocks).take(count) {
             let frame = match as_streams {
                 true => Frame::StreamRequest { stream_id: format!("{stream_id}_{chunk_index}") },

@@ -7,14 +7,13 @@ use std::time::{Duration, SystemTime};
 
 use faro::internals::auth::{ClientAuth, ServerAuth};
 use faro::internals::conf::SparkConf;
-use faro::internals::engine::transfer::Buffers;
-use faro::internals::limits::{BATCH_BYTES_MAX, BUFFER_BYTES_MAX};
 use faro::internals::metrics::Metrics;
 use faro::internals::shuffle::{Executor, Settling, Shuffle, ShuffleOptions};
 use faro::internals::wire::RegisterExecutor;
 use tempfile::TempDir;
 
 pub const APP: &str = "app";
+pub const RIVAL: &str = "rival";
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
 thread_local! {
@@ -28,14 +27,11 @@ fn clock() -> SystemTime {
 }
 
 pub struct Rig {
-    /// With an index cache and without.
-    pub shuffles: [(Arc<Shuffle>, [Arc<Executor>; 2]); 2],
+    /// With an index cache and without. The last executor is the rival's.
+    pub shuffles: [(Arc<Shuffle>, [Arc<Executor>; 3]); 2],
     /// Plain, AES-CTR and AES-GCM.
     pub auths: [(Arc<ServerAuth>, ClientAuth); 3],
     pub metrics: Arc<Metrics>,
-    /// A pool that others have used up.
-    pub scarce_buffers: Arc<Buffers>,
-    _hoard: Box<dyn Send>,
     _dir: TempDir,
 }
 
@@ -48,10 +44,14 @@ impl Rig {
             let options = ShuffleOptions { roots: roots.to_vec(), index_cache_bytes };
             let settling = Settling { together: DAY, apart: DAY, clock };
             let shuffle = Shuffle::with_settling(options, settling);
-            let executors = [("three disks", &roots[..]), ("one disk", &roots[..1])];
-            let executors = executors.map(|(exec_id, roots)| {
+            let executors = [
+                (APP, "three disks", &roots[..]),
+                (APP, "one disk", &roots[..1]),
+                (RIVAL, "1", &roots[..]),
+            ];
+            let executors = executors.map(|(app, exec_id, roots)| {
                 let registration = RegisterExecutor {
-                    app_id: APP.into(),
+                    app_id: app.into(),
                     exec_id: exec_id.into(),
                     local_dirs: roots.iter().map(|root| root.to_str().unwrap().into()).collect(),
                     sub_dirs_per_local_dir: 1,
@@ -73,11 +73,6 @@ impl Rig {
             let conf: SparkConf = settings.into_iter().flatten().collect();
             (ServerAuth::from_conf(&conf).unwrap().into(), ClientAuth::from_conf(&conf).unwrap())
         });
-        let scarce_buffers = Arc::<Buffers>::default();
-        let hoard: Vec<_> = (0..BUFFER_BYTES_MAX / BATCH_BYTES_MAX)
-            .map(|_| scarce_buffers.take(BATCH_BYTES_MAX))
-            .collect();
-        let (metrics, _hoard) = (Metrics::new(), Box::new(hoard));
-        Self { shuffles, auths, metrics, scarce_buffers, _hoard, _dir: dir }
+        Self { shuffles, auths, metrics: Metrics::new(), _dir: dir }
     }
 }

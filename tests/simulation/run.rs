@@ -4,25 +4,22 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
-use faro::internals::connection::{CallOutcome, CloseReason, Connection, Mode, Node};
-use faro::internals::engine::session::{Done, Session, Work};
-use faro::internals::engine::transfer::{Carrier, Loaded, Prepared, Resources, Transfer};
-use faro::internals::limits::Budget;
-use faro::internals::limits::STALL_PATIENCE;
-use faro::internals::shuffle::DiskId;
+use faro::internals::auth::ClientAuth;
+use faro::internals::connection::{CloseReason, Connection, Mode, Node};
+use faro::internals::fetch::{FetchOptions, Resources, Sender, Transfer};
+use faro::internals::limits::{BUFFER_BYTES_MAX, Budget, STALL_PATIENCE};
 use fastrand::Rng;
-use tokio::sync::Semaphore;
 
 use crate::files::Files;
-use crate::kernel::{Simulated, Socket, starve};
+use crate::kernel::{Simulated, Socket};
 use crate::peer::Peer;
 use crate::rig::{APP, Rig};
 use crate::server::{Server, any_socket};
-use crate::world::{Event, Mishap, Owner, World};
+use crate::trace::describe;
+use crate::world::{Event, Owner, World};
 
 /// Longer than a peer's stalls together, and shorter than some disks hang.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(8);
+pub const IDLE_TIMEOUT: Duration = Duration::from_secs(8);
 const EVENTS_MAX: u64 = 500_000;
 
 /// Two runs of one seed must give the same.
@@ -37,10 +34,8 @@ pub struct Run {
     pub world: World,
     pub resources: Arc<Resources>,
     pub servers: Vec<Option<Server>>,
-    peers: Vec<Peer>,
-    ring_room: Option<Arc<Semaphore>>,
-    /// What is in use beyond the connections: buffer bytes that others hoard, and free ring entries.
-    at_rest: (usize, Option<usize>),
+    pub peers: Vec<Peer>,
+    pub has_ring: bool,
 }
 
 impl Run {
@@ -55,57 +50,67 @@ impl Run {
         }
         let transfer =
             rng.choice([Transfer::Auto, Transfer::Auto, Transfer::Splice, Transfer::Copy]);
-        let pipes = rng.choice([0, 1, 8, 8]).unwrap();
-        let mut resources = Resources::new(node.into(), transfer.unwrap(), pipes);
-        if rng.u8(..8) == 0 {
-            Arc::get_mut(&mut resources).unwrap().buffers = rig.scarce_buffers.clone();
-        }
-        let ring_entries = rng.choice([None, Some(12), Some(1024)]).unwrap();
-        let executors = &executors[..rng.usize(1..=2)];
-        let mut run = Self {
-            world: World::new(Files::create(shuffle.clone(), executors, &mut rng), rng),
-            at_rest: (resources.buffers.bytes_in_use(), ring_entries),
-            resources,
-            servers: Vec::new(),
-            peers: Vec::new(),
-            ring_room: ring_entries.map(|entries| Semaphore::new(entries).into()),
+        let options = FetchOptions {
+            transfer: transfer.unwrap(),
+            read_ahead: rng.u8(..4) > 0,
+            idle_timeout: IDLE_TIMEOUT,
+            buffer_bytes: if rng.u8(..8) == 0 { 0 } else { BUFFER_BYTES_MAX },
+            pipes: rng.choice([0, 1, 8, 8]).unwrap(),
         };
-        for socket in 0..run.world.rng.usize(1..=3) {
-            let world = &mut run.world;
-            let usual = world.files.usual_bytes as usize;
-            let capacity = world.rng.choice([usual / 8, usual, 1 << 20]).unwrap().max(4096);
-            let capacity = world.rng.usize(capacity / 2..capacity);
-            world.sockets.push(Socket { capacity, ..Socket::default() });
-            run.peers.push(Peer::connect(socket, APP, client_auth, world));
-            let node = run.resources.node.clone();
-            let connection = Connection::new(node, world.rng.u32(..), world.instant());
-            let server = run.serve(Owner { socket, session: 0 }, connection);
-            run.servers.push(Some(server));
+        let executors = &executors[..rng.usize(1..=2)];
+        let world = World::new(Files::create(shuffle.clone(), executors, &mut rng), rng);
+        let mut run = Self::without_peers(world, Resources::new(node.into(), options));
+        for _ in 0..run.world.rng.usize(1..=3) {
+            let (usual, rng) = (run.world.files.usual_bytes as usize, &mut run.world.rng);
+            let capacity = rng.choice([usual / 8, usual, 1 << 20]).unwrap().max(4096);
+            let capacity = rng.usize(capacity / 2..capacity);
+            run.connect(APP, client_auth, capacity);
         }
         run.plan_mishaps();
         run
     }
 
+    pub fn without_peers(mut world: World, resources: Arc<Resources>) -> Self {
+        let has_ring = !world.one_in(3);
+        Self { world, resources, servers: Vec::new(), peers: Vec::new(), has_ring }
+    }
+
+    pub fn connect(&mut self, app: &str, auth: &ClientAuth, capacity: usize) {
+        let (world, socket) = (&mut self.world, self.peers.len());
+        world.sockets.push(Socket { capacity, ..Socket::default() });
+        self.peers.push(Peer::connect(socket, app, auth, world));
+        let node = self.resources.node.clone();
+        let connection = Connection::new(node, world.rng.u32(..), world.instant());
+        let server = self.serve(Owner { socket, sender: 0 }, connection);
+        self.servers.push(Some(server));
+    }
+
     fn serve(&mut self, owner: Owner, connection: Connection) -> Server {
-        let now = self.world.instant();
-        let session = Session::new(connection, self.resources.clone(), IDLE_TIMEOUT, now);
-        let mut server = Server::new(owner, session);
+        let sender = Sender::new(connection, self.resources.clone(), self.world.instant());
+        let mut server = Server::new(owner, sender);
         server.wake(&mut self.world);
         server
     }
 
+    /// Plays the next event, if there is one.
+    pub fn step(&mut self, traced: bool) -> bool {
+        let Some(((at, _), event)) = self.world.events.pop_first() else { return false };
+        self.world.now = at;
+        if traced {
+            eprintln!("{at:>14.6?} {}", describe(&event));
+        }
+        self.handle(event);
+        self.world.start_lane_jobs();
+        self.wake_the_ready();
+        self.check_nothing_is_hoarded();
+        true
+    }
+
     pub fn play(mut self, traced: bool) -> Summary {
         let mut events = 0;
-        while let Some(((at, _), event)) = self.world.events.pop_first() {
+        while self.step(traced) {
             events += 1;
             assert!(events < EVENTS_MAX, "the run goes round in circles");
-            self.world.now = at;
-            if traced {
-                eprintln!("{at:>14.6?} {}", describe(&event));
-            }
-            self.handle(event);
-            self.wake_the_ready();
-            self.check_nothing_is_hoarded();
         }
         assert!(self.servers.iter().all(Option::is_none), "a connection waits for ever");
         self.check_all_came_back();
@@ -113,36 +118,16 @@ impl Run {
     }
 
     fn handle(&mut self, event: Event) {
-        // Chance alone would seldom hang a disk at the worst moment.
-        if let Some(disk) = disk_of(&event).filter(|_| is_mid_reply(&event)) {
-            self.world.seen.insert("a reply that goes on in another job");
-            if self.world.one_in(20) {
-                self.suffer(Mishap::Hang(disk));
-            }
-        }
-        let hung_until = disk_of(&event).and_then(|disk| self.world.hung_until.get(&disk));
-        if let Some(wait) = hung_until.and_then(|until| until.checked_sub(self.world.now))
-            && !wait.is_zero()
-        {
-            self.world.seen.insert("a job on a hung disk");
-            self.world.schedule(wait, event);
-            return;
-        }
+        let Some(event) = self.hold_if_hung(event) else { return };
         match event {
             Event::Turn(socket) | Event::Timer(socket) => self.turn(socket),
-            Event::Lane(owner, work) => self.work(owner, work),
-            Event::Ring(owner, disk, id, fill) => {
-                self.world.seen.insert("the ring");
-                let filled = fill.run(&Simulated::new(&mut self.world, owner.socket, Some(disk)));
-                self.prepared(owner, id, fill.finish(filled));
-            }
-            Event::Done(owner, done) => {
+            Event::Lane(owner, work, permit) => self.run_on_lane(owner, work, permit),
+            Event::Ring(owner, load, _, permit) => self.fill_pipe(owner, *load, permit),
+            Event::Done(owner, done, permit) => {
                 self.world.busy_at = self.world.now;
-                if let Some(server) =
-                    self.servers[owner.socket].as_mut().filter(|s| s.owner == owner)
-                {
-                    server.done.push(done);
-                    server.wake(&mut self.world);
+                match self.servers[owner.socket].as_mut().filter(|server| server.owner == owner) {
+                    Some(server) => server.deliver(done, permit, &mut self.world),
+                    None => permit.into_iter().for_each(|permit| self.world.release(permit)),
                 }
             }
             Event::Peer(socket) => self.peers[socket].act(&mut self.world),
@@ -150,62 +135,20 @@ impl Run {
         }
     }
 
-    fn work(&mut self, owner: Owner, work: Work) {
-        let world = &mut self.world;
-        world.busy_at = world.now;
-        match work {
-            Work::Call(_, pending) => {
-                world.soon(Event::Done(
-                    owner,
-                    Done::Call(pending, CallOutcome::Reply(Bytes::new())),
-                ));
-            }
-            Work::Sendfile(sendfile) => {
-                let kernel = Simulated::new(world, owner.socket, Some(sendfile.disk));
-                let sent = sendfile.run(&kernel, any_socket());
-                world.seen.insert(if sent.faulted { "a fault in sendfile" } else { "sendfile" });
-                world.soon(Event::Done(owner, Done::Sendfile(sent)));
-            }
-            Work::Prepare(id, job) => {
-                let (disk, ring_room) = (job.disk, self.ring_room.clone());
-                let is_starved = world.now < world.starved_until;
-                world.seen.extend(is_starved.then_some("a job without descriptors"));
-                let kernel = Simulated::new(world, owner.socket, disk);
-                match starve(is_starved, || job.run(&self.resources, &kernel, ring_room)) {
-                    Loaded::Ready(prepared) => self.prepared(owner, id, prepared),
-                    Loaded::ForRing(fill) => {
-                        _ = world.soon(Event::Ring(owner, disk.unwrap(), id, fill))
-                    }
-                }
-                disk.inspect(|disk| self.resources.node.shuffle.disks[*disk].files.close_unused());
-            }
-        }
-    }
-
-    fn prepared(&mut self, owner: Owner, id: u64, prepared: Prepared) {
-        self.world.busy_at = self.world.now;
-        self.world.seen.extend(match prepared.batch.as_ref().map(|batch| &batch.carrier) {
-            Some(Carrier::Pipe { whole: false, .. }) => Some("a short splice"),
-            _ if !prepared.moved.is_empty() => Some("a lookup across disks"),
-            _ => prepared.delayed.then_some("passing trouble"),
-        });
-        self.world.soon(Event::Done(owner, Done::Prepare(id, prepared)));
-    }
-
     fn turn(&mut self, socket: usize) {
         let Some(mut server) = self.servers[socket].take() else { return };
         if server.turn(&mut self.world).is_err() {
             return assert!(self.world.sockets[socket].is_closed, "a sound socket was given up");
         }
-        let (connection, is_quiet) = (&server.session.connection, server.session.is_quiet());
+        let (connection, is_quiet) = (&server.sender.connection, server.sender.is_quiet());
         if connection.close_reason().is_some() || (is_quiet && server.mode == Mode::Draining) {
             self.close(server);
         } else if is_quiet && server.mode == Mode::HandingOver && connection.is_portable() {
             self.world.seen.insert("a hand-over");
             let (node, seed) = (self.resources.node.clone(), self.world.rng.u32(..));
-            let handover = server.session.connection.into_handover();
+            let handover = server.sender.connection.into_handover();
             let connection = Connection::resume(node, handover, seed, self.world.instant());
-            let owner = Owner { socket, session: server.owner.session + 1 };
+            let owner = Owner { socket, sender: server.owner.sender + 1 };
             self.servers[socket] = Some(self.serve(owner, connection));
         } else if is_quiet && server.mode == Mode::HandingOver {
             self.close(server);
@@ -215,11 +158,11 @@ impl Run {
     }
 
     /// Lets the peer read what is left, then judges whether the server had cause to close.
-    fn close(&mut self, Server { owner: Owner { socket, .. }, session, .. }: Server) {
+    fn close(&mut self, Server { owner: Owner { socket, .. }, sender, .. }: Server) {
         let (world, peer) = (&mut self.world, &mut self.peers[socket]);
-        let reason = session.connection.close_reason();
+        let reason = sender.connection.close_reason();
         let (cause, text) = (reason.map(CloseReason::cause), format!("{reason:?}"));
-        session.finish(&Simulated::new(world, socket, None), any_socket());
+        sender.finish(&Simulated::new(world, socket, None), any_socket());
         if std::mem::replace(&mut world.sockets[socket].is_closed, true) {
             return;
         }
@@ -258,7 +201,7 @@ impl Run {
             let filling =
                 self.world.events.values().filter(|event| matches!(event, Event::Ring(..)));
             let held = (self.resources.buffers.bytes_in_use(), self.resources.pipes.in_use());
-            assert_eq!(held, (self.at_rest.0, filling.count()), "stuck connections hold carriers");
+            assert_eq!(held, (0, filling.count()), "stuck connections hold carriers");
         }
     }
 
@@ -267,13 +210,9 @@ impl Run {
         self.resources.shed();
         node.shuffle.disks.iter().for_each(|disk| disk.files.close_unused());
         node.shuffle.indexes.retain(|_| false);
-        let ring_entries = self.ring_room.as_ref().map(|room| room.available_permits());
-        assert_eq!(
-            (buffers.bytes_in_use(), ring_entries),
-            self.at_rest,
-            "buffers or ring entries leak"
-        );
+        assert!(self.world.lanes.are_idle(), "a lane's job was never released");
         let counts = [
+            ("bytes of buffers", buffers.bytes_in_use()),
             ("pipes", pipes.in_use()),
             ("open files", node.shuffle.disks.open_files.get()),
             ("streams", node.metrics.open_streams.get() as usize),
@@ -282,55 +221,5 @@ impl Run {
             ("bytes of requests", node.request_bytes.used()),
         ];
         counts.iter().for_each(|(what, count)| assert!(*count == 0, "{count} {what} leak"));
-    }
-}
-
-fn disk_of(event: &Event) -> Option<DiskId> {
-    match event {
-        Event::Lane(_, Work::Prepare(_, job)) => job.disk,
-        Event::Lane(_, Work::Sendfile(sendfile)) => Some(sendfile.disk),
-        Event::Ring(_, disk, ..) => Some(*disk),
-        _ => None,
-    }
-}
-
-fn is_mid_reply(event: &Event) -> bool {
-    match event {
-        Event::Lane(_, Work::Prepare(_, job)) => {
-            job.wants.front().is_some_and(|want| want.sent() > 0)
-        }
-        event => matches!(event, Event::Lane(_, Work::Sendfile(_))),
-    }
-}
-
-fn describe(event: &Event) -> String {
-    match event {
-        Event::Turn(socket) => format!("connection {socket}: turn"),
-        Event::Timer(socket) => format!("connection {socket}: timer"),
-        Event::Peer(socket) => format!("peer {socket}"),
-        Event::Lane(Owner { socket, .. }, Work::Prepare(id, job)) => {
-            let wants: Vec<_> = job
-                .wants
-                .iter()
-                .map(|want| (want.source().map(|(_, block)| block), want.sent()))
-                .collect();
-            format!("connection {socket}: job {id} on {:?} for {wants:?}", job.disk)
-        }
-        Event::Lane(Owner { socket, .. }, _) => {
-            format!("connection {socket}: a call, or sendfile on {:?}", disk_of(event))
-        }
-        Event::Ring(Owner { socket, .. }, _, id, _) => {
-            format!("connection {socket}: job {id} on the ring")
-        }
-        Event::Done(Owner { socket, .. }, Done::Prepare(id, prepared)) => {
-            let (bytes, left) =
-                (prepared.batch.as_ref().map(|batch| batch.unsent().end), prepared.rest.len());
-            format!("connection {socket}: job {id} has loaded {bytes:?} and leaves {left}")
-        }
-        Event::Done(Owner { socket, .. }, Done::Sendfile(sent)) => {
-            format!("connection {socket}: {sent:?}")
-        }
-        Event::Done(Owner { socket, .. }, _) => format!("connection {socket}: a call is done"),
-        Event::Mishap(mishap) => format!("{mishap:?}"),
     }
 }

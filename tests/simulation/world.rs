@@ -1,30 +1,32 @@
 //! All that lies outside faro: the clock, the events to come, disks, sockets and chance.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use faro::internals::engine::session::{Done, Work};
-use faro::internals::engine::transfer::Fill;
-use faro::internals::shuffle::DiskId;
+use faro::internals::fetch::path::PipeLoad;
+use faro::internals::fetch::{Done, Work};
+use faro::internals::shuffle::{Caching, DiskId};
 use fastrand::Rng;
 
 use crate::files::Files;
-use crate::kernel::Socket;
+use crate::kernel::{Pipe, Socket};
+use crate::lanes::{Lanes, Permit};
 
-/// A connection, and which of its sessions: a hand-over starts another.
+/// A connection, and which of its senders: a hand-over starts another.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Owner {
     pub socket: usize,
-    pub session: u32,
+    pub sender: u32,
 }
 
 pub enum Event {
     Turn(usize),
     Timer(usize),
-    Lane(Owner, Work),
-    Ring(Owner, DiskId, u64, Fill),
-    Done(Owner, Done),
+    Lane(Owner, Work, Permit),
+    /// With the disks that it needs.
+    Ring(Owner, Box<PipeLoad>, Vec<DiskId>, Permit),
+    Done(Owner, Done, Option<Permit>),
     Peer(usize),
     Mishap(Mishap),
 }
@@ -40,7 +42,7 @@ pub enum Mishap {
     Fence(DiskId, bool),
     /// No descriptor can be had for a while.
     Starve,
-    Sweep,
+    Housekeeping,
     Shed,
     Evict,
     Drain,
@@ -57,9 +59,13 @@ pub struct World {
     pub events: BTreeMap<Ticket, Event>,
     tickets: u64,
     pub files: Files,
+    pub lanes: Lanes,
+    pub caching: Caching,
+    /// Of 256 tries, how many find their data missing from the page cache.
+    pub miss_rate: u8,
     pub sockets: Vec<Socket>,
     /// What each pipe holds, by its inode.
-    pub pipes: HashMap<u64, VecDeque<u8>>,
+    pub pipes: HashMap<u64, Pipe>,
     pub hung_until: BTreeMap<DiskId, Duration>,
     /// Until when each disk was fenced.
     pub fenced_until: BTreeMap<DiskId, Duration>,
@@ -67,7 +73,7 @@ pub struct World {
     /// When a byte was last sent or a job last finished.
     pub busy_at: Duration,
     /// Of 256 calls, how many go wrong.
-    bad_luck: u8,
+    pub bad_luck: u8,
     /// What this run has been through, which shows that the seeds reach it.
     pub seen: BTreeSet<&'static str>,
 }
@@ -76,6 +82,9 @@ impl World {
     pub fn new(files: Files, mut rng: Rng) -> Self {
         Self {
             bad_luck: rng.choice([0, 4, 30, 100]).unwrap(),
+            lanes: Lanes::new(rng.usize(1..=2)),
+            caching: if rng.u8(..6) == 0 { Caching::Unknown } else { Caching::Probeable },
+            miss_rate: rng.choice([0, 0, 20, 128, 255]).unwrap(),
             rng,
             now: Duration::ZERO,
             epoch: Instant::now(),
@@ -116,6 +125,10 @@ impl World {
 
     pub fn one_in(&mut self, times: u32) -> bool {
         self.rng.u32(..times) == 0
+    }
+
+    pub fn misses(&mut self) -> bool {
+        self.rng.u8(..) < self.miss_rate
     }
 
     pub fn is_unlucky(&mut self) -> bool {

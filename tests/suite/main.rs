@@ -6,6 +6,7 @@ mod bounds;
 mod client;
 mod operations;
 mod push;
+mod read_ahead;
 mod service;
 mod serving;
 pub mod support;

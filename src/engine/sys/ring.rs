@@ -8,13 +8,15 @@ use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::pin::pin;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::{Context, Waker};
 use std::time::Duration;
 
 use io_uring::{IoUring, Probe, cqueue, opcode, squeue, types::Fd};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_uring::{OneshotOutputTransform, UnsubmittedOneshot};
 
-use crate::engine::transfer::{Fill, Part};
+use crate::fetch::path::{PipeLoad, Splice};
 use crate::limits::RING_ENTRIES;
 
 /// A chain that takes longer than this may not even have been submitted.
@@ -44,8 +46,17 @@ pub fn confine_workers() -> io::Result<()> {
     IoUring::new(1)?.submitter().register_iowq_aff(&cpus)
 }
 
-#[derive(Default)]
+/// Takes an entry for each of the load's splices, so that the queue cannot fill and cut its chain,
+/// and one for the no-op that may have to push the chain through.
+pub fn reserve(room: Arc<Semaphore>, load: &PipeLoad) -> Option<OwnedSemaphorePermit> {
+    room.try_acquire_many_owned(load.splices().count() as u32 + 1).ok()
+}
+
+type Chain = Rc<(PipeLoad, OwnedSemaphorePermit)>;
+
 pub struct Ring {
+    /// The free entries.
+    pub room: Arc<Semaphore>,
     submitting: Cell<bool>,
     standing_back: RefCell<Vec<Waker>>,
 }
@@ -55,33 +66,45 @@ struct Holding;
 
 impl OneshotOutputTransform for Holding {
     type Output = i32;
-    type StoredData = Rc<Fill>;
+    type StoredData = Chain;
 
-    fn transform_oneshot_output(self, _: Rc<Fill>, completion: cqueue::Entry) -> i32 {
+    fn transform_oneshot_output(self, _: Chain, completion: cqueue::Entry) -> i32 {
         completion.result()
     }
 }
 
 impl Ring {
-    /// Returns the fill, and how many bytes of it are in the pipe before the first shortfall.
-    /// The fill holds a permit for each of its parts, so the queue cannot fill and cut the chain.
-    pub async fn fill(self: &Rc<Self>, fill: Fill) -> Option<(Fill, u64)> {
-        let fill = Rc::new(fill);
-        let mut parts = fill.parts().peekable();
-        let mut chain = Vec::new();
-        while let Some(part) = parts.next() {
+    pub fn new() -> Rc<Self> {
+        let (submitting, standing_back) = Default::default();
+        Rc::new(Self {
+            room: Semaphore::new(RING_ENTRIES as usize).into(),
+            submitting,
+            standing_back,
+        })
+    }
+
+    /// Returns the load, and how many bytes of it are in the pipe before the first shortfall.
+    pub async fn fill(
+        self: &Rc<Self>,
+        load: PipeLoad,
+        entries: OwnedSemaphorePermit,
+    ) -> Option<(PipeLoad, u64)> {
+        let held = Rc::new((load, entries));
+        let mut splices = held.0.splices().peekable();
+        let mut chain = Vec::with_capacity(held.1.num_permits());
+        while let Some(splice) = splices.next() {
             let mut flags = squeue::Flags::empty();
-            flags.set(squeue::Flags::IO_LINK, parts.peek().is_some());
-            // Otherwise the kernel first tries it on this thread.
+            flags.set(squeue::Flags::IO_LINK, splices.peek().is_some());
+            // Otherwise the kernel may first try it on this thread.
             flags.set(squeue::Flags::ASYNC, chain.is_empty());
-            let entry = entry(&part, fill.pipe()).flags(flags);
-            // Each operation owns a reference to the fill, and so to the bytes, the files and the
-            // pipe that its entry names. tokio-uring keeps it until the completion arrives, even if
-            // this future is dropped, and a loop with operations in flight never drops its runtime.
+            let entry = entry(&splice, held.0.destination()).flags(flags);
+            // Each operation owns a reference to the load, and so to the files and the pipes that
+            // its entry names. tokio-uring keeps it until the completion arrives, even if this
+            // future is dropped, and a loop with operations in flight never drops its runtime.
             chain
-                .push((UnsubmittedOneshot::new(fill.clone(), Holding, entry).submit(), part.len()));
+                .push((UnsubmittedOneshot::new(held.clone(), Holding, entry).submit(), splice.len));
         }
-        drop(parts);
+        drop(splices);
 
         let mut done = pin!(async {
             let (mut filled, mut whole) = (0, true);
@@ -103,7 +126,7 @@ impl Ring {
                 done.await
             }
         };
-        Some((Rc::into_inner(fill)?, filled))
+        Some((Rc::into_inner(held)?.0, filled))
     }
 
     /// tokio-uring submits only when its thread has nothing else to do, which on a busy loop may be
@@ -129,15 +152,11 @@ impl Ring {
     }
 }
 
-fn entry(part: &Part, pipe: BorrowedFd) -> squeue::Entry {
+fn entry(splice: &Splice, pipe: BorrowedFd) -> squeue::Entry {
     const NO_OFFSET: i64 = -1;
-    let (pipe, len) = (Fd(pipe.as_raw_fd()), part.len() as u32);
-    match part {
-        Part::Head(bytes) => opcode::Write::new(pipe, bytes.as_ptr(), len).build(),
-        Part::Body(file, range) => {
-            opcode::Splice::new(Fd(file.as_raw_fd()), range.start as i64, pipe, NO_OFFSET, len)
-                .flags(libc::SPLICE_F_NONBLOCK)
-                .build()
-        }
-    }
+    let (from, to) = (Fd(splice.from.as_raw_fd()), Fd(pipe.as_raw_fd()));
+    let offset = splice.offset.map_or(NO_OFFSET, |offset| offset as i64);
+    opcode::Splice::new(from, offset, to, NO_OFFSET, splice.len as u32)
+        .flags(libc::SPLICE_F_NONBLOCK)
+        .build()
 }

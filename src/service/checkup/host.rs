@@ -4,8 +4,8 @@ use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::utsname::uname;
 
 use super::Check;
-use crate::engine::transfer::PAGE_BYTES;
 use crate::engine::{Io, probe_uring};
+use crate::fetch::pool::PAGE_BYTES;
 use crate::limits::{BATCH_BYTES_MAX, Descriptors, MemoryPlan, PIPES_MAX};
 use crate::service::reports::NodeReport;
 

@@ -1,11 +1,14 @@
-//! A handshake on a session whose clock the test sets, and which has no lanes.
+//! A handshake on a sender whose clock the test sets, and which has no lanes.
 
+use std::io;
+use std::net::{TcpListener, TcpStream};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use faro::internals::auth::{ClientStep, sasl};
 use faro::internals::connection::{CloseReason, Connection, Node};
-use faro::internals::engine::session::Session;
-use faro::internals::engine::transfer::{Resources, Transfer};
+use faro::internals::engine::sys::Linux;
+use faro::internals::fetch::{Done, FetchOptions, Host, Kernel, Resources, Sender, Transfer, Work};
 use faro::internals::limits::auth::HANDSHAKE_DEADLINE;
 use faro::internals::metrics::Metrics;
 use faro::internals::shuffle::{Shuffle, ShuffleOptions};
@@ -13,44 +16,88 @@ use faro::internals::wire::Frame;
 
 use super::{APP, Certificate, Settings};
 
-fn session(settings: &Settings, now: Instant) -> Session {
-    let shuffle = Shuffle::new(ShuffleOptions { roots: Vec::new(), index_cache_bytes: 1 << 20 });
-    let node = std::sync::Arc::new(Node::new(shuffle, settings.server(), Metrics::new()));
-    let resources = Resources::new(node.clone(), Transfer::Auto, 0);
-    Session::new(Connection::new(node, 0, now), resources, Duration::from_secs(3600), now)
+/// A socket to send to, and nothing else.
+struct BareHost(TcpStream);
+
+impl Host for BareHost {
+    fn kernel(&self) -> &dyn Kernel {
+        &Linux::PLAIN
+    }
+
+    fn socket(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+
+    fn take_writable(&mut self) -> io::Result<bool> {
+        Ok(false)
+    }
+
+    fn receive(&mut self, _: &mut Connection) -> io::Result<bool> {
+        Ok(false)
+    }
+
+    fn start(&mut self, _: Work) {
+        panic!("a handshake needs no lane");
+    }
+
+    fn take_done(&mut self) -> io::Result<Option<Done>> {
+        Ok(None)
+    }
+
+    fn check_cache_lane(&mut self) {}
 }
 
-/// Delivers one step, which must be answered with no work for a disk.
-fn step(session: &mut Session, body: Vec<u8>, now: Instant) {
+fn sender(settings: &Settings, now: Instant) -> Sender {
+    let shuffle = Shuffle::new(ShuffleOptions { roots: Vec::new(), index_cache_bytes: 1 << 20 });
+    let node = std::sync::Arc::new(Node::new(shuffle, settings.server(), Metrics::new()));
+    let options = FetchOptions {
+        transfer: Transfer::Auto,
+        read_ahead: false,
+        idle_timeout: Duration::from_secs(3600),
+        buffer_bytes: 0,
+        pipes: 0,
+    };
+    Sender::new(Connection::new(node.clone(), 0, now), Resources::new(node, options), now)
+}
+
+/// Takes one turn, and returns the peer's end of the socket.
+fn turn(sender: &mut Sender, now: Instant) -> TcpStream {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut host = BareHost(TcpStream::connect(listener.local_addr().unwrap()).unwrap());
+    sender.turn(&mut host, now).unwrap();
+    listener.accept().unwrap().0
+}
+
+/// Delivers one step, which must be answered.
+fn step(sender: &mut Sender, body: Vec<u8>, now: Instant) {
     let mut bytes = Vec::new();
     Frame::RpcRequest { request_id: 1, body: body.into() }.encode(&mut bytes);
-    session.connection.handle_bytes(&bytes);
-    assert!(session.poll_work(now).is_none());
-    assert!(!session.connection.channel.is_flushed());
+    sender.connection.handle_bytes(&bytes);
+    assert_eq!(turn(sender, now).peek(&mut [0]).unwrap(), 1);
 }
 
 #[test]
 fn an_unfinished_handshake_is_closed_at_the_deadline_however_lately_it_spoke() {
     let (start, certificate) = (Instant::now(), Certificate::self_signed());
     let (end, nearly) = (start + HANDSHAKE_DEADLINE, start + HANDSHAKE_DEADLINE * 99 / 100);
-    let mut challenged = session(&Settings::sasl(), start);
+    let mut challenged = sender(&Settings::sasl(), start);
     step(&mut challenged, sasl::Request::encode(APP, &[]), nearly);
     let silent = [Settings::sasl(), Settings::default().with_tls(&certificate)];
-    for mut session in silent.iter().map(|each| session(each, start)).chain([challenged]) {
-        assert_eq!(session.deadline(nearly), Some(end));
-        session.handle_time(nearly);
-        assert!(session.connection.close_reason().is_none());
-        session.handle_time(end);
-        assert!(matches!(session.connection.close_reason(), Some(CloseReason::HandshakeTimeout)));
+    for mut sender in silent.iter().map(|each| sender(each, start)).chain([challenged]) {
+        assert_eq!(sender.deadline(nearly), Some(end));
+        turn(&mut sender, nearly);
+        assert!(sender.connection.close_reason().is_none());
+        turn(&mut sender, end);
+        assert!(matches!(sender.connection.close_reason(), Some(CloseReason::HandshakeTimeout)));
     }
 }
 
 #[test]
 fn a_finished_handshake_has_no_deadline() {
     let (start, settings) = (Instant::now(), Settings::aes("GCM", 2));
-    let mut session = session(&settings, start);
+    let mut sender = sender(&settings, start);
     let ClientStep::Send { request, .. } = settings.client().start(APP) else { panic!() };
-    step(&mut session, request, start);
-    session.handle_time(start + 2 * HANDSHAKE_DEADLINE);
-    assert!(session.connection.close_reason().is_none());
+    step(&mut sender, request, start);
+    turn(&mut sender, start + 2 * HANDSHAKE_DEADLINE);
+    assert!(sender.connection.close_reason().is_none());
 }

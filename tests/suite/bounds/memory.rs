@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::resident_bytes;
-use crate::support::{ExecutorDirs, Faro, Launcher};
+use crate::support::{ExecutorDirs, Faro, Launcher, RawConnection};
 
 const CACHE_SIZE: &str = "spark.shuffle.service.index.cache.size";
 
@@ -44,13 +44,13 @@ fn fetch_from_copies(faro: &Faro, executor: &ExecutorDirs, blocks: &[&str], maps
 #[test]
 fn indexes_for_170000_reducers_serve_within_any_budget() {
     let blocks = [vec![""; 169_999], vec!["last"]].concat();
-    // The smaller budget cannot hold a single one.
-    for (budget_mib, is_cached) in [(1, false), (48, true)] {
+    // The smaller budget could not hold a single one whole.
+    for budget_mib in [1, 48] {
         let faro = Launcher::default().conf(CACHE_SIZE, &format!("{budget_mib}m")).start();
         let (executor, resident) = (faro.executor("app", "1"), resident_bytes(&faro));
         fetch_from_copies(&faro, &executor, &blocks, 72);
         let cached = faro.metric("faro_index_cache_bytes") as u64;
-        assert!(cached <= budget_mib << 20 && (cached > 0) == is_cached, "{cached} bytes");
+        assert!((1..=1 << 20).contains(&cached), "{cached} bytes for 72 entries");
         assert!(resident_bytes(&faro) < resident + ((budget_mib + 24) << 20));
     }
 }
@@ -66,4 +66,20 @@ fn tiny_indexes_are_charged_for_their_bookkeeping() {
     assert!((128 << 10..=256 << 10).contains(&cached), "{cached} bytes");
     faro.connect().fetch(&executor.column(0, 0..MAPS, 0)).unwrap();
     assert!(faro.metric("faro_index_cache_loads_total") > 1.5 * MAPS as f64);
+}
+
+#[test]
+fn concurrent_misses_load_an_index_once() {
+    let faro = Launcher::default().args(["--threads", "8"]).start();
+    let executor = faro.executor("app", "1");
+    executor.write_map(0, 0, &vec!["x"; 8000]);
+    let mut connections = Vec::from_iter((0..50).map(|_| faro.connect()));
+    let ask = |(reducer, connection): (i32, &mut RawConnection)| {
+        connection.request_all(&executor.blocks(0, 0, [reducer * 100]))
+    };
+    let streams = Vec::from_iter((0..).zip(&mut connections).map(ask));
+    for (connection, stream) in connections.iter_mut().zip(streams) {
+        assert_eq!(connection.receive_all(stream).unwrap(), [b"x"]);
+    }
+    assert_eq!(faro.metric("faro_index_cache_loads_total"), 1.0);
 }

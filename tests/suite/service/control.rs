@@ -30,8 +30,9 @@ fn a_fence_outlasts_restart_and_takeover_until_it_is_undone() {
         Job::unregistered(dirs)
     });
     let assert_fenced = |faro: &Faro| {
-        let error = faro.connect().fetch(&fenced.request()).unwrap_err();
-        assert!(error.contains("fenced"), "{error}");
+        assert_eq!(faro.metric(&format!("faro_disk_fenced{{disk={:?}}}", launcher.roots[1])), 1.0);
+        // A fence fails only what its disk leaves unanswered.
+        fenced.assert_served(&mut faro.connect());
         healthy.assert_served(&mut faro.connect());
     };
     fenced.assert_served(&mut faro.connect());
@@ -50,10 +51,9 @@ fn a_fence_outlasts_restart_and_takeover_until_it_is_undone() {
     let said = fence(&launcher, &faro, launcher.scratch(), &[]).unwrap_err();
     assert!(said.contains("is not one of faro's local directories"), "{said}");
     fence(&launcher, &faro, &launcher.roots[1], &["--undo"]).unwrap();
-    fenced.assert_served(&mut faro.connect());
+    assert_eq!(faro.metric("faro_disk_fenced"), 0.0);
     faro.stop();
-    let faro = launcher.start();
-    fenced.assert_served(&mut faro.connect());
+    assert_eq!(launcher.start().metric("faro_disk_fenced"), 0.0);
 }
 
 #[test]

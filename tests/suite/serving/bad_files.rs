@@ -4,13 +4,15 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::fs::symlink;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
 
 use faro::internals::wire::Frame;
 use nix::sys::stat::Mode;
 use nix::unistd::mkfifo;
 
 use super::{APP, EXECUTOR, TRANSFERS};
-use crate::support::{Faro, Launcher, random_bytes};
+use crate::support::{Faro, Launcher, random_bytes, wait_until};
 
 fn truncate(path: &Path, len: u64) {
     File::options().write(true).open(path).unwrap().set_len(len).unwrap();
@@ -126,4 +128,41 @@ fn only_regular_files_beneath_the_directory_are_opened() {
             let _ = fs::remove_dir_all(&outside).or_else(|_| fs::remove_file(&outside));
         }
     }
+}
+
+#[test]
+fn a_directory_that_is_swapped_is_served_from_its_new_files() {
+    let faro = Faro::start();
+    let (executor, mut connection) = (faro.executor(APP, EXECUTOR), faro.connect());
+    executor.write_map(0, 0, &["old"]);
+    let mut fetch = || connection.fetch(&executor.blocks(0, 0, [0])).unwrap();
+    assert_eq!(fetch(), [b"old"]);
+    let dir = Path::new(&executor.registration.local_dirs[0]);
+    fs::rename(dir, dir.with_extension("away")).unwrap();
+    executor.write_map(0, 0, &["new"]);
+    // These fetches keep the old file in use.
+    wait_until("the new bytes", || fetch() == [b"new"]);
+}
+
+#[test]
+fn an_output_that_is_being_replaced_holds_up_no_other_block() {
+    let faro = Faro::start();
+    let (executor, mut connection) = (faro.executor(APP, EXECUTOR), faro.connect());
+    executor.write_map(0, 0, &["unsettled"]);
+    executor.write_map(0, 1, &["settled"]);
+    assert_eq!(connection.fetch(&executor.blocks(0, 1, [0])).unwrap(), [b"settled"]);
+    let index = executor.path("shuffle_0_0_0.index");
+    let entries = fs::read(&index).unwrap();
+    let is_done = AtomicBool::new(false);
+    let rewrite = || _ = executor.write("shuffle_0_0_0.index", &entries);
+    rewrite();
+    let stream = thread::scope(|scope| {
+        scope.spawn(|| wait_until("the other block", || (rewrite(), is_done.load(Relaxed)).1));
+        let (stream, _) = connection.request_all(&executor.column(0, 0..2, 0));
+        let settled = connection.receive_chunk(stream, 1);
+        is_done.store(true, Relaxed);
+        assert_eq!(settled.unwrap(), b"settled");
+        stream
+    });
+    assert_eq!(connection.receive_chunk(stream, 0).unwrap(), b"unsettled");
 }

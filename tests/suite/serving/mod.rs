@@ -5,6 +5,8 @@ mod bad_input;
 mod bytes;
 mod control;
 mod fallback;
+mod ring;
+mod stuck_loop;
 
 use faro::client::{BlockId, Client, Error, ErrorKind};
 

@@ -3,6 +3,7 @@
 //! A failure reply is an `Err` with its text. Anything unexpected on the socket panics, except in
 //! [`RawConnection::try_receive`].
 
+use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 
@@ -170,19 +171,27 @@ impl RawConnection {
         self.send(&Frame::ChunkFetchRequest { stream_id, chunk_index });
     }
 
+    /// Expects any chunk of this stream as the next frame, and returns its index too.
+    fn receive_any_chunk(&mut self, stream: i64) -> (i32, Result<Vec<u8>, String>) {
+        match self.receive() {
+            (Frame::ChunkFetchSuccess { stream_id, chunk_index, .. }, body)
+                if stream_id == stream =>
+            {
+                (chunk_index, Ok(body))
+            }
+            (Frame::ChunkFetchFailure { stream_id, chunk_index, error }, _)
+                if stream_id == stream =>
+            {
+                (chunk_index, Err(error))
+            }
+            (other, _) => panic!("expected a chunk of stream {stream}, got {other:?}"),
+        }
+    }
+
     /// Expects this chunk as the next frame.
     pub fn receive_chunk(&mut self, stream: i64, chunk: i32) -> Result<Vec<u8>, String> {
-        let (frame, body) = self.receive();
-        let (id, result) = match frame {
-            Frame::ChunkFetchSuccess { stream_id, chunk_index, .. } => {
-                ((stream_id, chunk_index), Ok(body))
-            }
-            Frame::ChunkFetchFailure { stream_id, chunk_index, error } => {
-                ((stream_id, chunk_index), Err(error))
-            }
-            other => panic!("expected a chunk, got {other:?}"),
-        };
-        assert_eq!(id, (stream, chunk));
+        let (index, result) = self.receive_any_chunk(stream);
+        assert_eq!(index, chunk);
         result
     }
 
@@ -211,10 +220,11 @@ impl RawConnection {
         self.socket.write_all(&bytes.concat()).unwrap();
     }
 
-    /// The second half of `fetch`.
+    /// The second half of `fetch`. Like Spark, it matches chunks by their index.
     pub fn receive_all(&mut self, (stream, count): (i64, i32)) -> Result<Vec<Vec<u8>>, String> {
-        let chunks: Vec<_> = (0..count).map(|chunk| self.receive_chunk(stream, chunk)).collect();
-        chunks.into_iter().collect()
+        let chunks: BTreeMap<_, _> = (0..count).map(|_| self.receive_any_chunk(stream)).collect();
+        assert!(chunks.keys().copied().eq(0..count), "each chunk must come once");
+        chunks.into_values().collect()
     }
 }
 

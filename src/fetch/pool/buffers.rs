@@ -7,22 +7,26 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use parking_lot::Mutex;
 
 use super::Spares;
-use crate::limits::{BATCH_BYTES_MAX, BATCH_BYTES_MIN, BUFFER_BYTES_MAX, SCARCE_BUFFER_BYTES};
+use crate::limits::{BATCH_BYTES_MAX, BATCH_BYTES_MIN, SCARCE_BUFFER_BYTES};
 
 /// Sizes double from the smallest batch to the largest.
 const SIZES: usize = (BATCH_BYTES_MAX / BATCH_BYTES_MIN).ilog2() as usize + 1;
 
-#[derive(Default)]
 pub struct Buffers {
     spares: [Mutex<Spares<Box<[u8]>>>; SIZES],
     bytes_in_use: AtomicUsize,
+    bytes_max: usize,
 }
 
 impl Buffers {
-    /// A buffer of at least `len` bytes, or a small one when memory is short: nobody ever waits for
-    /// a buffer. It holds another client's bytes until it is overwritten.
+    pub fn new(bytes_max: usize) -> Arc<Self> {
+        Arc::new(Self { spares: Default::default(), bytes_in_use: 0.into(), bytes_max })
+    }
+
+    /// A buffer of at least `len` bytes, or a small one when memory is short.
+    /// It holds another client's bytes until it is overwritten.
     pub fn take(self: &Arc<Self>, len: usize) -> Buffer {
-        let scarce = self.bytes_in_use() >= BUFFER_BYTES_MAX;
+        let scarce = self.bytes_in_use() >= self.bytes_max;
         let len = len.min(if scarce { SCARCE_BUFFER_BYTES } else { BATCH_BYTES_MAX });
         let len = if len > SCARCE_BUFFER_BYTES { len.next_power_of_two() } else { len };
         let spare = self.spares_of(len).and_then(|spares| spares.lock().take());
@@ -38,13 +42,9 @@ impl Buffers {
         self.bytes_in_use.load(Relaxed)
     }
 
-    pub(super) fn is_under_pressure(&self) -> bool {
-        self.bytes_in_use() > BUFFER_BYTES_MAX / 4 * 3
-    }
-
-    pub(super) fn sweep(&self) {
+    pub fn release_idle(&self) {
         for spares in &self.spares {
-            let _surplus = spares.lock().sweep();
+            let _surplus = spares.lock().take_idle();
         }
     }
 }
@@ -74,7 +74,7 @@ impl Drop for Buffer {
         self.pool.bytes_in_use.fetch_sub(len, Relaxed);
         if let Some(spares) = self.pool.spares_of(len) {
             let spares = &mut spares.lock().items;
-            if spares.len() * len < BUFFER_BYTES_MAX / 4 {
+            if spares.len() * len < self.pool.bytes_max / 8 {
                 spares.push(std::mem::take(&mut self.bytes));
             }
         }

@@ -11,14 +11,14 @@ use parking_lot::Mutex;
 use super::Spares;
 use crate::limits::BATCH_BYTES_MAX;
 
-/// A pipe holds pages, not bytes: each header and each unaligned edge takes a whole one.
 pub static PAGE_BYTES: LazyLock<u64> = LazyLock::new(|| {
     sysconf(SysconfVar::PAGE_SIZE).ok().flatten().map_or(4096, |page| page as u64)
 });
 
+/// The reading and the writing ends of a batch's pipe, and of the small one for its headers.
 struct Ends {
-    reader: OwnedFd,
-    writer: OwnedFd,
+    batch: (OwnedFd, OwnedFd),
+    headers: (OwnedFd, OwnedFd),
     bytes: u64,
 }
 
@@ -26,10 +26,13 @@ impl Ends {
     /// `None` if the kernel grants no pipe that is worth the trip: an unprivileged user who has
     /// used up `fs.pipe-user-pages-soft` gets two pages.
     fn open() -> Option<Self> {
-        let (reader, writer) = pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK).ok()?;
-        let resize = |bytes: usize| fcntl(&writer, FcntlArg::F_SETPIPE_SZ(bytes as i32)).ok();
-        let granted = resize(BATCH_BYTES_MAX).or_else(|| resize(BATCH_BYTES_MAX / 4))?;
-        Some(Self { reader, writer, bytes: granted as u64 })
+        let open = || pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK).ok();
+        let resize = |end: &OwnedFd, bytes| fcntl(end, FcntlArg::F_SETPIPE_SZ(bytes as i32)).ok();
+        let (batch, headers) = (open()?, open()?);
+        resize(&headers.1, *PAGE_BYTES as usize)?;
+        let granted =
+            resize(&batch.1, BATCH_BYTES_MAX).or_else(|| resize(&batch.1, BATCH_BYTES_MAX / 4))?;
+        Some(Self { batch, headers, bytes: granted as u64 })
     }
 }
 
@@ -37,12 +40,12 @@ pub struct Pipes {
     spares: Mutex<Spares<Ends>>,
     in_use: AtomicUsize,
     max: usize,
-    /// The kernel refused one. No more are asked for until the next sweep.
+    /// The kernel refused one. No more are asked for until idle ones are next released.
     refused: AtomicBool,
 }
 
 impl Pipes {
-    pub(super) fn new(max: usize) -> Arc<Self> {
+    pub fn new(max: usize) -> Arc<Self> {
         let (in_use, refused) = Default::default();
         Arc::new(Self { spares: Mutex::default(), in_use, max, refused })
     }
@@ -73,16 +76,12 @@ impl Pipes {
         self.in_use.load(Relaxed)
     }
 
-    pub(super) fn is_under_pressure(&self) -> bool {
-        self.in_use() > self.max / 4 * 3
-    }
-
-    pub(super) fn sweep(&self) {
+    pub fn release_idle(&self) {
         self.refused.store(false, Relaxed);
-        let _surplus = self.spares.lock().sweep();
+        let _surplus = self.spares.lock().take_idle();
     }
 
-    pub(super) fn shed(&self) {
+    pub fn shed(&self) {
         let _all = std::mem::take(&mut *self.spares.lock());
     }
 }
@@ -90,7 +89,7 @@ impl Pipes {
 /// Destroyed when dropped, unless it is known to be empty: its bytes would reach another client.
 pub struct Pipe {
     ends: Option<Ends>,
-    pub(super) is_empty: bool,
+    is_empty: bool,
     pool: Arc<Pipes>,
 }
 
@@ -99,16 +98,30 @@ impl Pipe {
         self.ends.as_ref().expect("a pipe is handed out with its ends")
     }
 
-    pub fn reader(&self) -> BorrowedFd<'_> {
-        self.ends().reader.as_fd()
+    pub fn batch_reader(&self) -> BorrowedFd<'_> {
+        self.ends().batch.0.as_fd()
     }
 
-    pub fn writer(&self) -> BorrowedFd<'_> {
-        self.ends().writer.as_fd()
+    pub fn batch_writer(&self) -> BorrowedFd<'_> {
+        self.ends().batch.1.as_fd()
     }
 
-    pub fn pages(&self) -> u64 {
+    pub fn header_reader(&self) -> BorrowedFd<'_> {
+        self.ends().headers.0.as_fd()
+    }
+
+    pub fn header_writer(&self) -> BorrowedFd<'_> {
+        self.ends().headers.1.as_fd()
+    }
+
+    /// How many pages or parts of pages a batch may have.
+    pub fn slots(&self) -> u64 {
         self.ends().bytes / *PAGE_BYTES
+    }
+
+    /// All that went in has come out, headers included.
+    pub fn mark_empty(&mut self) {
+        self.is_empty = true;
     }
 }
 

@@ -1,0 +1,33 @@
+//! The thread that, every few seconds, lets go of what is idle and looks for what is stuck.
+
+use std::io;
+use std::sync::{Weak, mpsc};
+
+use super::Running;
+use super::core::Command;
+use crate::limits::SWEEP_INTERVAL;
+
+/// It runs until the sender is dropped.
+pub fn spawn(engine: Weak<Running>) -> io::Result<mpsc::Sender<()>> {
+    let (running, stopped) = mpsc::channel();
+    std::thread::Builder::new().name("faro-house".into()).spawn(move || {
+        while stopped.recv_timeout(SWEEP_INTERVAL) == Err(mpsc::RecvTimeoutError::Timeout)
+            && let Some(engine) = engine.upgrade()
+        {
+            go_round(&engine);
+        }
+    })?;
+    Ok(running)
+}
+
+fn go_round(Running { shared, cores, .. }: &Running) {
+    shared.resources.release_idle();
+    shared.lanes.tidy_files();
+    shared.lanes.drop_withdrawn();
+    shared.lanes.check_cache_lane();
+    for disk in shared.shuffle().disks.iter().map(|disk| disk.id()) {
+        let is_stuck = shared.lanes.load(disk).longest_wait > SWEEP_INTERVAL / 2;
+        shared.resources.health(disk).review(is_stuck);
+    }
+    cores.iter().for_each(|core| core.send(Command::Ping));
+}

@@ -1,0 +1,411 @@
+//! Reading ahead across reducers: what to read around a block that misses. No I/O happens here.
+//!
+//! The reducers that run at one time want neighbouring blocks of each file, so one long read can
+//! serve many of them. A window only lengthens the read that somebody is waiting for: it is never a
+//! read of its own, and never more than the device reads at once.
+//!
+//! Each shuffle has an **account** on each disk, in bytes. A window costs its length. A block that
+//! is found in a window earns half of what its own read would have cost. So windows grow to their
+//! largest where they are used, and the account runs dry where they are not.
+
+mod region;
+
+use std::collections::{HashMap, VecDeque};
+use std::ops::Range;
+
+use region::{GRANULES, Region};
+
+use crate::limits::{
+    PREFETCH_BYTES_MAX, READ_AHEAD_IDLE_TICKS, READ_AHEAD_REGIONS_MAX, READ_AHEAD_WINDOW_BYTES,
+};
+
+/// The most that an account saves, in windows for each file. It bounds what a change of pattern wastes.
+const SAVINGS_WINDOWS: u64 = 8;
+/// A cold file counts as cached again once this many of its blocks in a row were found so.
+const SURPRISES_MAX: u8 = 4;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct AccountKey {
+    pub app: u64,
+    pub shuffle_id: i32,
+    pub disk: usize,
+}
+
+/// A block, or a batch of neighbouring blocks, that a reducer has asked for. Never empty.
+#[derive(Debug, Clone)]
+pub struct BlockRead {
+    pub account: AccountKey,
+    pub file: u64,
+    pub file_len: u64,
+    pub range: Range<u64>,
+    /// The most that its disk reads in one request.
+    pub request_bytes: u64,
+}
+
+impl BlockRead {
+    fn len(&self) -> u64 {
+        self.range.end - self.range.start
+    }
+
+    /// What to read for it with no window.
+    pub fn alone(&self) -> Range<u64> {
+        self.range.start..self.range.end.min(self.range.start + PREFETCH_BYTES_MAX)
+    }
+
+    /// The largest window. Files are divided into regions of this size.
+    fn region_bytes(&self) -> u64 {
+        let (least, most) = READ_AHEAD_WINDOW_BYTES;
+        1 << self.request_bytes.clamp(least, most).ilog2()
+    }
+
+    /// What one more request costs a disk, as the bytes that it could have read meanwhile.
+    pub fn seek_bytes(&self) -> u64 {
+        self.region_bytes() / 2
+    }
+
+    /// What a window costs beyond the block itself.
+    fn window_cost(&self, part: &Part, region: &Region, window: u64) -> u64 {
+        let ahead = window & !part.touched;
+        part.bytes(ahead) + region.cuts(ahead, part.owned) * self.seek_bytes() / 2
+    }
+
+    /// Such a block makes a long read by itself.
+    fn is_large(&self) -> bool {
+        self.len() > self.seek_bytes()
+    }
+
+    /// The regions in which it starts and ends, and its granules in each.
+    fn parts(&self) -> impl Iterator<Item = Part> + use<> {
+        let (size, range) = (self.region_bytes(), self.range.clone());
+        let (first, last) = (range.start / size, (range.end - 1) / size);
+        let (granule, file_len) = (size / GRANULES, self.file_len);
+        [first].into_iter().chain((last > first).then_some(last)).map(move |index| {
+            let within = |at: u64| at.clamp(index * size, (index + 1) * size) - index * size;
+            let (start, end) = (within(range.start), within(range.end).div_ceil(granule));
+            Part {
+                index,
+                granule,
+                touched: region::mask(start / granule..end),
+                owned: region::mask(start.div_ceil(granule)..end),
+                in_file: region::mask(0..within(file_len).div_ceil(granule)),
+            }
+        })
+    }
+}
+
+/// A block's place in one region.
+struct Part {
+    index: u64,
+    granule: u64,
+    touched: u64,
+    /// The granules that start within it. Each granule has one owner.
+    owned: u64,
+    in_file: u64,
+}
+
+impl Part {
+    fn bytes(&self, granules: u64) -> u64 {
+        u64::from(granules.count_ones()) * self.granule
+    }
+
+    fn range_of(&self, granules: u64) -> Range<u64> {
+        let offset = |granule: u64| (self.index * GRANULES + granule) * self.granule;
+        let Range { start, end } = region::span(granules);
+        offset(start)..offset(end)
+    }
+
+    fn granules_of(&self, range: &Range<u64>) -> u64 {
+        let granule =
+            |at: u64| (at / self.granule).saturating_sub(self.index * GRANULES).min(GRANULES);
+        region::mask(granule(range.start)..granule(range.end))
+    }
+}
+
+#[derive(Default)]
+struct ColdFile {
+    regions: HashMap<u64, Region>,
+    /// Blocks in a row that were expected to miss and did not.
+    surprises: u8,
+}
+
+#[derive(Default)]
+struct Account {
+    balance: u64,
+    files: HashMap<u64, ColdFile>,
+    missed_at_tick: u64,
+}
+
+/// A read, in the order in which the page cache will forget them.
+struct PastRead {
+    account: AccountKey,
+    file: u64,
+    region: u64,
+    granule: u64,
+    clock: u64,
+    tick: u64,
+}
+
+/// Bytes that were read ahead and not yet asked for, and the bound on them.
+#[derive(Default)]
+struct Unused {
+    bytes: u64,
+    by_app: HashMap<u64, u64>,
+    /// Half of the page cache, and less for a while after a window was evicted before its use.
+    bound: u64,
+}
+
+impl Unused {
+    fn room_for(&self, app: u64) -> u64 {
+        let own = self.by_app.get(&app).copied();
+        let share = self.bound / (self.by_app.len() as u64 + u64::from(own.is_none()));
+        share.saturating_sub(own.unwrap_or(0)).min(self.bound.saturating_sub(self.bytes))
+    }
+
+    fn add(&mut self, app: u64, bytes: u64) {
+        if bytes > 0 {
+            self.bytes += bytes;
+            *self.by_app.entry(app).or_default() += bytes;
+        }
+    }
+
+    fn remove(&mut self, app: u64, bytes: u64) {
+        self.bytes -= bytes;
+        if self.by_app.get_mut(&app).is_some_and(|own| {
+            *own -= bytes;
+            *own == 0
+        }) {
+            self.by_app.remove(&app);
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct ReadAhead {
+    accounts: HashMap<AccountKey, Account>,
+    history: VecDeque<PastRead>,
+    regions: usize,
+    unused: Unused,
+    cache_bytes: u64,
+    /// Bytes read from all disks. What was read a whole page cache ago is taken for evicted.
+    clock: u64,
+    tick: u64,
+}
+
+impl ReadAhead {
+    pub fn set_cache_bytes(&mut self, bytes: u64) {
+        let was_lowered = self.unused.bound < self.cache_bytes / 2;
+        self.unused.bound = if was_lowered { self.unused.bound.min(bytes / 2) } else { bytes / 2 };
+        self.cache_bytes = bytes;
+        self.forget_old_reads();
+    }
+
+    /// Whether any shuffle has missed lately.
+    pub fn is_idle(&self) -> bool {
+        self.accounts.is_empty()
+    }
+
+    pub fn unused_bytes(&self) -> u64 {
+        self.unused.bytes
+    }
+
+    fn file(&self, block: &BlockRead) -> Option<&ColdFile> {
+        self.accounts.get(&block.account)?.files.get(&block.file)
+    }
+
+    /// Whether its file has been missing, and no recent read covered it. Even a try would then start
+    /// a short read, which would cut the window around it in two.
+    pub fn expects_miss(&self, block: &BlockRead) -> bool {
+        self.file(block).is_some_and(|file| {
+            let is_read =
+                |part: Part| file.regions.get(&part.index).is_some_and(|r| r.has(part.touched));
+            file.surprises < SURPRISES_MAX && (block.is_large() || !block.parts().all(is_read))
+        })
+    }
+
+    /// The same, or its file is new and others of its shuffle have been missing.
+    pub fn is_likely_cold(&self, block: &BlockRead) -> bool {
+        let account = self.accounts.get(&block.account);
+        account.is_some_and(|account| !account.files.contains_key(&block.file))
+            || self.expects_miss(block)
+    }
+
+    /// What a file brings to its account: the smaller its blocks, the sooner a window pays.
+    fn opening_balance(block: &BlockRead) -> u64 {
+        let window = block.region_bytes();
+        (window * window / block.len() / 8).min(4 * window)
+    }
+
+    /// What to read if the block misses. It is empty if the block is already on its way.
+    pub fn plan(&self, block: &BlockRead) -> Range<u64> {
+        if block.is_large() {
+            return block.alone();
+        }
+        let file = self.file(block);
+        let balance = self.accounts.get(&block.account).map_or(0, |account| account.balance);
+        let balance = balance + if file.is_none() { Self::opening_balance(block) } else { 0 };
+        let mut allowance = balance.min(self.unused.room_for(block.account.app));
+        let window = |part: Part| {
+            let region = file.and_then(|file| file.regions.get(&part.index)).copied();
+            let region = region.unwrap_or_default();
+            let cost = |window: u64| block.window_cost(&part, &region, window);
+            let windows = region.windows_around(part.touched, part.owned, part.in_file);
+            let window = windows.into_iter().find(|window| cost(*window) <= allowance)?;
+            allowance -= cost(window);
+            (window != 0).then(|| part.range_of(window))
+        };
+        // An end that was read with a neighbour may be gone. If it is not, the kernel skips it.
+        let join = |a: Range<u64>, b: Range<u64>| a.start.min(b.start)..a.end.max(b.end);
+        let windows = block.parts().filter_map(window).reduce(join);
+        windows.map_or(0..0, |windows| join(windows, block.range.clone()))
+    }
+
+    /// The block was not cached, and this read has begun. Returns the bytes read ahead.
+    pub fn record_miss(&mut self, block: &BlockRead, read: &Range<u64>) -> u64 {
+        let account = self.accounts.entry(block.account).or_default();
+        account.missed_at_tick = self.tick;
+        let mut balance = account.balance;
+        let file = account.files.entry(block.file).or_insert_with(|| {
+            self.regions += 1;
+            balance += Self::opening_balance(block);
+            ColdFile::default()
+        });
+        file.surprises = 0;
+        let (mut ahead, mut cost) = (0, 0);
+        self.clock += read.end - read.start;
+        for part in block.parts().filter(|_| !block.is_large()) {
+            let window = part.granules_of(read);
+            let region = file.regions.entry(part.index).or_insert_with(|| {
+                self.regions += 1;
+                Region::default()
+            });
+            if window == 0 {
+                continue;
+            }
+            // Every miss earns a little, so that a window is tried now and then. One beside a block
+            // that was read lately earns more, since a window would have spared it.
+            balance += block.seek_bytes() / if region.is_recent() { 4 } else { 16 };
+            cost += block.window_cost(&part, region, window);
+            let unused =
+                part.bytes(region.record_read(window, part.touched, part.owned, self.clock));
+            self.unused.add(block.account.app, unused);
+            ahead += part.bytes(window & !part.touched);
+            self.history.push_back(PastRead {
+                account: block.account,
+                file: block.file,
+                region: part.index,
+                granule: part.granule,
+                clock: self.clock,
+                tick: self.tick,
+            });
+        }
+        account.balance = balance.saturating_sub(cost).min(Self::savings_max(account, block));
+        // A bound that has fallen to nothing must be tried again too.
+        self.raise_bound(block.seek_bytes() / 32);
+        self.forget_old_reads();
+        ahead
+    }
+
+    fn savings_max(account: &Account, block: &BlockRead) -> u64 {
+        account.files.len() as u64 * SAVINGS_WINDOWS * block.region_bytes()
+    }
+
+    /// The block is missing where it was not expected to. If it had been read, it was evicted: the
+    /// page cache is smaller than it seemed, so less is read ahead.
+    pub fn record_absence(&mut self, block: &BlockRead) {
+        let account = self.accounts.get_mut(&block.account);
+        let Some(file) = account.and_then(|account| account.files.get_mut(&block.file)) else {
+            return;
+        };
+        for part in block.parts() {
+            let region = file.regions.get_mut(&part.index);
+            if let Some(region) = region.filter(|region| region.has_arrived(part.touched)) {
+                let lost = part.bytes(region.forget());
+                self.unused.remove(block.account.app, lost);
+                if lost > 0 {
+                    self.unused.bound = self.unused.bound.min(self.unused.bytes);
+                }
+            }
+        }
+    }
+
+    /// The block was expected to miss, and was cached.
+    pub fn record_surprise(&mut self, block: &BlockRead) {
+        let Some(account) = self.accounts.get_mut(&block.account) else { return };
+        let file = account.files.entry(block.file).or_insert_with(|| {
+            self.regions += 1;
+            ColdFile { surprises: SURPRISES_MAX, ..ColdFile::default() }
+        });
+        file.surprises = file.surprises.saturating_add(1);
+    }
+
+    /// The block has been loaded for its reducer. Returns the bytes of it that had been read ahead.
+    pub fn record_use(&mut self, block: &BlockRead) -> u64 {
+        let Some(account) = self.accounts.get_mut(&block.account) else { return 0 };
+        let Some(file) = account.files.get_mut(&block.file) else { return 0 };
+        let uses = block.parts().filter_map(|part| {
+            Some(
+                part.bytes(file.regions.get_mut(&part.index)?.record_use(part.touched, part.owned)),
+            )
+        });
+        let used: u64 = uses.sum();
+        if used > 0 {
+            let spared = if block.is_large() { used } else { block.seek_bytes() + used };
+            account.balance = (account.balance + spared / 2).min(Self::savings_max(account, block));
+            self.unused.remove(block.account.app, used);
+            self.raise_bound(used / 8);
+        }
+        used
+    }
+
+    fn raise_bound(&mut self, bytes: u64) {
+        self.unused.bound = (self.unused.bound + bytes).min(self.cache_bytes / 2);
+    }
+
+    /// Call it every few seconds.
+    pub fn tick(&mut self) {
+        self.tick += 1;
+        self.raise_bound(self.cache_bytes / 64);
+        self.forget_old_reads();
+        let (tick, regions) = (self.tick, &mut self.regions);
+        self.accounts.retain(|_, account| {
+            let is_active = tick <= account.missed_at_tick + READ_AHEAD_IDLE_TICKS;
+            if !is_active {
+                *regions -=
+                    account.files.values().map(|file| 1 + file.regions.len()).sum::<usize>();
+            }
+            is_active
+        });
+        if self.accounts.is_empty() {
+            (self.accounts, self.history) = Default::default();
+        }
+    }
+
+    fn forget_old_reads(&mut self) {
+        while let Some(read) = self.history.front()
+            && (self.clock - read.clock > self.cache_bytes
+                || self.tick - read.tick >= READ_AHEAD_IDLE_TICKS
+                || self.history.len() > READ_AHEAD_REGIONS_MAX / 4)
+        {
+            let file =
+                self.accounts.get_mut(&read.account).and_then(|a| a.files.get_mut(&read.file));
+            let region = file.and_then(|file| file.regions.get_mut(&read.region));
+            if let Some(region) = region.filter(|region| region.was_last_read_at(read.clock)) {
+                let lost = u64::from(region.forget().count_ones()) * read.granule;
+                self.unused.remove(read.account.app, lost);
+            }
+            self.history.pop_front();
+        }
+        if self.regions > READ_AHEAD_REGIONS_MAX {
+            self.regions = 0;
+            for account in self.accounts.values_mut() {
+                account.files.retain(|_, file| {
+                    file.regions.retain(|_, region| region.is_recent());
+                    file.regions.shrink_to_fit();
+                    !file.regions.is_empty()
+                });
+                self.regions +=
+                    account.files.values().map(|file| 1 + file.regions.len()).sum::<usize>();
+            }
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! One connection, from its requests to its socket.
+//!
+//! [`Sender::turn`] is the whole of it. `loading` decides what to load, `sending` what to send, and
+//! `deadlines` when to stop waiting.
+
+mod deadlines;
+mod loading;
+mod sending;
+
+use std::io;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::disk_health::Watchdog;
+use super::queue::{ChunkQueue, QueueKey};
+use super::window::Window;
+use super::{Done, Host, Resources, Work};
+use crate::connection::{Action, ChunkRequest, Connection};
+use crate::limits::{BATCH_BLOCKS_MAX, QUEUED_CHUNKS_MAX, QUEUED_CHUNKS_WHILE_BLOCKED_MAX};
+use crate::shuffle::DiskId;
+
+pub struct Sender {
+    pub connection: Connection,
+    resources: Arc<Resources>,
+    /// Those that are in use. The first is next to send.
+    queues: Vec<ChunkQueue>,
+    /// Chunks whose files are being replaced, and when to try them again.
+    unsettled: Vec<ChunkRequest>,
+    settled_at: Instant,
+    /// Chunks that are not in a batch.
+    chunks_waiting: usize,
+    window: Window,
+    loads_started: u64,
+    /// The queue that has the socket until it comes to the end of a batch and of a reply.
+    sending: Option<QueueKey>,
+    /// The disk whose lane has the socket, for `sendfile`.
+    lent_to: Option<(DiskId, Watchdog)>,
+    socket_full: bool,
+    /// The reply that has the socket has stalled. Until it moves, nothing is loaded behind it.
+    stalled: bool,
+    opened_at: Instant,
+    /// When the peer last took a byte, or faro last finished something for it.
+    progress_at: Instant,
+}
+
+impl Sender {
+    pub fn new(connection: Connection, resources: Arc<Resources>, now: Instant) -> Self {
+        Self {
+            connection,
+            resources,
+            queues: Vec::new(),
+            unsettled: Vec::new(),
+            settled_at: now,
+            chunks_waiting: 0,
+            window: Window::default(),
+            loads_started: 0,
+            sending: None,
+            lent_to: None,
+            socket_full: false,
+            stalled: false,
+            opened_at: now,
+            progress_at: now,
+        }
+    }
+
+    /// Takes in what has happened, and acts on it. Says whether another turn is due at once.
+    /// Otherwise one is due when work is done, when the socket is ready for what
+    /// [`Self::wants_bytes`] and [`Self::awaits_writable`] say, or at [`Self::deadline`].
+    pub fn turn(&mut self, host: &mut impl Host, now: Instant) -> io::Result<bool> {
+        while let Some(done) = host.take_done()? {
+            self.handle_done(done, now);
+        }
+        if self.socket_full && host.take_writable()? {
+            self.socket_full = false;
+        }
+        let was_reading = self.wants_bytes();
+        let has_more_input = was_reading && host.receive(&mut self.connection)?;
+        self.connection.expect_more_bytes(has_more_input);
+        // Sending makes room for the replies to further requests.
+        loop {
+            self.take_requests(host, now);
+            if !self.send(host, now)? {
+                break;
+            }
+        }
+        let has_met_deadline = self.handle_time(host, now);
+        self.start_loads(host, now);
+        self.queues.retain(|queue| !queue.is_empty() || queue.key == QueueKey::Cached);
+        Ok(has_more_input || has_met_deadline || (!was_reading && self.wants_bytes()))
+    }
+
+    fn handle_done(&mut self, done: Done, now: Instant) {
+        if !self.socket_full {
+            self.progress_at = now;
+        }
+        match done {
+            Done::Call(pending, outcome) => self.connection.handle_outcome(pending, outcome),
+            Done::Load(loaded) => self.handle_loaded(loaded, now),
+            Done::Sendfile(outcome) => self.handle_sendfile(outcome, now),
+        }
+    }
+
+    fn take_requests(&mut self, host: &mut impl Host, now: Instant) {
+        while self.has_room()
+            && let Some(action) = self.connection.poll_action(now)
+        {
+            match action {
+                Action::Serve(chunk) => self.enqueue(chunk),
+                Action::Call(call, pending) => host.start(Work::Call(call, pending)),
+            }
+        }
+    }
+
+    fn position(&self, key: QueueKey) -> Option<usize> {
+        self.queues.iter().position(|queue| queue.key == key)
+    }
+
+    fn enqueue(&mut self, chunk: ChunkRequest) {
+        let key = QueueKey::of(&chunk);
+        let at = self.position(key).unwrap_or_else(|| {
+            self.queues.push(ChunkQueue::new(key));
+            self.queues.len() - 1
+        });
+        self.queues[at].waiting.push_back(chunk);
+        self.chunks_waiting += 1;
+    }
+
+    fn recount(&mut self) {
+        let queued: usize = self.queues.iter().map(|queue| queue.waiting.len()).sum();
+        self.chunks_waiting = queued + self.unsettled.len();
+    }
+
+    fn has_room(&self) -> bool {
+        self.chunks_waiting
+            < if self.socket_full { QUEUED_CHUNKS_WHILE_BLOCKED_MAX } else { QUEUED_CHUNKS_MAX }
+    }
+
+    pub fn wants_bytes(&self) -> bool {
+        self.has_room() && self.connection.wants_bytes()
+    }
+
+    pub fn awaits_writable(&self) -> bool {
+        self.socket_full
+    }
+
+    fn owes_chunks(&self) -> bool {
+        !self.unsettled.is_empty() || !self.queues.iter().all(ChunkQueue::is_empty)
+    }
+
+    /// Whether it has no open stream, and nothing in hand.
+    pub fn is_quiet(&self) -> bool {
+        self.connection.is_quiet() && !self.owes_chunks()
+    }
+
+    /// Gives back the memory that a burst left behind.
+    pub fn trim(&mut self) {
+        self.connection.channel.trim();
+        self.unsettled.shrink_to_fit();
+        self.queues.iter_mut().for_each(|queue| queue.waiting.shrink_to(BATCH_BLOCKS_MAX / 4));
+    }
+}

@@ -1,0 +1,151 @@
+//! Which of a lane's jobs starts next. It has no threads and no clock, so the simulation runs it too.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use slab::Slab;
+
+use super::fair::FairQueue;
+use crate::fetch::LaneId;
+use crate::limits::{
+    CACHE_LANE_PATIENCE, LANE_CONTROL_THREADS, LANE_THREADS_MAX, LANE_THREADS_MIN,
+    STUCK_THREADS_MAX,
+};
+
+#[derive(Debug, Clone, Copy)]
+pub enum Class {
+    /// Has threads of its own, so it never queues behind data.
+    Control,
+    /// Shares the lane with other applications' data.
+    Data { app: u64 },
+}
+
+/// A job that has started. It is outstanding until its result has been dealt with.
+struct Outstanding {
+    class: Class,
+    began: Instant,
+    has_thread: bool,
+    /// It has taken so long that it no longer counts against any limit.
+    is_written_off: bool,
+}
+
+pub struct Schedule<J> {
+    control: VecDeque<J>,
+    data: FairQueue<J>,
+    outstanding: Slab<Outstanding>,
+    control_running: usize,
+    data_running: usize,
+    data_threads: usize,
+    written_off: usize,
+    /// A disk's jobs would only stick behind each other. The cache lane's are for other disks.
+    writes_off: bool,
+}
+
+impl<J> Schedule<J> {
+    pub fn new(lane: LaneId, cores: usize) -> Self {
+        let data_threads = match lane {
+            LaneId::Cache => cores,
+            LaneId::Disk(_) => cores.clamp(LANE_THREADS_MIN, LANE_THREADS_MAX),
+        };
+        Self {
+            control: VecDeque::new(),
+            data: FairQueue::new(2 * data_threads.max(LANE_THREADS_MIN), cores),
+            outstanding: Slab::new(),
+            control_running: 0,
+            data_running: 0,
+            data_threads,
+            written_off: 0,
+            writes_off: lane == LaneId::Cache,
+        }
+    }
+
+    pub fn push(&mut self, class: Class, job: J, now: Instant) {
+        match class {
+            Class::Control => self.control.push_back(job),
+            Class::Data { app } => self.data.push(app, job, now),
+        }
+    }
+
+    fn can_start_control(&self) -> bool {
+        self.control_running < LANE_CONTROL_THREADS && !self.control.is_empty()
+    }
+
+    fn can_start_data(&self) -> bool {
+        self.data_running < self.data_threads && self.data.can_pop()
+    }
+
+    pub fn can_start(&self) -> bool {
+        self.can_start_control() || self.can_start_data()
+    }
+
+    /// The next job and its slot. Call [`Self::return_thread`] and then [`Self::release`] with that.
+    pub fn start(&mut self, now: Instant) -> Option<(usize, J)> {
+        let (class, job) = if self.can_start_control() {
+            (Class::Control, self.control.pop_front()?)
+        } else {
+            let (app, job) = self.can_start_data().then(|| self.data.pop())??;
+            (Class::Data { app }, job)
+        };
+        *self.running(class) += 1;
+        let started = Outstanding { class, began: now, has_thread: true, is_written_off: false };
+        Some((self.outstanding.insert(started), job))
+    }
+
+    fn running(&mut self, class: Class) -> &mut usize {
+        match class {
+            Class::Control => &mut self.control_running,
+            Class::Data { .. } => &mut self.data_running,
+        }
+    }
+
+    pub fn return_thread(&mut self, slot: usize) {
+        let job = &mut self.outstanding[slot];
+        job.has_thread = false;
+        if let Outstanding { class, is_written_off: false, .. } = *job {
+            *self.running(class) -= 1;
+        }
+    }
+
+    /// `cost` is counted against the job's application.
+    pub fn release(&mut self, slot: usize, cost: u64, now: Instant) {
+        match self.outstanding.remove(slot) {
+            Outstanding { is_written_off: true, .. } => self.written_off -= 1,
+            Outstanding { class: Class::Data { app }, began, .. } => {
+                self.data.release(app, cost, began, now);
+            }
+            Outstanding { class: Class::Control, .. } => {}
+        }
+    }
+
+    /// Lets other jobs, on other threads, take the places of those that are stuck.
+    pub fn write_off_stuck(&mut self, now: Instant) {
+        for (_, job) in self.outstanding.iter_mut().filter(|_| self.writes_off) {
+            let is_stuck = !job.is_written_off && now >= job.began + CACHE_LANE_PATIENCE;
+            if let Class::Data { app } = job.class
+                && is_stuck
+                && self.written_off < STUCK_THREADS_MAX
+            {
+                job.is_written_off = true;
+                self.written_off += 1;
+                self.data_running -= usize::from(job.has_thread);
+                self.data.release(app, 0, job.began, now);
+            }
+        }
+    }
+
+    /// Removes and returns the queued jobs that are no longer wanted.
+    pub fn extract(&mut self, unwanted: impl Fn(&J) -> bool) -> Vec<J> {
+        let (gone, kept): (VecDeque<_>, _) = self.control.drain(..).partition(&unwanted);
+        self.control = kept;
+        gone.into_iter().chain(self.data.extract(unwanted)).collect()
+    }
+
+    pub fn queued(&self) -> usize {
+        self.control.len() + self.data.queued()
+    }
+
+    /// How long the oldest outstanding job has been under way.
+    pub fn longest_job(&self, now: Instant) -> Duration {
+        self.outstanding.iter().map(|(_, job)| now - job.began).max().unwrap_or_default()
+    }
+}
