@@ -2,8 +2,9 @@
 """Compare faro with Spark's own shuffle service ("stock"), through Spark's own client.
 
 Both serve the same files in one run, in turn, with the server on one CPU and the client on
-another. The table gives medians, with the lowest and highest run. Needs an otherwise idle
-machine, 4 GB of disk and about 15 minutes.
+another. As root, the two sides are network namespaces on a veth pair; otherwise they use loopback.
+The table gives medians, with the lowest and highest run. Needs an otherwise idle machine, 12 GB of
+disk and, for every row, about an hour.
 """
 
 import argparse
@@ -17,11 +18,18 @@ from pathlib import Path
 from sparklab import SPARK_4, faro_binary
 from sparklab.cache import cache_dir
 from sparklab.command import run_command
-from sparklab.comparison import plot, push, report, rows, usage
+from sparklab.comparison import crowds, plot, push, report, rows, usage
 from sparklab.comparison.rig import Rig, Variant, progress
+from sparklab.comparison.rows import Row
 from sparklab.comparison.trials import STOCK, Comparison, Plan
 
-ROWS = rows.ROWS + push.ROWS
+# Each group has a name that picks all of it. Each row is listed with the class that measures it.
+GROUPS: dict[str, dict[Row, type[Comparison]]] = {
+    "worker": dict.fromkeys(rows.WORKER_ROWS, Comparison)
+    | dict.fromkeys(crowds.ROWS, crowds.CrowdComparison),
+    "other": dict.fromkeys(rows.OTHER_ROWS, Comparison),
+    "merging": dict.fromkeys(push.ROWS, push.PushComparison),
+}
 
 
 def positive(text: str) -> float:
@@ -33,11 +41,14 @@ def positive(text: str) -> float:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__,
-        epilog="rows:\n" + "\n".join(f"  {row.name:13}{row.work}" for row in ROWS),
+        epilog="\n".join(
+            f"rows of the group {name}:\n" + "".join(f"  {r.name:13}{r.work}\n" for r in group)
+            for name, group in GROUPS.items()
+        ),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("rows", nargs="*", metavar="ROW", help="rows to run (default: all)")
+    add("rows", nargs="*", metavar="ROW", help="rows, or groups of them, to run (default: all)")
     add(
         "--faro",
         action="append",
@@ -45,15 +56,18 @@ def parse_arguments() -> argparse.Namespace:
         help="a faro to measure; repeat it to compare several (default: FARO_BIN, or a new build)",
     )
     add("--no-stock", action="store_true", help="measure faro alone")
-    add("--runs", type=int, default=5, help="runs of each server in a row (default: 5)")
+    add("--loopback", action="store_true", help="use loopback even as root")
+    add("--runs", type=int, default=3, help="runs of each server in a row (default: 3)")
     add("--seconds", type=positive, default=2, help="length of a run (default: 2)")
     add("--warm", type=positive, default=30, help="seconds to warm the JVMs (default: 30)")
+    add("--scale", type=positive, default=1, help="share of each row's maps to use (default: 1)")
     add("--rate", type=positive, help="fetches a second for p99 (default: half the slowest's top)")
     add("--dir", type=Path, default=cache_dir(), help="where the data sets go while it runs")
     add("--json", type=Path, metavar="FILE", help="write the table and every run as JSON")
     add("--svg", type=Path, metavar="FILE", help="draw the table")
     arguments = parser.parse_args()
-    if unknown := set(arguments.rows) - {row.name for row in ROWS}:
+    names = {row.name for group in GROUPS.values() for row in group}
+    if unknown := set(arguments.rows) - names - set(GROUPS):
         parser.error(f"there is no row {min(unknown)}; --help lists them")
     if arguments.runs < 1:
         parser.error("--runs must be at least 1")
@@ -87,26 +101,36 @@ def main() -> None:
         warm_seconds=arguments.warm,
         rate=arguments.rate,
     )
-    chosen = [row for row in ROWS if row.name in arguments.rows or not arguments.rows]
+    chosen = {
+        row.scaled(arguments.scale): kind
+        for name, group in GROUPS.items()
+        for row, kind in group.items()
+        if {name, row.name}.intersection(arguments.rows or GROUPS)
+    }
     faros = [variant.label for variant in plan.variants]
-    method = (
-        f"Spark {SPARK_4}'s client on {usage.machine()}. Median (lowest to highest) of "
-        f"{plan.runs} runs of {plan.seconds:g} s, after {plan.warm_seconds:g} s of warming."
-    )
+    # Now, since nothing can be fetched from inside the network namespace.
+    for helper in ("load", "stock"):
+        SPARK_4.helper(helper)
     lines: list[report.Line] = []
     samples = {}
     arguments.dir.mkdir(parents=True, exist_ok=True)
     try:
         with (
             tempfile.TemporaryDirectory(prefix="compare-", dir=arguments.dir) as folder,
-            Rig(Path(folder).resolve()) as rig,
+            Rig(Path(folder).resolve(), on_loopback=arguments.loopback) as rig,
         ):
-            fetches, pushes = Comparison(rig, plan), push.PushComparison(rig, plan)
-            for row in chosen:
-                comparison = pushes if row in push.ROWS else fetches
+            method = (
+                f"Spark {SPARK_4} on {usage.machine()}, over {rig.link.description}. "
+                f"Median (lowest to highest) of {plan.runs} runs. A timed run lasts "
+                f"{plan.seconds:g} s, after {plan.warm_seconds:g} s of warming."
+            )
+            progress(method)
+            comparisons = {kind: kind(rig, plan) for kind in chosen.values()}
+            for row, kind in chosen.items():
                 progress(f"{row.name}: {row.work}")
-                samples[row.name] = comparison.measure(row)
-                lines += [report.summarise(row, g, samples[row.name], faros) for g in row.goals]
+                samples[row.name] = comparisons[kind].measure(row)
+                summary = (report.summarise(row, g, samples[row.name], faros) for g in row.goals)
+                lines += [line for line in summary if line.values]
     finally:
         # A late failure keeps the rows that were finished.
         if lines:

@@ -8,7 +8,7 @@ from .trials import STOCK
 
 _STOCK_COLOUR = "#9aa0a6"
 _FARO_COLOURS = ("#1a73e8", "#e8710a", "#188038", "#a142f4")
-_WIDTH, _BARS_LEFT, _BAR_WIDTH, _BAR_HEIGHT, _GAP = 800, 320, 400, 15, 12
+_WIDTH, _BARS_LEFT, _BAR_WIDTH, _BAR_HEIGHT, _GAP = 940, 460, 400, 15, 12
 
 
 def svg(lines: Sequence[Line]) -> str:
@@ -18,7 +18,7 @@ def svg(lines: Sequence[Line]) -> str:
         colours[label] = _FARO_COLOURS[index % len(_FARO_COLOURS)]
 
     parts, x = [], _BARS_LEFT
-    for label in lines[0].values:
+    for label in dict.fromkeys(label for line in lines for label in line.values):
         parts += [_bar(x, 12, 14, colours[label]), _text(x + 20, 24, label)]
         x += 44 + 7 * len(label)
 
@@ -26,7 +26,7 @@ def svg(lines: Sequence[Line]) -> str:
     for line in lines:
         parts.append(_text(_BARS_LEFT - 10, y + 11, line.work.replace("`", ""), anchor="end"))
         parts.append(_text(_BARS_LEFT - 10, y + 26, line.figure, anchor="end", colour="#5f6368"))
-        scale = _BAR_WIDTH / max(value.high for value in line.values.values())
+        scale = _BAR_WIDTH / (max(value.high for value in line.values.values()) or 1)
         for index, (label, value) in enumerate(line.values.items()):
             top = y + index * _BAR_HEIGHT
             low, high = _BARS_LEFT + value.low * scale, _BARS_LEFT + value.high * scale

@@ -15,12 +15,11 @@ from ..layout import SUB_DIRS
 from ..process import wait_until
 from . import usage
 from .rig import Sample, Session, progress
-from .rows import CPU, KIB, MEMORY, RATE, Blocks, Figure, Goal, Mode, Row, Trial
+from .rows import CPU, KIB, MEMORY, RATE, READ, Blocks, Figure, Goal, Mode, Row, Trial
 from .trials import STOCK, Comparison, Samples
 
 MERGED = Figure("merged_percent", "% of blocks merged", more_is_better=True)
 FINALIZE = Figure("finalize_ms", "ms to finalize")
-READ = Figure("read_s", "s to read it all")
 
 PUSH = Trial(Blocks(16 * KIB, reducers=200, maps=128), "push", mode="merging")
 
@@ -60,9 +59,9 @@ class PushComparison(Comparison):
             return self._alternate(contenders, self.plan.runs)
 
     def _warm(self, mode: Mode) -> None:
-        if self._warm_mode == mode or not self.plan.with_stock:
+        if self.rig.warm_mode == mode or not self.plan.with_stock:
             return
-        self._warm_mode = mode
+        self.rig.warm_mode = mode
         progress(f"  warming for {self.plan.warm_seconds:g} s")
         end = time.monotonic() + self.plan.warm_seconds
         with self.rig.connect(self.rig.shared_stock(mode), PUSH) as session:
@@ -92,7 +91,7 @@ class Merger:
 
     @property
     def folder(self) -> Path:
-        return self.session.rig.local_dir / f"merge_manager_{self.pid}"
+        return self.session.rig.disks(1)[0] / f"merge_manager_{self.pid}"
 
     def call(self, op: str, **arguments: object) -> dict[str, Any]:
         return self.session.rig.client.call(op, session=self.session.number, **arguments)
@@ -103,7 +102,7 @@ class Merger:
         for number in range(SUB_DIRS):
             (self.folder / f"{number:02x}").mkdir(parents=True, exist_ok=True)
         shuffle, count = next(_shuffle_ids), self.blocks.maps * self.blocks.reducers
-        data, cpu = self.session.rig.data(self.blocks), usage.cpu_seconds(self.pid)
+        data, cpu = self.session.rig.data(self.blocks)[0], usage.cpu_seconds(self.pid)
         pushed = self.call("push", shuffle=shuffle, dir=str(data), merge_dir=self.folder.name)
         resident, began = usage.resident_mb(self.pid), time.perf_counter()
         merged = self.call("finalize", shuffle=shuffle)["merged"]
@@ -125,7 +124,7 @@ class Merger:
     def time_cold_read(self, shuffle: int, _run: int) -> Sample:
         """A `shuffle` of -1 reads the original blocks."""
         usage.evict(self.session.rig.data(self.blocks))
-        usage.evict(self.folder)
+        usage.evict([self.folder])
         cpu, read = usage.cpu_seconds(self.pid), usage.disk_bytes(self.pid)
         seconds = self.call("reduce", shuffle=shuffle)["seconds"]
         cpu, read = usage.cpu_seconds(self.pid) - cpu, usage.disk_bytes(self.pid) - read

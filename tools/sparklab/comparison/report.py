@@ -39,18 +39,24 @@ def number(value: float) -> str:
 
 
 def summarise(row: Row, goal: Goal, samples: Samples, faros: Sequence[str]) -> Line:
-    values = {label: _spread(runs, goal.figure.key) for label, runs in samples.items()}
-    outcomes, met = {}, {}
-    for label in faros:
+    """A server that has no such figure is left out of the line."""
+    key = goal.figure.key
+    values = {label: _spread(runs, key) for label, runs in samples.items() if key in runs[0]}
+    if goal.figure.of_baseline:
+        baselines = {s: values[baseline_of(s)] for s in values if baseline_of(s) in values}
+        values = values | baselines if baselines else {}
+    outcomes, met = dict.fromkeys(faros, ""), {}
+    for label in filter(values.__contains__, faros):
         own, notes = values[label].median, []
-        if STOCK in values:
-            stock = values[STOCK].median
+        if STOCK in values and min(own, stock := values[STOCK].median) > 0:
             gain = own / stock if goal.figure.more_is_better else stock / own
             notes.append(f"{number(gain)}x")
             if goal.times is not None:
                 met[label] = gain >= goal.times
         if goal.under is not None:
             met[label] = own < goal.under
+        if goal.over is not None:
+            met[label] = own >= goal.over
         if goal.within is not None:
             excess = own / values[baseline_of(label)].median - 1
             notes.append(f"{excess:+.0%} on its baseline")
@@ -63,14 +69,14 @@ def summarise(row: Row, goal: Goal, samples: Samples, faros: Sequence[str]) -> L
 def markdown(lines: Sequence[Line]) -> str:
     faros = list(lines[0].outcomes)
     gains = [f"Gain, {label}" for label in faros] if len(faros) > 1 else ["Gain"] * len(faros)
-    servers = max(lines, key=lambda line: len(line.values)).values
+    servers = [STOCK] * any(STOCK in line.values for line in lines) + faros
     header = ["Work", "Figure", *servers, *gains, "Target"]
     table = [header, ["---"] * len(header)]
     for line, previous in zip(lines, [None, *lines], strict=False):
         work = "" if previous and previous.row == line.row else line.work
         verdicts = ", ".join("met" if met else "**missed**" for met in line.met.values())
         target = f"{line.target}: {verdicts}" if verdicts else line.target
-        values = (str(line.values.get(server, "not run")) for server in servers)
+        values = (str(line.values.get(server, "-")) for server in servers)
         table.append([work, line.figure, *values, *line.outcomes.values(), target])
     return "".join(f"| {' | '.join(cells)} |\n" for cells in table)
 
@@ -85,4 +91,6 @@ def _target(goal: Goal) -> str:
         return f"{goal.times:g}x"
     if goal.under is not None:
         return f"under {goal.under:g}"
+    if goal.over is not None:
+        return f"at least {goal.over:g}"
     return "" if goal.within is None else f"within {goal.within:.0%}"

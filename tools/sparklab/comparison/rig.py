@@ -4,7 +4,8 @@ import itertools
 import os
 import secrets
 import sys
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -12,14 +13,16 @@ from pathlib import Path
 from typing import Any
 
 from ..cache import ToolError, run
-from ..process import Helper
+from ..process import LOOPBACK, Helper
 from ..push import MERGING
 from ..servers import Faro, Server, Stock
 from ..toolchain import SPARK_4
-from . import usage
+from . import network, usage
 from .rows import Blocks, Mode, Trial
 
 Sample = dict[str, float]
+
+APP = "comparison"
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,27 @@ class Variant:
     env: Mapping[str, str]
 
 
+@dataclass(frozen=True)
+class Place:
+    """Where a server runs, if not on the servers' host with the rig's own disks."""
+
+    disks: Sequence[Path] = ()
+    prefix: Sequence[str] = ()
+    beside_client: bool = False
+    """An executor looks for its service on its own host."""
+
+
+APART = Place()
+
+
+def settle(folders: Sequence[Path]) -> None:
+    """Make files that were just written like those of a map stage that has ended."""
+    # Dirty pages cannot be evicted, and writing them back would disturb a run.
+    run("flush the data set", ["sync", "--file-system", *folders])
+    # faro does not cache what it knows of files that are under a second old.
+    time.sleep(1)
+
+
 def progress(line: str) -> None:
     print(line, file=sys.stderr, flush=True)
 
@@ -39,7 +63,7 @@ def progress(line: str) -> None:
 class Rig(ExitStack):
     """Owns the data sets in `folder`, the client's JVM, and stock's JVM for the mode in use."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, on_loopback: bool) -> None:
         super().__init__()
         cpus = sorted(os.sched_getaffinity(0))
         if len(cpus) < 2:
@@ -49,6 +73,13 @@ class Rig(ExitStack):
         self.local_dir = folder / "local"
         self._numbers = itertools.count()
         self._stock: tuple[Mode, Stock] | None = None
+        self.warm_mode: Mode | None = None
+        """The mode for which the JVMs have compiled their hot paths."""
+        self.link = (
+            network.loopback("as asked")
+            if on_loopback
+            else self.enter_context(network.two_hosts(folder, self.server_cpu, self.client_cpu))
+        )
 
     @cached_property
     def client(self) -> Helper:
@@ -60,38 +91,60 @@ class Rig(ExitStack):
     def fresh_folder(self) -> Path:
         return self.folder / str(next(self._numbers))
 
-    def data(self, blocks: Blocks) -> Path:
-        folder = self.local_dir / blocks.name
-        if not folder.exists():
-            self.client.call("write", dir=str(folder), blocks=asdict(blocks))
-            # Dirty pages cannot be evicted, and writing them back would disturb a run.
-            run("flush the data set", ["sync", "--file-system", folder])
-        return folder
+    def disks(self, count: int) -> list[Path]:
+        """Local directories. Each counts as a disk, though they share a file system."""
+        disks = [self.local_dir / f"disk-{number}" for number in range(count)]
+        for disk in disks:
+            disk.mkdir(parents=True, exist_ok=True)
+        return disks
 
-    def start_faro(self, variant: Variant, trial: Trial, port: int = 0) -> Faro:
+    def data(self, blocks: Blocks, disks: Sequence[Path] = (), app: str = APP) -> list[Path]:
+        """The data set's folder on each disk. It is written on first use."""
+        folders = [disk / f"{app}-{blocks.name}" for disk in disks or self.disks(blocks.disks)]
+        if not folders[0].exists():
+            for folder in folders:
+                folder.mkdir()
+            self.client.call("write", dirs=list(map(str, folders)), blocks=asdict(blocks))
+            settle(folders)
+        return folders
+
+    def start_faro(
+        self, variant: Variant, trial: Trial, port: int = 0, place: Place = APART
+    ) -> Faro:
         flags = list(variant.flags)
-        for name in set(trial.flags[::2]).intersection(flags):
-            del flags[flags.index(name) : flags.index(name) + 2]
+        if trial.flag and trial.flag[0] in flags:
+            first_word = flags.index(trial.flag[0])
+            del flags[first_word : first_word + len(trial.flag)]
+        first, *others = place.disks or self.disks(trial.blocks.disks)
         return Faro(
             self.fresh_folder(),
             self.conf(trial.mode),
-            flags=[*flags, *trial.flags],
-            local_dir=self.local_dir,
+            flags=[*flags, *trial.flag, *(f"--local-dir={disk}" for disk in others)],
+            local_dir=first,
             binary=variant.binary,
             env=variant.env,
-            prefix=_pin(self.server_cpu),
+            prefix=self._prefix(place),
             port=port,
+            host=self._host(place),
         )
 
-    def start_stock(self, mode: Mode, port: int = 0) -> Stock:
+    def start_stock(self, mode: Mode, port: int = 0, place: Place = APART) -> Stock:
         return Stock(
             self.fresh_folder(),
             self.conf(mode),
-            local_dir=self.local_dir,
+            local_dir=place.disks[0] if place.disks else self.local_dir,
             java_options=(),
-            prefix=_pin(self.server_cpu),
+            prefix=self._prefix(place),
             port=port,
+            host=self._host(place),
         )
+
+    def _host(self, place: Place) -> str:
+        return LOOPBACK if place.beside_client else self.link.host
+
+    def _prefix(self, place: Place) -> list[str]:
+        side = () if place.beside_client else self.link.prefix
+        return [*place.prefix, *side, *_pin(self.server_cpu)]
 
     def shared_stock(self, mode: Mode) -> Stock:
         """Stock in that mode, kept from row to row so that it stays warm."""
@@ -102,14 +155,18 @@ class Rig(ExitStack):
         return self._stock[1]
 
     @contextmanager
-    def connect(self, server: Server, trial: Trial) -> Iterator["Session"]:
+    def connect(
+        self, server: Server, trial: Trial, disks: Sequence[Path] = (), app: str = APP
+    ) -> Iterator["Session"]:
         reply = self.client.call(
             "connect",
+            host=server.host,
             port=server.port,
+            app=app,
             conf=self.conf(trial.mode),
             connections=trial.connections,
-            executor=trial.blocks.name,
-            dir=str(self.data(trial.blocks)),
+            name=trial.blocks.name,
+            dirs=list(map(str, self.data(trial.blocks, disks, app))),
             blocks=asdict(trial.blocks),
         )
         yield Session(self, server, trial, reply["session"])
@@ -205,7 +262,7 @@ class Session:
             seed=seed,
             rate=rate,
             streams=self.trial.streams,
-            blocks_per_fetch=self.trial.blocks.per_fetch,
+            blocks_per_fetch=self.trial.per_fetch,
             blocks_max=blocks_max,
         )
         client.has_reply(timeout=seconds * 0.9)

@@ -6,6 +6,9 @@ from typing import Literal
 KIB, MIB = 1 << 10, 1 << 20
 
 Mode = Literal["plain", "sasl", "ctr", "gcm", "tls", "merging"]
+Kind = Literal[
+    "warm", "cold", "paced", "start", "job", "push", "unmerged", "merged", "slow", "stall", "greedy"
+]
 
 
 @dataclass(frozen=True)
@@ -15,27 +18,37 @@ class Blocks:
     bytes: int
     reducers: int
     maps: int = 256
+    disks: int = 1
+    executors: int = 1
+    uneven: bool = False
+    """Whether the blocks have from a half to one and a half times `bytes`."""
 
     @property
     def name(self) -> str:
-        return f"{self.maps}x{self.reducers}x{self.bytes}"
+        return f"{self.maps}x{self.reducers}x{self.bytes}-{self.disks}-{self.executors}"
 
-    @property
-    def per_fetch(self) -> int:
-        """Spark aims at fetches of a fifth of 48 MiB."""
-        return min(128, 48 * MIB // 5 // self.bytes)
+    def word(self, map_id: int, reducer: int, offset: int) -> int:
+        """The 8 bytes that `Blocks.java` puts there, if the blocks are even."""
+        place = (map_id * self.reducers + reducer) * self.bytes + offset
+        return place * 0x9E3779B97F4A7C15 % 2**64
 
 
 @dataclass(frozen=True)
 class Trial:
     blocks: Blocks
-    kind: Literal["warm", "cold", "paced", "start", "job", "push", "unmerged", "merged"] = "warm"
+    kind: Kind = "warm"
     connections: int = 4
     streams: int = 1
     """Fetches in flight on each connection."""
     mode: Mode = "plain"
-    flags: tuple[str, ...] = ()
-    """Arguments for faro."""
+    flag: tuple[str, ...] = ()
+    """A flag for faro, and its value if it takes one."""
+    per_fetch_max: int = 128
+
+    @property
+    def per_fetch(self) -> int:
+        """Spark aims at fetches of a fifth of 48 MiB."""
+        return min(self.per_fetch_max, 48 * MIB // 5 // self.blocks.bytes)
 
 
 @dataclass(frozen=True)
@@ -43,6 +56,8 @@ class Figure:
     key: str
     label: str
     more_is_better: bool = False
+    of_baseline: bool = False
+    """Whether a server that also ran as a baseline is shown with that run's figure."""
 
 
 CPU = Figure("cpu_us_per_block", "µs of CPU a block")
@@ -50,6 +65,13 @@ RATE = Figure("blocks_per_s", "blocks a second", more_is_better=True)
 P50 = Figure("p50_ms", "ms, median of a fetch")
 P99 = Figure("p99_ms", "ms, p99 of a fetch")
 MEMORY = Figure("resident_mb", "MB resident")
+MORE_MEMORY = Figure("more_mb", "MB more resident, at the peak")
+EPOLL_CPU = Figure(CPU.key, "the same with `--io epoll`", of_baseline=True)
+RING_LOADED = Figure("ring_loaded_percent", "% of the bytes that the ring loads")
+RING_SENT = Figure("ring_sent_percent", "% of the bytes that the ring sends")
+COPIED = Figure("gather_percent", "% of the bytes copied")
+LOADED = Figure("loaded_per_byte", "bytes loaded for each byte sent")
+READ = Figure("read_s", "s to read it all")
 START = Figure("start_ms", "ms")
 JOB = Figure("job_s", "s for the job")
 JOB_CPU = Figure("job_cpu_s", "s of the service's CPU")
@@ -64,6 +86,8 @@ class Goal:
     """faro is at least so many times better than stock."""
     under: float | None = None
     """faro's figure is below this."""
+    over: float | None = None
+    """faro's figure is at least this."""
     within: float | None = None
     """faro's figure is at most this share above its own in the row's baseline."""
 
@@ -77,18 +101,64 @@ class Row:
     baseline: Trial | None = None
     """Run on faro in turn with the trial, so that both meet the same noise."""
 
+    def scaled(self, share: float) -> "Row":
+        """The same row with that share of the maps."""
+
+        def scale(trial: Trial) -> Trial:
+            maps = max(trial.blocks.executors, round(trial.blocks.maps * share))
+            return replace(trial, blocks=replace(trial.blocks, maps=maps))
+
+        baseline = self.baseline and scale(self.baseline)
+        return replace(self, trial=scale(self.trial), baseline=baseline)
+
 
 SMALL = Trial(Blocks(4 * KIB, reducers=64))
 MEDIUM = Trial(Blocks(64 * KIB, reducers=16))
+_LARGE = Trial(Blocks(4 * MIB, reducers=1, maps=64))
 
 _FLAT = (Goal(CPU, within=0.25),)
 _ENCRYPTED = (Goal(CPU, times=2), Goal(RATE))
 
-ROWS = (
-    Row("4k", "4 KiB, warm", SMALL, (Goal(CPU, times=5), Goal(RATE, times=3))),
+
+def _size(name: str, work: str, trial: Trial, *goals: Goal) -> Row:
+    """One block size on one disk, with io_uring beside epoll."""
+    cpu, *others = goals
+    lines = (cpu, Goal(EPOLL_CPU), Goal(RING_LOADED), Goal(RING_SENT), *others)
+    return Row(name, work, trial, lines, replace(trial, flag=("--io", "epoll")))
+
+
+def on_many_disks(trial: Trial, per_fetch: int) -> Trial:
+    return replace(trial, blocks=replace(trial.blocks, disks=12), per_fetch_max=per_fetch)
+
+
+def _many_disks(trial: Trial, per_fetch: int, times: float) -> Row:
+    kib, spread = trial.blocks.bytes // KIB, on_many_disks(trial, per_fetch)
+    work = f"{kib} KiB, 12 disks, {per_fetch} blocks a fetch"
+    return Row(f"{kib}k-12x{per_fetch}", work, spread, (Goal(CPU, times=times), Goal(RATE)))
+
+
+def _busy(disks: int) -> Row:
+    on_one = replace(MEDIUM, connections=100, flag=("--threads", "2"))
+    trial = replace(on_one, blocks=replace(on_one.blocks, disks=disks))
+    goals = (*_FLAT, Goal(Figure(CPU.key, "the same with faro on 1 disk", of_baseline=True)))
+    return Row(f"busy-{disks}", f"64 KiB, 100 connections, {disks} disks", trial, goals, on_one)
+
+
+WORKER_ROWS = (
+    _many_disks(SMALL, per_fetch=8, times=4),
+    _many_disks(SMALL, per_fetch=128, times=6),
+    _many_disks(MEDIUM, per_fetch=8, times=2.5),
+    _size("4k", "4 KiB, 1 disk", SMALL, Goal(CPU, times=5), Goal(RATE, times=3)),
     Row("memory", "Memory under that load", SMALL, (Goal(MEMORY, under=30),)),
-    Row("64k", "64 KiB, warm", MEDIUM, (Goal(CPU, times=2.5), Goal(RATE))),
-    Row("4m", "4 MiB, warm", Trial(Blocks(4 * MIB, reducers=1)), (Goal(CPU, times=1), Goal(RATE))),
+    _size("16k", "16 KiB, 1 disk", Trial(Blocks(16 * KIB, reducers=64)), Goal(CPU)),
+    _size("64k", "64 KiB, 1 disk", MEDIUM, Goal(CPU, times=2.9), Goal(RATE)),
+    _size("1m", "1 MiB, 1 disk", Trial(Blocks(MIB, reducers=1)), Goal(CPU)),
+    _size("4m", "4 MiB, 1 disk", _LARGE, Goal(CPU, times=1.25), Goal(RATE)),
+    _busy(12),
+    _busy(24),
+)
+
+OTHER_ROWS = (
     Row(
         "cold-16k",
         "16 KiB, cold",
@@ -98,7 +168,7 @@ ROWS = (
     Row(
         "cold-1m",
         "1 MiB, cold, `--transfer splice`",
-        Trial(Blocks(MIB, reducers=4), "cold", flags=("--transfer", "splice")),
+        Trial(Blocks(MIB, reducers=4), "cold", flag=("--transfer", "splice")),
         (Goal(RATE, times=1), Goal(CPU)),
     ),
     Row(
@@ -108,12 +178,6 @@ ROWS = (
         (Goal(P99, times=3), Goal(P50)),
     ),
     Row("start", "Start to first reply", replace(SMALL, kind="start"), (Goal(START, under=100),)),
-    Row(
-        "epoll",
-        "4 KiB, `--io epoll`",
-        replace(SMALL, flags=("--io", "epoll")),
-        (Goal(CPU, times=3),),
-    ),
     Row("connections", "4 KiB, 40 connections", replace(SMALL, connections=40), _FLAT, SMALL),
     Row("streams", "4 KiB, 40 open streams", replace(SMALL, streams=10), _FLAT, SMALL),
     Row("files", "4 KiB, 20,000 map files", Trial(Blocks(4 * KIB, 4, 20_000)), (Goal(CPU),)),

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from .. import wire
@@ -14,10 +14,13 @@ from ..cache import ToolError
 from ..servers import Faro, Server
 from ..toolchain import SPARK_4
 from . import usage
-from .rig import Rig, Sample, Session, Variant, progress
+from .rig import APART, Place, Rig, Sample, Session, Variant, progress
 from .rows import MEDIUM, SMALL, Blocks, Mode, Row, Trial
 
 STOCK = "stock"
+
+# The code that opens a fetch grows hot only under short fetches.
+_PLAIN_WARMING = (replace(SMALL, per_fetch_max=8), SMALL, replace(SMALL, per_fetch_max=8))
 
 Samples = dict[str, list[Sample]]
 """For each contender, its runs."""
@@ -42,7 +45,6 @@ class Comparison:
     rig: Rig
     plan: Plan
     _measured: dict[Trial, Samples] = field(default_factory=dict)
-    _warm_mode: Mode | None = None
 
     def measure(self, row: Row) -> Samples:
         if row.trial not in self._measured:
@@ -66,6 +68,15 @@ class Comparison:
                 progress(f"  {label}: {shown}")
         return samples
 
+    def _starters(self, trial: Trial, place: Place = APART) -> dict[str, Callable[[int], Server]]:
+        """For each contender, what starts a new process of it on a given port."""
+        starters: dict[str, Callable[[int], Server]] = {}
+        if self.plan.with_stock:
+            starters[STOCK] = partial(self.rig.start_stock, trial.mode, place=place)
+        for variant in self.plan.variants:
+            starters[variant.label] = partial(self.rig.start_faro, variant, trial, place=place)
+        return starters
+
     def _servers(self, row: Row, stack: ExitStack) -> Iterator[tuple[str, Server, Trial]]:
         self._warm(row.trial.mode)
         if self.plan.with_stock:
@@ -78,18 +89,23 @@ class Comparison:
 
     def _warm(self, mode: Mode) -> None:
         """Let both JVMs compile their hot paths for this mode."""
-        if self._warm_mode == mode:
+        if self.rig.warm_mode == mode:
             return
-        self._warm_mode = mode
-        trial = SMALL if mode == "plain" else Trial(MEDIUM.blocks, mode=mode)
-        progress(f"  warming for {self.plan.warm_seconds:g} s")
+        self.rig.warm_mode = mode
+        trial = Trial(MEDIUM.blocks, mode=mode)
         with ExitStack() as stack:
             server = (
                 self.rig.shared_stock(mode)
                 if self.plan.with_stock
                 else stack.enter_context(self.rig.start_faro(self.plan.variants[0], trial))
             )
-            stack.enter_context(self.rig.connect(server, trial)).run(self.plan.warm_seconds)
+            self._exercise(server, _PLAIN_WARMING if mode == "plain" else [trial])
+
+    def _exercise(self, server: Server, trials: Sequence[Trial] = _PLAIN_WARMING) -> None:
+        progress(f"  warming for {self.plan.warm_seconds:g} s")
+        for trial in trials:
+            with self.rig.connect(server, trial) as session:
+                session.run(self.plan.warm_seconds / len(trials))
 
     def _fetches(self, row: Row, stack: ExitStack) -> Samples:
         sessions = {
@@ -98,52 +114,66 @@ class Comparison:
         }
         seconds, rate = self.plan.seconds, None
         # Unrecorded: fills the caches, and lets the JVMs recompile for this kind of load.
-        slowest = min(session.run(seconds)["blocks_per_s"] for session in sessions.values())
+        slowest = min(session.run(seconds / 2)["blocks_per_s"] for session in sessions.values())
         if row.trial.kind == "paced":
             # A p99 needs hundreds of fetches.
             seconds *= 4
-            rate = self.plan.rate or slowest / 2 / row.trial.blocks.per_fetch
+            rate = self.plan.rate or slowest / 2 / row.trial.per_fetch
 
         def run(session: Session, seed: int) -> Sample:
-            if not isinstance(faro := session.server, Faro):
-                return session.run(seconds, seed, rate)
-            before = faro.metrics()
-            sample = session.run(seconds, seed, rate)
-            after = faro.metrics()
-            served = after.served_bytes() - before.served_bytes()
-            for path in ("gather", "splice", "sendfile"):
-                by_path = after.served_bytes(path=path) - before.served_bytes(path=path)
-                sample[f"{path}_share"] = by_path / served
-            return sample
+            return with_paths(session.server, partial(session.run, seconds, seed, rate))
 
         contenders = {label: partial(run, session) for label, session in sessions.items()}
         return self._alternate(contenders, self.plan.runs)
 
     def _starts(self, trial: Trial) -> Samples:
-        starters: dict[str, Callable[[int], Server]] = {}
-        if self.plan.with_stock:
-            SPARK_4.helper("stock")
-            starters[STOCK] = partial(self.rig.start_stock, trial.mode)
-        for variant in self.plan.variants:
-            starters[variant.label] = partial(self.rig.start_faro, variant, trial)
-        request = wire.register_executor("start", "0", [self.rig.local_dir / "start"])
-        contenders = {label: partial(_time_start, s, request) for label, s in starters.items()}
+        request = wire.register_executor("start", "0", [self.rig.disks(1)[0] / "start"])
+        time_start = partial(_time_start, self.rig.link.host, request)
+        contenders = {label: partial(time_start, s) for label, s in self._starters(trial).items()}
         return self._alternate(contenders, self.plan.runs)
 
     def _jobs(self, row: Row, stack: ExitStack) -> Samples:
         conf = {"spark.shuffle.readHostLocalDisk": "false"}
         contenders = {}
-        for label, server, trial in self._servers(row, stack):
+        for label, start in self._starters(row.trial, Place(beside_client=True)).items():
+            server = stack.enter_context(start(0))
             folder = self.rig.fresh_folder()
             application = Application(SPARK_4, folder, server, conf, executors=2, java_options=())
             stack.enter_context(application).await_executors()
-            contenders[label] = partial(_time_job, application, server, trial.blocks)
-            # Unrecorded: warms the executors.
-            contenders[label](0)
+            contenders[label] = partial(_time_job, application, server, row.trial.blocks)
+            # Unrecorded: warms the JVMs.
+            for _ in range(2):
+                contenders[label](0)
         return self._alternate(contenders, min(self.plan.runs, 3))
 
 
-def _time_start(start: Callable[[int], Server], request: bytes, _run: int) -> Sample:
+def with_paths(server: Server, work: Callable[[], Sample]) -> Sample:
+    """Do the work. If faro served it, add how its bytes travelled."""
+    if not isinstance(server, Faro):
+        return work()
+    before, copied = server.metrics(), usage.copied_bytes(server.process.pid)
+    sample = work()
+    after, copied = server.metrics(), usage.copied_bytes(server.process.pid) - copied
+
+    def grown(name: str, **labels: str) -> float:
+        return after.sum(name, **labels) - before.sum(name, **labels)
+
+    served = grown("faro_served_bytes_total")
+    for path in ("gather", "splice", "sendfile"):
+        sample[f"{path}_percent"] = 100 * grown("faro_served_bytes_total", path=path) / served
+    if "faro_loaded_bytes_total" in after.text:
+        sample["loaded_per_byte"] = grown("faro_loaded_bytes_total") / served
+    elif sample["gather_percent"] == 100:
+        # An older faro does not count its loads, but the kernel counts those that are copies.
+        sample["loaded_per_byte"] = copied / served
+    if "faro_ring_bytes_total" in after.text:
+        ring = {op: grown("faro_ring_bytes_total", op=op) for op in ("read", "splice", "send")}
+        sample["ring_loaded_percent"] = 100 * (ring["read"] + ring["splice"]) / served
+        sample["ring_sent_percent"] = 100 * ring["send"] / served
+    return sample
+
+
+def _time_start(host: str, request: bytes, start: Callable[[int], Server], _run: int) -> Sample:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     with ThreadPoolExecutor() as pool:
@@ -152,7 +182,7 @@ def _time_start(start: Callable[[int], Server], request: bytes, _run: int) -> Sa
         try:
             while not (starting.done() and starting.exception()):
                 try:
-                    with wire.Connection(port) as connection:
+                    with wire.Connection(port, host) as connection:
                         reply = connection.rpc(request)
                         elapsed = time.perf_counter() - began
                         break

@@ -5,6 +5,7 @@ import os
 import platform
 import re
 import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 
@@ -16,6 +17,21 @@ def cpu_seconds(pid: int) -> float:
 
 def resident_mb(pid: int) -> float:
     return int(_field(f"/proc/{pid}/status", "VmRSS").split()[0]) * 1024 / 1e6
+
+
+def peak_mb(pid: int) -> float:
+    return int(_field(f"/proc/{pid}/status", "VmHWM").split()[0]) * 1024 / 1e6
+
+
+def reset_peak_mb(pid: int) -> float:
+    """Make the kernel forget the highest resident size so far. Returns the present one."""
+    Path(f"/proc/{pid}/clear_refs").write_text("5")
+    return resident_mb(pid)
+
+
+def copied_bytes(pid: int) -> int:
+    """What its `read` calls have returned. That leaves out splices, and whatever a ring does."""
+    return int(_field(f"/proc/{pid}/io", "rchar"))
 
 
 def disk_bytes(pid: int) -> int:
@@ -31,17 +47,17 @@ def threads_off_cpu(pid: int, cpu: int) -> int:
     return count
 
 
-def evict(folder: Path) -> None:
+def evict(folders: Sequence[Path]) -> None:
     """Drop the data files from the page cache. Needs no privilege."""
-    for path in folder.glob("*/*.data"):
+    for path in _files(folders, "*.data"):
         with path.open("rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def preload(folder: Path) -> None:
-    """Bring every file into the page cache: some hosts reclaim idle pages within seconds."""
+def preload(folders: Sequence[Path], pattern: str = "shuffle*") -> None:
+    """Bring the files into the page cache: some hosts reclaim idle pages within seconds."""
     with Path(os.devnull).open("wb") as nowhere:
-        for path in folder.glob("*/*"):
+        for path in _files(folders, pattern):
             with path.open("rb", buffering=0) as file:
                 while os.sendfile(nowhere.fileno(), file.fileno(), None, 1 << 30):
                     pass
@@ -49,8 +65,11 @@ def preload(folder: Path) -> None:
 
 def machine() -> str:
     model = _field("/proc/cpuinfo", "model name") or platform.machine()
-    control = Path("/proc/sys/net/ipv4/tcp_congestion_control").read_text().strip()
-    return f"{os.cpu_count()} CPUs ({model}), Linux {platform.release()}, TCP {control}"
+    return f"{os.cpu_count()} CPUs ({model}), Linux {platform.release()}"
+
+
+def _files(folders: Sequence[Path], pattern: str) -> Iterator[Path]:
+    return (path for folder in folders for path in folder.rglob(pattern))
 
 
 def _field(path: str, name: str) -> str:

@@ -5,11 +5,6 @@ import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
-import java.util.concurrent.Callable;
-import java.util.concurrent.ExecutorService;
-import java.util.concurrent.Executors;
-import java.util.concurrent.Future;
-import java.util.concurrent.atomic.AtomicInteger;
 import org.apache.spark.network.TransportContext;
 import org.apache.spark.network.client.TransportClient;
 import org.apache.spark.network.client.TransportClientFactory;
@@ -22,44 +17,9 @@ import org.apache.spark.network.util.TransportConf;
 
 /** Puts load on a shuffle service through Spark's own transport and block fetcher. */
 public final class Load {
-  static final String APP = "comparison";
   static final String SORT_MANAGER = "org.apache.spark.shuffle.sort.SortShuffleManager";
 
-  /** One numbered piece of work, done on a connection. */
-  interface Task {
-    void run(TransportClient connection, int number) throws Exception;
-  }
-
-  /** Open connections to a service with which the data set is registered. */
-  record Session(
-      TransportConf conf, List<TransportClient> connections, String executor, Blocks blocks) {
-    /** Shares so many tasks among the connections, and times them. */
-    Map<String, ?> share(int tasks, Task task) throws Exception {
-      AtomicInteger next = new AtomicInteger();
-      List<Callable<Void>> workers = new ArrayList<>();
-      for (TransportClient connection : connections) {
-        workers.add(
-            () -> {
-              for (int number; (number = next.getAndIncrement()) < tasks; ) {
-                task.run(connection, number);
-              }
-              return null;
-            });
-      }
-      ExecutorService threads = Executors.newCachedThreadPool();
-      long start = System.nanoTime();
-      try {
-        for (Future<Void> worker : threads.invokeAll(workers)) {
-          worker.get();
-        }
-      } finally {
-        threads.shutdown();
-      }
-      return Map.of("seconds", (System.nanoTime() - start) / 1e9);
-    }
-  }
-
-  private final Map<Map<String, String>, TransportClientFactory> factories = new HashMap<>();
+  private final Map<List<?>, TransportClientFactory> factories = new HashMap<>();
   private final List<Session> sessions = new ArrayList<>();
 
   private Load() {}
@@ -70,7 +30,7 @@ public final class Load {
 
   private Map<String, ?> handle(String op, JsonNode arguments) throws Exception {
     switch (op) {
-      case "write" -> Blocks.from(arguments.get("blocks")).write(arguments.get("dir").asText());
+      case "write" -> Blocks.from(arguments.get("blocks")).write(arguments.get("dirs"));
       case "connect" -> {
         sessions.add(connect(arguments));
         return Map.of("session", sessions.size() - 1);
@@ -91,6 +51,11 @@ public final class Load {
       case "reduce" -> {
         return new Reducers(session(arguments), arguments.get("shuffle").asInt()).read();
       }
+      case "waves" -> {
+        List<Session> racing = new ArrayList<>();
+        arguments.get("sessions").forEach(number -> racing.add(sessions.get(number.asInt())));
+        return Waves.race(racing, arguments.get("orders"));
+      }
       case "close" -> session(arguments).connections().forEach(TransportClient::close);
       default -> throw new IllegalArgumentException("unknown command " + op);
     }
@@ -109,24 +74,30 @@ public final class Load {
     Map<String, String> settings = new HashMap<>(Map.of("spark.shuffle.io.clientThreads", "1"));
     arguments.get("conf").properties().forEach(e -> settings.put(e.getKey(), e.getValue().asText()));
     TransportConf conf = new TransportConf("shuffle", new MapConfigProvider(settings));
-    TransportClientFactory factory = factories.computeIfAbsent(settings, same -> factory(conf));
+    String app = arguments.get("app").asText();
+    TransportClientFactory factory =
+        factories.computeIfAbsent(List.of(app, settings), same -> factory(conf, app));
+    String host = arguments.get("host").asText();
     List<TransportClient> connections = new ArrayList<>();
     while (connections.size() < arguments.get("connections").asInt()) {
-      connections.add(factory.createUnmanagedClient("127.0.0.1", arguments.get("port").asInt()));
+      connections.add(factory.createUnmanagedClient(host, arguments.get("port").asInt()));
     }
 
-    String executor = arguments.get("executor").asText();
-    ExecutorShuffleInfo info =
-        new ExecutorShuffleInfo(
-            new String[] {arguments.get("dir").asText()}, Blocks.SUB_DIRS, SORT_MANAGER);
-    connections.get(0).sendRpcSync(new RegisterExecutor(APP, executor, info).toByteBuffer(), 60_000);
-    return new Session(conf, connections, executor, Blocks.from(arguments.get("blocks")));
+    Blocks blocks = Blocks.from(arguments.get("blocks"));
+    Session session = new Session(conf, connections, app, arguments.get("name").asText(), blocks);
+    for (int executor = 0; executor < blocks.executors(); executor++) {
+      String[] dirs = Blocks.dirs(arguments.get("dirs"), executor);
+      ExecutorShuffleInfo info = new ExecutorShuffleInfo(dirs, Blocks.SUB_DIRS, SORT_MANAGER);
+      RegisterExecutor request = new RegisterExecutor(app, session.executor(executor), info);
+      connections.get(0).sendRpcSync(request.toByteBuffer(), 60_000);
+    }
+    return session;
   }
 
-  private static TransportClientFactory factory(TransportConf conf) {
+  private static TransportClientFactory factory(TransportConf conf, String app) {
     Secret secret = new Secret(conf);
     return new TransportContext(conf, new NoOpRpcHandler(), true, true)
         .createClientFactory(
-            secret.isRequired() ? List.of(new AuthClientBootstrap(conf, APP, secret)) : List.of());
+            secret.isRequired() ? List.of(new AuthClientBootstrap(conf, app, secret)) : List.of());
   }
 }

@@ -27,7 +27,7 @@ import org.apache.spark.network.shuffle.protocol.RegisterExecutor;
 import org.apache.spark.network.shuffle.protocol.RemoveShuffleMerge;
 
 /** One merge of a session's data set, pushed by Spark's own block pusher. */
-record Pushes(Load.Session session, int shuffle) {
+record Pushes(Session session, int shuffle) {
   /** Spark's {@code maxBlockBatchSize}. */
   private static final int BATCH_BYTES = 3 << 20;
 
@@ -55,7 +55,7 @@ record Pushes(Load.Session session, int shuffle) {
 
   /** Counts the blocks that the driver would be told of. */
   Map<String, ?> finish() {
-    ByteBuffer reply = call(new FinalizeShuffleMerge(Load.APP, NO_ATTEMPT, shuffle, 0));
+    ByteBuffer reply = call(new FinalizeShuffleMerge(session.app(), NO_ATTEMPT, shuffle, 0));
     MergeStatuses statuses = (MergeStatuses) BlockTransferMessage.Decoder.fromByteBuffer(reply);
     long merged = Arrays.stream(statuses.bitmaps).mapToLong(maps -> maps.getCardinality()).sum();
     if (Arrays.stream(statuses.sizes).sum() != merged * session.blocks().bytes()) {
@@ -65,14 +65,14 @@ record Pushes(Load.Session session, int shuffle) {
   }
 
   void remove() {
-    RemoveShuffleMerge request = new RemoveShuffleMerge(Load.APP, NO_ATTEMPT, shuffle, 0);
+    RemoveShuffleMerge request = new RemoveShuffleMerge(session.app(), NO_ATTEMPT, shuffle, 0);
     session.connections().get(0).send(request.toByteBuffer());
   }
 
   private void register(String dir, String mergeDir) {
     String manager = Load.SORT_MANAGER + ":{\"mergeDir\":\"" + mergeDir + "\"}";
     ExecutorShuffleInfo info = new ExecutorShuffleInfo(new String[] {dir}, Blocks.SUB_DIRS, manager);
-    call(new RegisterExecutor(Load.APP, "pusher", info));
+    call(new RegisterExecutor(session.app(), "pusher", info));
   }
 
   private ByteBuffer call(BlockTransferMessage request) {
@@ -89,7 +89,7 @@ record Pushes(Load.Session session, int shuffle) {
       buffers.put(ids[reducer - first], new NioManagedBuffer(block.flip()));
     }
     Batch batch = new Batch(new AtomicInteger(ids.length), new CompletableFuture<>());
-    new OneForOneBlockPusher(connection, Load.APP, NO_ATTEMPT, ids, batch, buffers).start();
+    new OneForOneBlockPusher(connection, session.app(), NO_ATTEMPT, ids, batch, buffers).start();
     batch.answered().get();
   }
 

@@ -8,20 +8,16 @@ import java.util.List;
 import java.util.Map;
 import java.util.Random;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.atomic.AtomicInteger;
-import java.util.function.BiPredicate;
 import java.util.stream.Collectors;
 import java.util.stream.IntStream;
 import org.apache.spark.network.buffer.ManagedBuffer;
 import org.apache.spark.network.client.MergedBlockMetaResponseCallback;
 import org.apache.spark.network.client.TransportClient;
-import org.apache.spark.network.shuffle.BlockFetchingListener;
 import org.apache.spark.network.shuffle.MergedBlockMeta;
-import org.apache.spark.network.shuffle.OneForOneBlockFetcher;
 import org.roaringbitmap.RoaringBitmap;
 
 /** Reads a whole shuffle as a reduce stage does: merged chunks, then the blocks that they lack. */
-record Reducers(Load.Session session, int mergedShuffle) {
+record Reducers(Session session, int mergedShuffle) {
   /** As {@code mergedShuffle}: fetch the original blocks alone. */
   static final int UNMERGED = -1;
 
@@ -44,14 +40,11 @@ record Reducers(Load.Session session, int mergedShuffle) {
     List<String> blockIds =
         IntStream.range(0, session.blocks().maps())
             .filter(map -> !merged.contains(map))
-            .mapToObj(map -> blockId(map, reducer))
+            .mapToObj(map -> Blocks.id(map, reducer))
             .toList();
-    fetch(connection, chunkIds, (id, bytes) -> holds(bytes, chunks[chunkIds.indexOf(id)], reducer));
-    fetch(connection, blockIds, session.blocks()::isRight);
-  }
-
-  private static String blockId(int map, int reducer) {
-    return "shuffle_0_" + map + "_" + reducer;
+    session.fetch(
+        connection, 0, chunkIds, (id, bytes) -> holds(bytes, chunks[chunkIds.indexOf(id)], reducer));
+    session.fetch(connection, 0, blockIds, session.blocks()::isRight);
   }
 
   /** Whether a chunk is the blocks of those maps, each once, in any order. */
@@ -61,7 +54,7 @@ record Reducers(Load.Session session, int mergedShuffle) {
     while (chunk.readableBytes() >= blocks.bytes()) {
       ByteBuf block = chunk.readSlice(blocks.bytes());
       int map = blocks.mapOf(block, reducer);
-      if (!missing.checkedRemove(map) || !blocks.isRight(blockId(map, reducer), block)) {
+      if (!missing.checkedRemove(map) || !blocks.isRight(Blocks.id(map, reducer), block)) {
         return false;
       }
     }
@@ -86,41 +79,7 @@ record Reducers(Load.Session session, int mergedShuffle) {
             reply.completeExceptionally(cause);
           }
         };
-    connection.sendMergedBlockMetaReq(Load.APP, mergedShuffle, 0, reducer, callback);
+    connection.sendMergedBlockMetaReq(session.app(), mergedShuffle, 0, reducer, callback);
     return reply.get();
-  }
-
-  private void fetch(
-      TransportClient connection, List<String> ids, BiPredicate<String, ByteBuf> isRight)
-      throws Exception {
-    if (ids.isEmpty()) {
-      return;
-    }
-    CompletableFuture<Void> done = new CompletableFuture<>();
-    AtomicInteger missing = new AtomicInteger(ids.size());
-    BlockFetchingListener listener =
-        new BlockFetchingListener() {
-          @Override
-          public void onBlockFetchSuccess(String id, ManagedBuffer data) {
-            try {
-              Blocks.check(id, data, isRight);
-            } catch (IOException e) {
-              onBlockFetchFailure(id, e);
-            }
-            if (missing.decrementAndGet() == 0) {
-              done.complete(null);
-            }
-          }
-
-          @Override
-          public void onBlockFetchFailure(String id, Throwable cause) {
-            done.completeExceptionally(cause);
-          }
-        };
-    String[] wanted = ids.toArray(String[]::new);
-    new OneForOneBlockFetcher(
-            connection, Load.APP, session.executor(), wanted, listener, session.conf())
-        .start();
-    done.get();
   }
 }

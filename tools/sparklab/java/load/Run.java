@@ -14,7 +14,7 @@ import org.apache.spark.network.shuffle.OneForOneBlockFetcher;
 
 /** One timed run of fetches. Nothing is retried: any failure or wrong byte ends it. */
 final class Run {
-  private final Load.Session session;
+  private final Session session;
   private final String[] ids;
   private final int blocksPerFetch;
   private final long blocksMax;
@@ -26,7 +26,7 @@ final class Run {
   // The thread that starts the first fetches counts as one, until it has started them all.
   private int unfinished = 1;
 
-  Run(Load.Session session, JsonNode arguments) {
+  Run(Session session, JsonNode arguments) {
     this.session = session;
     ids = session.blocks().shuffledIds(arguments.get("seed").asLong());
     blocksPerFetch = arguments.get("blocks_per_fetch").asInt();
@@ -73,7 +73,7 @@ final class Run {
     }
     Fetch listener = new Fetch(due, next);
     new OneForOneBlockFetcher(
-            connection, Load.APP, session.executor(), wanted, listener, session.conf())
+            connection, session.app(), session.executor(0), wanted, listener, session.conf())
         .start();
   }
 
