@@ -14,6 +14,7 @@ pub mod sasl;
 mod secret;
 mod server;
 mod settings;
+mod summary;
 mod tls;
 mod tls_config;
 

@@ -17,7 +17,7 @@ use crate::conf::{ConfError, SparkConf};
 
 pub struct ServerAuth {
     pub(super) settings: Settings,
-    cluster_secret: Option<Secret>,
+    pub(super) cluster_secret: Option<Secret>,
     app_secrets: RwLock<HashMap<String, Secret>>,
     tls: Option<(Identity, RwLock<Arc<ServerConfig>>)>,
 }

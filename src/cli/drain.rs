@@ -3,7 +3,7 @@
 use super::output::{Format, answer, counted, print_lines};
 use super::{ControlArgs, Outcome, block_on};
 use crate::service::Phase;
-use crate::service::control::{Request, Session};
+use crate::service::control::{Replies, Request};
 use crate::service::reports::DrainReport;
 
 #[derive(clap::Args)]
@@ -20,17 +20,17 @@ pub struct DrainArgs {
 pub fn run(DrainArgs { no_wait, control, format }: DrainArgs) -> Outcome {
     block_on(async {
         let dir = control.state_dir().await?;
-        let (mut session, mut report) = Session::open::<DrainReport>(&dir, &Request::Drain).await?;
+        let (mut replies, mut report) = Replies::open::<DrainReport>(&dir, &Request::Drain).await?;
         let mut shown = 0;
         while report.phase == Phase::Draining.name() && !no_wait {
             let open = report.open_streams;
             if !format.json && open > 0 && std::mem::replace(&mut shown, open) != open {
                 print_lines([format!("Waiting for {}.", counted(open, "open stream"))])?;
             }
-            report = session.next().await?;
+            report = replies.next().await?;
         }
         if !no_wait {
-            session.ended().await;
+            replies.ended().await;
             report.phase = "stopped".into();
         }
         format.print(&report, || vec![describe(&report, no_wait)])?;

@@ -12,7 +12,7 @@ use crate::admin;
 use crate::conf::ConfError;
 use crate::engine::{Io, Transfer};
 use crate::service::upkeep::sweeper::SweeperOptions;
-use crate::service::{Command, Options, Service};
+use crate::service::{Command, Options, Promise, Service};
 
 #[derive(clap::Args)]
 pub struct ServeArgs {
@@ -27,7 +27,7 @@ pub struct ServeArgs {
     #[arg(long, value_name = "ADDR:PORT", value_parser = host_and_port)]
     admin: Option<SocketAddr>,
     /// Where registrations outlive the process [default: $STATE_DIRECTORY, else
-    /// ~/.local/state/faro/PORT]
+    /// ~/.local/state/faro/PORT, or /var/tmp/faro-UID-PORT if the home is not on a local disk]
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
     /// A root that executors' directories may lie under, one for each disk. May be repeated, or a
@@ -56,6 +56,10 @@ pub struct ServeArgs {
     /// none runs, start as usual
     #[arg(long)]
     takeover: bool,
+    /// Let a takeover make a change that removes a protection or fails running applications. May be
+    /// repeated, or a comma-separated list
+    #[arg(long, value_name = "WHAT", value_enum, value_delimiter = ',', ignore_case = true)]
+    allow_change: Vec<Promise>,
     /// Take the local directories, the applications and their secrets from a YARN NodeManager
     #[arg(long)]
     yarn: bool,
@@ -130,6 +134,7 @@ pub fn options(args: ServeArgs) -> Result<Options, ConfError> {
         transfer: args.transfer,
         no_read_ahead: args.no_read_ahead,
         takeover: args.takeover,
+        allowed_changes: args.allow_change,
         yarn: args.yarn,
         control_users: args.control_user,
         control_groups: args.control_group,

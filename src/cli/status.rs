@@ -45,6 +45,9 @@ fn describe(r: &NodeReport) -> Vec<String> {
             format!("{:.1} s of CPU", r.cpu_seconds),
         ],
     );
+    if let Some(settings) = &r.settings {
+        row("Settings", &[settings.to_string()]);
+    }
     row("Registered", &[counted(r.applications, "application"), counted(r.executors, "executor")]);
     let connections = counted(r.connections, "connection");
     let connections = format!("{connections} of {}", count(r.connections_max));

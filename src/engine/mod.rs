@@ -247,6 +247,11 @@ impl Engine {
         self.tell_all(|| Command::WakeAll);
     }
 
+    /// Closes the cached files and pipes that are not in use, for a caller that met `EMFILE`.
+    pub fn free_descriptors(&self) {
+        self.0.shared.shed();
+    }
+
     pub fn connections(&self) -> usize {
         self.0.cores.iter().map(CoreHandle::load).sum()
     }

@@ -12,9 +12,25 @@ pub const STORE_WAIT_MAX: Duration = Duration::from_secs(1);
 /// The pause between attempts to write to a store that fails.
 pub const STORE_RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Changes that wait for a full or hung disk, or for a successor: some 200,000 registrations.
-/// Later ones stay in memory only, and faro reports itself degraded.
-pub const STORE_BACKLOG_BYTES_MAX: usize = 128 << 20;
+/// How often faro looks whether the store's files, the lock and the control socket are still there.
+pub const STORE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+/// How often it reads the whole store back, for damage that leaves no mark on the files' times.
+pub const STORE_COMPARE_INTERVAL: Duration = Duration::from_secs(300);
+
+/// Changes that wait for a full or hung disk: some 50,000 registrations. Past this they are dropped,
+/// and the store is written anew from memory. As many may be made while a new process loads.
+pub const STORE_BACKLOG_BYTES_MAX: usize = 32 << 20;
+
+/// Executors whose directories are all gone are remembered in case those come back: some 2,000 with
+/// 12 disks each. Past this, or an eighth of the registrations' budget, the oldest are forgotten.
+pub const ABSENT_EXECUTORS_BYTES_MAX: usize = 8 << 20;
+
+/// How long they are remembered at most.
+pub const ABSENT_EXECUTOR_AGE_MAX: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// How often faro tries to resolve a root that is not there yet.
+pub const ROOT_RETRY_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Damaged stores that are kept for inspection. The newest replaces the last.
 pub const DAMAGED_STORES_MAX: u32 = 8;
@@ -33,6 +49,13 @@ pub const ADMIN_REQUEST_PATIENCE: Duration = Duration::from_millis(250);
 
 /// Admin pages that are made at once. Each takes a thread, and memory for every application.
 pub const ADMIN_PAGES_MAX: usize = 2;
+
+/// Control connections of one process of faro's own user or root, or of one other user. Further
+/// ones are refused at once.
+pub const CONTROL_CONNECTIONS_PER_PEER_MAX: usize = 16;
+
+/// Control connections of all other users together, so that a takeover always finds room.
+pub const CONTROL_CONNECTIONS_OF_GUESTS_MAX: usize = 32;
 
 /// The pause after `accept` fails on the admin port or the control socket, as it does while
 /// descriptors are short.
@@ -57,11 +80,17 @@ pub const TAKEOVER_LOAD_DEADLINE: Duration = Duration::from_secs(60);
 /// this costs an executor at most one of its three attempts.
 pub const TAKEOVER_OFFER_DEADLINE: Duration = Duration::from_secs(10);
 
+/// For each question to a running faro whose release does not state its settings.
+pub const TAKEOVER_PROBE_DEADLINE: Duration = Duration::from_secs(5);
+
 /// For a process that is dying to let go of the state directory's lock.
 pub const LOCK_DEADLINE: Duration = Duration::from_secs(1);
 
 /// For each component to stop once the drain is over. Only a stuck disk or peer needs it all.
 pub const STOP_STAGE_DEADLINE: Duration = Duration::from_secs(3);
+
+/// For the last write to the state store, which may have to write all of it anew.
+pub const STORE_CLOSE_DEADLINE: Duration = Duration::from_secs(10);
 
 /// Directories that one job on a disk's lane looks for, so that fetches can get in between.
 pub const EXPIRY_DIRS_PER_JOB_MAX: usize = 256;

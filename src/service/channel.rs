@@ -6,13 +6,14 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 use bytes::BytesMut;
-use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
+use nix::sys::socket::{ControlMessage, MsgFlags, recv, sendmsg};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::Interest;
 use tokio::net::UnixStream;
 
 use crate::engine::sys::passing::receive_with_descriptors;
+use crate::limits::RETRY_DELAY;
 use crate::limits::service::PASSED_DESCRIPTORS_MAX;
 
 pub fn split(socket: UnixStream) -> (Sender, Receiver) {
@@ -57,7 +58,13 @@ impl Sender {
                     None,
                 )?)
             };
-            sent += self.0.async_io(Interest::WRITABLE, write).await?;
+            match self.0.async_io(Interest::WRITABLE, write).await {
+                // Descriptors that are not received yet count against the sender's limit.
+                Err(error) if error.raw_os_error() == Some(libc::ETOOMANYREFS) => {
+                    tokio::time::sleep(RETRY_DELAY).await;
+                }
+                written => sent += written?,
+            }
         }
         Ok(())
     }
@@ -72,7 +79,8 @@ pub struct Receiver {
 }
 
 impl Receiver {
-    /// Cancelling this loses nothing. A malformed line is `InvalidData`, and is consumed.
+    /// Cancelling this loses nothing, and nor does `EMFILE`. A malformed line is `InvalidData`, and
+    /// is consumed.
     pub async fn receive<T: DeserializeOwned>(&mut self, bytes_max: usize) -> io::Result<T> {
         let line = self.line(bytes_max).await?;
         serde_json::from_slice(&line).map_err(|error| {
@@ -111,6 +119,9 @@ impl Receiver {
     /// Closes the connection both ways, although a sender may still exist.
     pub fn shut_down(self) {
         let _ = socket2::SockRef::from(&*self.socket).shutdown(std::net::Shutdown::Both);
+        // Closes the descriptors that still wait in it, whose peers would never get an answer.
+        let read = || recv(self.socket.as_raw_fd(), &mut [0; 16 << 10], MsgFlags::empty());
+        while read().is_ok_and(|len| len > 0) {}
     }
 
     /// The next descriptor of the line that was just received.

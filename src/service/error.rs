@@ -32,6 +32,8 @@ pub enum ServiceError {
     Engine(#[from] EngineError),
     #[error("cannot take over: {0}")]
     Takeover(io::Error),
+    #[error("stopped with records that the state store lacks, so their jobs may fail: {0}")]
+    Unsaved(String),
     #[error(transparent)]
     Io(#[from] io::Error),
 }

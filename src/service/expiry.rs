@@ -1,12 +1,12 @@
-//! Forgets executors whose directories are all gone, which is how a separate daemon learns that an
-//! application ended. Forgetting a live one would fail its job, so any doubt keeps it.
+//! Finds executors whose directories are all gone, which is how a separate daemon learns that an
+//! application ended. Any doubt keeps an executor, and one whose directories return is taken back.
 
 use std::collections::{HashMap, HashSet};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
@@ -53,14 +53,18 @@ pub async fn run(node: &Node, interval: Duration) {
         for disk in node.shuffle.disks.iter() {
             watches.entry(disk.id()).or_default();
         }
-        // Two sweeps must agree, so that a directory that is just being made or moved is safe.
+        let (registry, now) = (&node.shuffle.registry, UNIX_EPOCH.elapsed().unwrap_or_default());
+        // Two rounds must agree, so that a directory that is just being made or moved is safe.
+        let gone = find_gone(node, &watches).await;
         let (confirmed, fresh): (Vec<_>, Vec<_>) =
-            sweep(node, &watches).await.into_iter().partition(|gone| suspects.contains(&gone.key));
+            gone.into_iter().partition(|executor| suspects.contains(&executor.key));
         suspects = fresh.iter().map(|executor| executor.key).collect();
-        let executors = confirmed.iter().filter(|executor| expire(node, executor)).count();
+        let executors = confirmed.iter().filter(|e| mark_absent(node, e, now.as_secs())).count();
         if executors > 0 {
-            tracing::info!(executors, "forgot executors whose directories are gone");
+            tracing::info!(executors, "no longer counting executors whose directories are gone");
         }
+        registry.overdue(now.as_secs()).iter().for_each(|executor| forget(node, executor));
+        find_returned(node, &watches).await.iter().for_each(|executor| take_back(node, executor));
         node.engine.sweep_merges().await;
         node.shuffle.drop_retired_indexes();
         sleep(interval).await;
@@ -69,10 +73,11 @@ pub async fn run(node: &Node, interval: Duration) {
 
 /// Looks for each executor's next directory only when the one before is gone, so that a live
 /// executor costs one call.
-async fn sweep(node: &Node, watches: &HashMap<DiskId, Watch>) -> Vec<Arc<Executor>> {
+async fn find_gone(node: &Node, watches: &HashMap<DiskId, Watch>) -> Vec<Arc<Executor>> {
     let (mut candidates, mut gone) = (node.shuffle.registry.executors(), Vec::new());
     if !candidates.is_empty() {
-        join_all(watches.iter().map(|(disk, watch)| job(node, *disk, watch, 0, Vec::new()))).await;
+        join_all(watches.iter().map(|(disk, watch)| keep_gone(node, *disk, watch, 0, Vec::new())))
+            .await;
     }
     let mut dir_index = 0;
     while !candidates.is_empty() {
@@ -87,7 +92,8 @@ async fn sweep(node: &Node, watches: &HashMap<DiskId, Watch>) -> Vec<Arc<Executo
             let mut absent = Vec::new();
             let Some(watch) = watches.get(&disk) else { return absent };
             for batch in executors.chunks(EXPIRY_DIRS_PER_JOB_MAX) {
-                let Some(found) = job(node, disk, watch, dir_index, batch.into()).await else {
+                let Some(found) = keep_gone(node, disk, watch, dir_index, batch.into()).await
+                else {
                     break;
                 };
                 absent.extend(found);
@@ -101,39 +107,105 @@ async fn sweep(node: &Node, watches: &HashMap<DiskId, Watch>) -> Vec<Arc<Executo
 }
 
 /// Keeps the executors whose directory on this disk is gone. `None` if the disk cannot tell.
-async fn job(
+async fn keep_gone(
     node: &Node,
     disk: DiskId,
     watch: &Watch,
     dir_index: usize,
     mut executors: Vec<Arc<Executor>>,
 ) -> Option<Vec<Arc<Executor>>> {
-    let is_stuck = Arc::strong_count(watch) > 1;
-    if is_stuck || node.shuffle.disks[disk].is_fenced() {
-        return None;
-    }
-    let (shuffle, watch) = (node.shuffle.clone(), watch.clone());
-    let on_lane = node.engine.on_disk(disk, move || {
+    let shuffle = node.shuffle.clone();
+    let job = move |watch: &Watch| {
         executors.retain(|executor| shuffle.dir_is_gone(executor, dir_index));
         let root = Root::probe(shuffle.disks[disk].path()).ok()?;
         let surest = &mut *watch.lock();
         *surest = root.max(*surest);
         root.is_the_disk(*surest).then_some(executors)
-    });
-    timeout(EXPIRY_JOB_DEADLINE, on_lane).await.ok()??
+    };
+    on_disk(node, disk, watch, job).await
 }
 
-fn expire(node: &Node, executor: &Arc<Executor>) -> bool {
+/// The absent executors that have a directory again.
+async fn find_returned(node: &Node, watches: &HashMap<DiskId, Watch>) -> Vec<Arc<Executor>> {
+    let absent = &node.shuffle.registry.absent.all();
+    let checks = watches.iter().map(|(&disk, watch)| async move {
+        let mut returned = Vec::new();
+        for batch in absent.chunks(EXPIRY_DIRS_PER_JOB_MAX) {
+            let (shuffle, mut batch) = (node.shuffle.clone(), batch.to_vec());
+            let job = move |_: &Watch| {
+                let root = shuffle.disks[disk].resolve().ok()?;
+                batch.retain(|executor| {
+                    let mut here = executor.dirs().iter().filter(|dir| dir.disk == disk);
+                    here.any(|dir| root.join(&dir.relative).exists())
+                });
+                Some(batch)
+            };
+            let Some(found) = on_disk(node, disk, watch, job).await else { break };
+            returned.extend(found);
+        }
+        returned
+    });
+    join_all(checks).await.concat()
+}
+
+/// `None` if the disk is fenced or does not answer.
+async fn on_disk<T: Send + 'static>(
+    node: &Node,
+    disk: DiskId,
+    watch: &Watch,
+    job: impl FnOnce(&Watch) -> Option<T> + Send + 'static,
+) -> Option<T> {
+    let is_stuck = Arc::strong_count(watch) > 1;
+    if is_stuck || node.shuffle.disks[disk].is_fenced() {
+        return None;
+    }
+    let watch = watch.clone();
+    timeout(EXPIRY_JOB_DEADLINE, node.engine.on_disk(disk, move || job(&watch))).await.ok()??
+}
+
+fn mark_absent(node: &Node, executor: &Arc<Executor>, now: u64) -> bool {
+    let mut record = ExecutorRecord::from(&executor.registration);
+    record.absent_since = Some(now);
+    let mark = || node.shuffle.registry.mark_absent(executor, now);
+    change(node, executor, Change::put(&record), mark)
+}
+
+fn forget(node: &Node, executor: &Arc<Executor>) {
     let (registry, registration) = (&node.shuffle.registry, &executor.registration);
-    if node.store.save_later(Change::remove(&ExecutorRecord::from(registration))).is_err() {
+    change(node, executor, Change::remove(&ExecutorRecord::from(registration)), || {
+        registry.absent.remove(&registration.app_id, &registration.exec_id);
+        true
+    });
+}
+
+fn take_back(node: &Node, executor: &Arc<Executor>) {
+    let registration = &executor.registration;
+    let register = || node.shuffle.registry.register(registration.clone()).is_ok();
+    if change(node, executor, Change::put(&ExecutorRecord::from(registration)), register) {
+        let (app, executor) = (&registration.app_id, &registration.exec_id);
+        tracing::warn!(?app, ?executor, "an executor's directories were gone, and are back");
+    }
+}
+
+/// Changes the store and then memory, unless `executor` has been removed or has registered anew.
+fn change(
+    node: &Node,
+    executor: &Arc<Executor>,
+    in_store: Change,
+    in_memory: impl FnOnce() -> bool,
+) -> bool {
+    let current = || node.shuffle.registry.get(&executor.app.id, &executor.registration.exec_id);
+    if current().is_none_or(|current| current.key != executor.key)
+        || node.store.save_later(in_store).is_err()
+    {
         return false;
     }
-    let was_current = registry.remove(executor);
-    // If it has just registered anew, the removal may have been queued behind that record.
-    if let Some(newer) = registry.get(&registration.app_id, &registration.exec_id) {
+    let has_changed = in_memory();
+    // If it has just registered anew, this change may have been queued behind that record.
+    if let Some(newer) = current().filter(|current| current.key != executor.key) {
         let _ = node.store.save_later(Change::put(&ExecutorRecord::from(&newer.registration)));
     }
-    was_current
+    has_changed
 }
 
 #[cfg(test)]

@@ -1,25 +1,25 @@
 //! From serving to stopped, by a drain or by giving way to a successor.
 
 use std::os::fd::OwnedFd;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 
 use futures_util::future::join;
 use futures_util::stream::{self, BoxStream, SelectAll, StreamExt};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::oneshot;
-use tokio::task::JoinSet;
+use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{Sleep, sleep, timeout};
 use tracing::{info, warn};
 
 use super::listen::Listeners;
-use super::start::Base;
-use super::takeover::{Farewell, Outcome, Successor};
+use super::start::Daemon;
+use super::state_dir::{DirId, Repair};
+use super::takeover::{Outcome, StopNotice, Successor};
 use super::upkeep::sweeper;
 use super::{Node, Phase, ServiceError, expiry};
 use crate::engine::PassedConnection;
-use crate::limits::service::ADMIN_LINGER;
-use crate::shuffle::store::Change;
+use crate::limits::service::{ADMIN_LINGER, STOP_STAGE_DEADLINE};
 
 pub enum Command {
     /// Finish the open streams, then stop.
@@ -30,26 +30,26 @@ pub enum Command {
 }
 
 type Commands = UnboundedReceiver<Command>;
-type Parcels = SelectAll<BoxStream<'static, PassedConnection>>;
+type Arrivals = SelectAll<BoxStream<'static, PassedConnection>>;
 
 pub(super) struct Running<'a> {
-    pub base: &'a Base,
+    pub daemon: &'a Daemon,
     pub node: Arc<Node>,
     /// Absent once a successor has it.
     pub lock: Option<OwnedFd>,
     /// Absent once this process can no longer come to serve.
     pub listeners: Option<Listeners>,
-    pub doors: JoinSet<()>,
+    /// The tasks that accept on the admin port and the control socket.
+    pub acceptors: JoinSet<()>,
     /// Connections that another engine has finished with.
-    pub arrivals: Parcels,
-    pub farewell: Option<Farewell>,
+    pub arrivals: Arrivals,
+    pub stop_notice: Option<StopNotice>,
 }
 
 impl Running<'_> {
     pub async fn run(mut self, commands: &mut Commands) -> Result<(), ServiceError> {
         let outcome = self.serve_to_the_end(commands).await;
-        self.stop().await;
-        outcome
+        outcome.and(self.stop().await)
     }
 
     async fn serve_to_the_end(&mut self, commands: &mut Commands) -> Result<(), ServiceError> {
@@ -63,28 +63,53 @@ impl Running<'_> {
 
     /// Returns after a drain, or with a successor that has taken the listeners.
     async fn serve(&mut self, commands: &mut Commands) -> Result<Option<Successor>, ServiceError> {
-        let Self { base, node, arrivals, farewell, .. } = self;
-        let (Some(lock), Some(listeners)) = (&self.lock, &self.listeners) else { return Ok(None) };
+        let Self { daemon, node, arrivals, stop_notice, acceptors, .. } = self;
+        let (Some(lock), Some(listeners)) = (&mut self.lock, &mut self.listeners) else {
+            return Ok(None);
+        };
         let (shuffle, admin) = (listeners.shuffle.local_addr()?, listeners.admin.local_addr()?);
-        base.status.send_modify(|status| {
+        daemon.status.send_modify(|status| {
             status.phase = Phase::Serving;
             status.node = Some(node.clone());
             status.addresses = Some((shuffle, admin));
+            status.admin_is_activated = listeners.admin_is_activated;
         });
-        base.supervisor.ready();
+        daemon.supervisor.ready();
         info!(%shuffle, %admin, "listening");
 
-        let adopting = arrivals.for_each(async |parcel| node.engine.adopt(parcel));
+        let shuffle_listener = listeners.shuffle.try_clone()?;
+        let mut repairs =
+            pin!(daemon.state_dir.clone().repairs(DirId::of(lock)?, listeners.control.is_some()));
+        let adopting = arrivals.for_each(async |connection| node.engine.adopt(connection));
         let background = async {
-            let expiring = expiry::run(node, base.settings.expiry_interval);
-            let relieving = node.engine.relieve_shortages(&listeners.shuffle);
-            let accepting = join(node.engine.accept(&listeners.shuffle), relieving);
-            let sweeping = sweeper::run(node, &base.settings);
-            tokio::join!(accepting, adopting, expiring, sweeping, node.warn_of_missing_roots())
+            let expiring = expiry::run(node, daemon.settings.expiry_interval);
+            let relieving = node.engine.relieve_shortages(&shuffle_listener);
+            let accepting = join(node.engine.accept(&shuffle_listener), relieving);
+            let sweeping = sweeper::run(node, &daemon.settings);
+            tokio::join!(accepting, adopting, expiring, sweeping, node.watch_missing_roots())
         };
         let obeying = async {
             loop {
-                match commands.recv().await {
+                let command = tokio::select! {
+                    command = commands.recv() => command,
+                    Some(repair) = repairs.next() => {
+                        match repair {
+                            Repair::Lock(new) => {
+                                *lock = new;
+                                node.store.follow_new_dir();
+                            }
+                            Repair::Control(control) => {
+                                listeners.control = Some(control);
+                                match daemon.spawn_acceptors(listeners) {
+                                    Ok(new) => *acceptors = new,
+                                    Err(error) => warn!(%error, "cannot use the new control socket"),
+                                }
+                            }
+                        }
+                        continue;
+                    }
+                };
+                match command {
                     Some(Command::ReloadTls) => node.reload_tls(),
                     Some(Command::GiveWay(successor)) => {
                         if let Some(successor) = successor.offer(lock, listeners).await {
@@ -94,10 +119,10 @@ impl Running<'_> {
                     Some(Command::Drain) | None => break,
                 }
             }
-            if let Some(farewell) = farewell.take() {
-                farewell.send().await;
+            if let Some(stop_notice) = stop_notice.take() {
+                stop_notice.send().await;
             }
-            drain(base, node, commands).await;
+            drain(daemon, node, commands).await;
             None
         };
         tokio::select! {
@@ -114,25 +139,24 @@ impl Running<'_> {
         commands: &mut Commands,
     ) -> Result<bool, ServiceError> {
         info!(successor = successor.pid, "handing over");
-        self.base.enter(Phase::HandingOver);
-        successor.pid.inspect(|pid| self.base.supervisor.succeeded_by(*pid));
+        self.daemon.enter(Phase::HandingOver);
+        successor.pid.inspect(|pid| self.daemon.supervisor.succeeded_by(*pid));
         self.lock = None;
-        self.doors.abort_all();
+        self.acceptors.abort_all();
 
         // Those that are still to come from a predecessor go straight on.
-        let mut parcels = std::mem::take(&mut self.arrivals);
+        let mut connections = std::mem::take(&mut self.arrivals);
         let mut own = self.node.engine.hand_over();
-        parcels.push(stream::poll_fn(move |context| own.poll_recv(context)).boxed());
-        let mut grace = Box::pin(sleep(self.base.settings.grace));
+        connections.push(stream::poll_fn(move |context| own.poll_recv(context)).boxed());
+        let mut grace = Box::pin(sleep(self.daemon.settings.grace));
         let mut unsent = None;
         let outcome = tokio::select! {
-            outcome = successor.pass(&mut parcels, &mut unsent) => outcome,
+            outcome = successor.pass(&mut connections, &mut unsent) => outcome,
             () = &mut grace => {
                 warn!("the grace period is over; closing the connections that are left");
                 Outcome::Done
             }
         };
-        let journal = std::mem::take(&mut successor.journal);
         drop(successor);
 
         let mut missed = std::iter::from_fn(|| commands.try_recv().ok());
@@ -140,18 +164,18 @@ impl Running<'_> {
         // The lock is free only if nobody else serves: the successor may itself have given way.
         if outcome == Outcome::Lost
             && !must_stop
-            && let Ok(lock) = self.base.state_dir.lock().await
+            && let Ok(lock) = self.daemon.state_dir.lock().await
         {
             warn!("the successor died; serving again");
             self.lock = Some(lock);
-            parcels.push(stream::iter(unsent).boxed());
-            self.resume(journal, parcels, grace).await?;
+            connections.push(stream::iter(unsent).boxed());
+            self.resume(connections, grace).await?;
             return Ok(true);
         }
         if outcome != Outcome::Done {
             (self.listeners, _) = (None, unsent);
             tokio::select! {
-                _ = parcels.count() => {}
+                _ = connections.count() => {}
                 () = grace => {}
             }
         }
@@ -161,18 +185,24 @@ impl Running<'_> {
     /// Takes over from this process's own engine, with the state as the successor left it.
     async fn resume(
         &mut self,
-        journal: Vec<Change>,
-        parcels: Parcels,
+        connections: Arrivals,
         grace: Pin<Box<Sleep>>,
     ) -> Result<(), ServiceError> {
-        self.base.enter(Phase::Starting);
-        let old = std::mem::replace(&mut self.node, self.base.start_node().await?);
-        self.node.become_writer(journal).await;
+        self.daemon.enter(Phase::Starting);
+        let old = std::mem::replace(&mut self.node, self.daemon.start_node(None).await?);
+        // The successor may have died before the file had what this process passed to it.
+        let missed = if old.store.is_behind() || self.node.store.was_damaged() {
+            old.store.unwritten_removals().into_iter().chain(old.store.snapshot().all()).collect()
+        } else {
+            old.store.snapshot().off_disk().collect()
+        };
+        self.node.become_writer(missed).await;
         if let Some(listeners) = &self.listeners {
-            self.doors = self.base.open_doors(listeners)?;
+            listeners.reopen_admin();
+            self.acceptors = self.daemon.spawn_acceptors(listeners)?;
         }
         let (over, when_over) = oneshot::channel::<()>();
-        self.arrivals.push(parcels.take_until(when_over).boxed());
+        self.arrivals.push(connections.take_until(when_over).boxed());
         tokio::spawn(async move {
             grace.await;
             old.stop().await;
@@ -181,27 +211,44 @@ impl Running<'_> {
         Ok(())
     }
 
-    async fn stop(mut self) {
-        self.base.enter(Phase::Stopping);
-        if let Some(farewell) = self.farewell.take() {
-            farewell.send().await;
+    /// Fails if something that this process alone knew is lost.
+    async fn stop(mut self) -> Result<(), ServiceError> {
+        self.daemon.enter(Phase::Stopping);
+        if let Some(stop_notice) = self.stop_notice.take() {
+            stop_notice.send().await;
         }
         // First, since a thread that is stuck on a disk keeps open whatever the process has at exit.
-        self.doors.shutdown().await;
+        self.acceptors.shutdown().await;
         (self.listeners, self.arrivals) = Default::default();
-        let answered = timeout(ADMIN_LINGER, self.base.admin_seats.all_empty());
+        self.lock_replaced_state_dir().await;
+        let answered = timeout(ADMIN_LINGER, self.daemon.admin_connections.all_empty());
         let _ = tokio::join!(self.node.stop(), answered);
-        self.lock = None;
+        if self.lock.take().is_some() && self.node.store.is_behind() {
+            let cause = self.node.store.degraded();
+            return Err(ServiceError::Unsaved(cause.unwrap_or("its disk does not answer".into())));
+        }
         info!("stopped");
+        Ok(())
+    }
+
+    /// So that the last write has somewhere to go.
+    async fn lock_replaced_state_dir(&mut self) {
+        let Some(Ok(locked)) = self.lock.as_ref().map(DirId::of) else { return };
+        let dir = self.daemon.state_dir.clone();
+        let locking = timeout(STOP_STAGE_DEADLINE, spawn_blocking(move || dir.lock_again(locked)));
+        if let Ok(Ok(Ok(Some(lock)))) = locking.await {
+            self.lock = Some(lock);
+            self.node.store.follow_new_dir();
+        }
     }
 }
 
 /// The listener stays open and control requests are answered, while new fetches are held.
-async fn drain(base: &Base, node: &Node, commands: &mut Commands) {
-    let grace = base.settings.grace;
+async fn drain(daemon: &Daemon, node: &Node, commands: &mut Commands) {
+    let grace = daemon.settings.grace;
     node.engine.drain();
-    base.enter(Phase::Draining);
-    base.supervisor.stopping();
+    daemon.enter(Phase::Draining);
+    daemon.supervisor.stopping();
     info!(?grace, "draining");
     // Dropping a successor that became ready too late tells it so.
     let refusing = async { while commands.recv().await.is_some() {} };
@@ -211,5 +258,5 @@ async fn drain(base: &Base, node: &Node, commands: &mut Commands) {
         () = sleep(grace) => warn!("the grace period is over; closing the streams that are left"),
     }
     let cut = node.metrics.open_streams.get() as u64;
-    base.status.send_modify(|status| status.cut_streams = Some(cut));
+    daemon.status.send_modify(|status| status.cut_streams = Some(cut));
 }

@@ -1,20 +1,23 @@
-//! The listening sockets, and the accept loop of the two that serve operators.
+//! The listening sockets, and the accept loop of the control socket.
 
 use std::io;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::net::{Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener};
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, SockRef, Socket, Type};
 use tokio::sync::Semaphore;
+use tracing::{info, warn};
 
 use super::ServiceError;
-use super::settings::Settings;
+use super::settings::{DEFAULT_PORT, Options, Settings};
 use crate::limits::service::{LISTEN_BACKLOG, OPERATOR_ACCEPT_RETRY, OPERATOR_CONNECTIONS_MAX};
 
 pub struct Listeners {
     pub shuffle: TcpListener,
     pub admin: TcpListener,
+    /// Whether systemd passed `admin`, to this process or to one before it.
+    pub admin_is_activated: bool,
     pub control: Option<UnixListener>,
 }
 
@@ -25,13 +28,78 @@ pub struct Activated {
     pub admin: Option<TcpListener>,
 }
 
+impl Activated {
+    pub fn try_clone(&self) -> io::Result<Self> {
+        let clone =
+            |socket: &Option<TcpListener>| socket.as_ref().map(|s| s.try_clone()).transpose();
+        Ok(Self { shuffle: clone(&self.shuffle)?, admin: clone(&self.admin)? })
+    }
+}
+
 impl Listeners {
     /// Binds the ports that were not supplied. The control socket has to wait for the lock.
     pub fn bind(settings: &Settings, activated: Activated) -> Result<Self, ServiceError> {
         let shuffle = activated.shuffle.map_or_else(|| bind_shuffle(settings), Ok)?;
         let port = if settings.port == 0 { 0 } else { shuffle.local_addr()?.port() };
+        let admin_is_activated = activated.admin.is_some();
         let admin = activated.admin.map_or_else(|| bind_admin(settings.options.admin, port), Ok)?;
-        Ok(Self { shuffle, admin, control: None })
+        Ok(Self { shuffle, admin, admin_is_activated, control: None })
+    }
+
+    /// Follows `--admin` with listeners that another process still uses. If the new address can be
+    /// bound only once the old one is closed, this returns it, for [`Self::move_admin`].
+    pub fn adapt_to(&mut self, settings: &Settings) -> Result<Option<SocketAddr>, ServiceError> {
+        let (shuffle, admin) = (self.shuffle.local_addr()?, self.admin.local_addr()?);
+        // Executors have told their drivers the port, so it cannot change under them.
+        let Options { bind: ip, port, .. } = settings.options;
+        let asks_for_port = port.is_some() || settings.port != DEFAULT_PORT;
+        if asks_for_port && ![0, shuffle.port()].contains(&settings.port)
+            || ip.is_some_and(|ip| ip != shuffle.ip())
+        {
+            warn!(%shuffle, "a takeover keeps the running faro's --bind and --port; restart to change them");
+        }
+        let Some(asked) = settings.options.admin else {
+            if !admin.ip().is_loopback() && !self.admin_is_activated {
+                warn!(%admin, "keeping the running faro's admin address; --admin changes it");
+            }
+            return Ok(None);
+        };
+        if asked.ip() == admin.ip() && [0, admin.port()].contains(&asked.port()) {
+            return Ok(None);
+        }
+        if self.admin_is_activated {
+            warn!("ignoring --admin, since systemd passed a socket on {admin}");
+            return Ok(None);
+        }
+        info!("the admin address changes from {admin} to {asked}");
+        match bind(asked, "--admin") {
+            Err(ServiceError::Bind { error, .. })
+                if error.kind() == io::ErrorKind::AddrInUse && asked.port() == admin.port() =>
+            {
+                return Ok(Some(asked));
+            }
+            bound => self.admin = bound?,
+        }
+        Ok(None)
+    }
+
+    /// The old process keeps its copy of the listener until it exits, so closing would not do.
+    pub fn move_admin(&mut self, address: SocketAddr) {
+        let _ = SockRef::from(&self.admin).shutdown(Shutdown::Both);
+        match bind(address, "--admin") {
+            Ok(admin) => self.admin = admin,
+            Err(error) => {
+                warn!(%error, "keeping the running faro's admin address");
+                self.reopen_admin();
+            }
+        }
+    }
+
+    /// Undoes [`Self::move_admin`], by this process or by a successor that has died.
+    pub fn reopen_admin(&self) {
+        if let Err(error) = SockRef::from(&self.admin).listen(LISTEN_BACKLOG) {
+            warn!(%error, "cannot listen on the admin address again");
+        }
     }
 }
 
@@ -76,29 +144,29 @@ fn bind(address: SocketAddr, flag: &'static str) -> Result<TcpListener, ServiceE
 
 /// Bounds the connections of one listener.
 #[derive(Clone)]
-pub struct Seats(Arc<Semaphore>);
+pub struct ConnectionLimit(Arc<Semaphore>);
 
-impl Default for Seats {
+impl Default for ConnectionLimit {
     fn default() -> Self {
         Self(Arc::new(Semaphore::new(OPERATOR_CONNECTIONS_MAX as usize)))
     }
 }
 
-impl Seats {
+impl ConnectionLimit {
     /// Runs each connection that `next` accepts as a task, which outlives this future.
     pub async fn serve<A, C>(&self, mut next: impl FnMut() -> A)
     where
         A: Future<Output = io::Result<C>>,
         C: Future<Output = ()> + Send + 'static,
     {
-        while let Ok(seat) = self.0.clone().acquire_owned().await {
+        while let Ok(permit) = self.0.clone().acquire_owned().await {
             let Ok(connection) = next().await else {
                 tokio::time::sleep(OPERATOR_ACCEPT_RETRY).await;
                 continue;
             };
             tokio::spawn(async move {
                 connection.await;
-                drop(seat);
+                drop(permit);
             });
         }
     }

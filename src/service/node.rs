@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use tokio::time::timeout;
+use parking_lot::Mutex;
+use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use super::ServiceError;
@@ -14,7 +15,7 @@ use super::upkeep::Upkeep;
 use super::yarn::Yarn;
 use crate::auth::{Secret, ServerAuth};
 use crate::engine::{Engine, EngineOptions, Parts};
-use crate::limits::service::STOP_STAGE_DEADLINE;
+use crate::limits::service::{ROOT_RETRY_INTERVAL, STOP_STAGE_DEADLINE, STORE_CLOSE_DEADLINE};
 use crate::metrics::Metrics;
 use crate::shuffle::store::{
     Change, ExecutorRecord, FenceRecord, SecretRecord, Store, StoreClosed,
@@ -29,12 +30,18 @@ pub struct Node {
     pub engine: Engine,
     pub upkeep: Upkeep,
     pub(super) yarn: Option<Yarn>,
+    /// The stored executors that lay under none of the roots at the start.
+    unplaced: Mutex<Vec<Change>>,
 }
 
 impl Node {
     /// Loads the state, and starts an engine that has no connections yet. The store is paused.
-    /// This blocks.
-    pub(super) fn start(settings: &Settings, state_dir: &Path) -> Result<Self, ServiceError> {
+    /// The state is `inherited` from a predecessor, or else read from the file. This blocks.
+    pub(super) fn start(
+        settings: &Settings,
+        state_dir: &Path,
+        inherited: Option<Vec<Change>>,
+    ) -> Result<Self, ServiceError> {
         let started = Instant::now();
         let Options { conf, yarn, .. } = &settings.options;
         let auth = Arc::new(settings.auth()?);
@@ -46,11 +53,17 @@ impl Node {
         let yarn = yarn.then(|| Yarn::new(conf, shuffle.clone())).transpose()?;
         let memory = Memory { shuffle: &shuffle, auth: &auth, yarn: yarn.as_ref(), engine: None };
         let (mut refused, mut cause) = (0, None);
-        let store = Store::load(state_dir, |record| {
+        let mut unplaced = Vec::new();
+        let load = |record| {
             if let Err(error) = memory.apply(&record) {
+                unplaced.extend(matches!(error, RegisterError::OutsideRoots(_)).then_some(record));
                 (refused, cause) = (refused + 1, Some(error));
             }
-        })?;
+        };
+        let store = match inherited {
+            Some(records) => Store::inherit(state_dir, records, load)?,
+            None => Store::load(state_dir, load)?,
+        };
         if let Some(cause) = cause {
             warn!(refused, %cause, "not serving some stored executors; their records are kept");
         }
@@ -81,7 +94,16 @@ impl Node {
         };
         let engine = Engine::start(options, parts).inspect_err(|_| store.close())?;
         settings.log_ignored_keys();
-        Ok(Self { shuffle, store, auth, metrics, engine, upkeep: Upkeep::default(), yarn })
+        Ok(Self {
+            shuffle,
+            store,
+            auth,
+            metrics,
+            engine,
+            upkeep: Upkeep::default(),
+            yarn,
+            unplaced: Mutex::new(unplaced),
+        })
     }
 
     /// Makes changes in memory and in the store, and waits for the store as a registration does.
@@ -94,26 +116,48 @@ impl Node {
 
     /// Makes this process the writer, starting with the changes that the file may lack.
     pub(super) async fn become_writer(&self, journal: Vec<Change>) {
-        self.store.resume();
         journal.iter().for_each(|change| self.apply(change));
+        self.store.resume();
         let _ = self.store.submit(journal).await;
     }
 
-    fn apply(&self, change: &Change) {
-        let memory = Memory {
+    fn memory(&self) -> Memory<'_> {
+        Memory {
             shuffle: &self.shuffle,
             auth: &self.auth,
             yarn: self.yarn.as_ref(),
             engine: Some(&self.engine),
-        };
-        if let Err(cause) = memory.apply(change) {
+        }
+    }
+
+    fn apply(&self, change: &Change) {
+        if let Err(cause) = self.memory().apply(change) {
             warn!(%cause, "not serving an executor");
+        }
+    }
+
+    pub(super) async fn watch_missing_roots(&self) {
+        tokio::join!(self.warn_of_missing_roots(), self.place_executors_as_roots_appear());
+    }
+
+    /// Executors spell a root with its links resolved, and a link may appear after faro's start.
+    async fn place_executors_as_roots_appear(&self) {
+        let mut resolved = 0;
+        while !self.unplaced.lock().is_empty() {
+            let now = self.shuffle.disks.iter().filter(|disk| disk.is_resolved()).count();
+            if std::mem::replace(&mut resolved, now) != now {
+                let waits = |record: &Change| {
+                    self.store.holds(record) && self.memory().apply(record).is_err()
+                };
+                self.unplaced.lock().retain(waits);
+            }
+            sleep(ROOT_RETRY_INTERVAL).await;
         }
     }
 
     /// Not an error, since Spark makes its directories when it needs them. It is often a typo, or
     /// quotes or a comment that the properties syntax keeps as part of the value.
-    pub(super) async fn warn_of_missing_roots(&self) {
+    async fn warn_of_missing_roots(&self) {
         let checks = self.shuffle.disks.iter().map(|disk| {
             let root = disk.path().to_owned();
             self.engine.on_disk(disk.id(), move || {
@@ -142,7 +186,7 @@ impl Node {
         self.store.close();
         let engine = self.engine.clone();
         let _ = tokio::task::spawn_blocking(move || engine.stop(STOP_STAGE_DEADLINE)).await;
-        if timeout(STOP_STAGE_DEADLINE, self.store.idle()).await.is_err() {
+        if timeout(STORE_CLOSE_DEADLINE, self.store.idle()).await.is_err() {
             warn!("the state store did not close in time");
         }
     }
@@ -163,10 +207,13 @@ impl Memory<'_> {
         let registry = &self.shuffle.registry;
         self.yarn.inspect(|yarn| yarn.apply(change));
         if let Some(record) = change.puts::<ExecutorRecord>() {
-            registry.register(record.into())?;
+            let absent_since = record.absent_since;
+            let executor = registry.register(record.into())?;
+            absent_since.map(|since| registry.mark_absent(&executor, since));
         } else if let Some(id) = change.removes::<ExecutorRecord>() {
             let executor = id.app.as_ref().and_then(|app| registry.get(app, &id.key));
             executor.map(|executor| registry.remove(&executor));
+            id.app.as_ref().inspect(|app| registry.absent.remove(app, &id.key));
         } else if let Some(SecretRecord { app, secret }) = change.puts() {
             match Secret::new(&secret) {
                 Ok(secret) => self.auth.set_app_secret(&app, secret),

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 
 use super::budgets::MemoryReport;
+use super::effective::EffectiveSettings;
 use super::{Node, Phase, Status};
 use crate::limits::operations::DISK_STUCK_AFTER;
 use crate::metrics::{DiskSample, process};
@@ -25,6 +26,8 @@ pub struct NodeReport {
     pub problems: Vec<String>,
     pub uptime_seconds: f64,
     pub io: String,
+    /// Absent if that faro's release does not say.
+    pub settings: Option<EffectiveSettings>,
     pub shuffle_address: String,
     pub admin_address: String,
     pub applications: u64,
@@ -139,6 +142,7 @@ impl NodeReport {
             problems: Vec::new(),
             uptime_seconds: metrics.started.elapsed().unwrap_or_default().as_secs_f64(),
             io: node.engine.io().name().into(),
+            settings: Some(EffectiveSettings::of(node)),
             shuffle_address,
             admin_address,
             applications: shuffle.registry.apps().len() as u64,

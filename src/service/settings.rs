@@ -57,6 +57,7 @@ pub struct Options {
     pub transfer: Transfer,
     pub no_read_ahead: bool,
     pub takeover: bool,
+    pub allowed_changes: Vec<super::Promise>,
     pub yarn: bool,
     pub control_users: Vec<String>,
     pub control_groups: Vec<String>,

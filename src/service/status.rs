@@ -43,6 +43,8 @@ pub struct Status {
     pub node: Option<Arc<Node>>,
     /// The shuffle and admin addresses, once they are bound.
     pub addresses: Option<(SocketAddr, SocketAddr)>,
+    /// Whether systemd holds the admin socket, so that `--admin` does not apply.
+    pub admin_is_activated: bool,
     /// Once a drain is over: the streams that were still open when its grace period ended.
     pub cut_streams: Option<u64>,
 }

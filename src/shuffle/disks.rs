@@ -3,12 +3,13 @@
 use std::ops::Index;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock, mpsc};
+use std::sync::{Arc, OnceLock, Weak, mpsc};
 
 use parking_lot::Mutex;
 
 use super::ReadError;
 use super::open_files::{FileCount, OpenFiles};
+use crate::limits::service::ROOT_RETRY_INTERVAL;
 use crate::limits::{DISKS_MAX, ROOT_RESOLVE_DEADLINE};
 use crate::metrics::DiskMeter;
 
@@ -26,6 +27,8 @@ pub struct Disk {
     path: PathBuf,
     /// The root with its links resolved, which is how executors spell it.
     resolved: OnceLock<PathBuf>,
+    /// What it will resolve to once Spark has created it, going by the part that exists.
+    expected: Mutex<Option<PathBuf>>,
     fenced: AtomicBool,
     pub files: OpenFiles,
     pub meter: Arc<DiskMeter>,
@@ -59,9 +62,36 @@ impl Disk {
         Ok(self.resolved.get_or_init(|| resolved))
     }
 
+    pub fn is_resolved(&self) -> bool {
+        self.resolved.get().is_some()
+    }
+
+    /// Blocks. Returns whether the root exists. A registration cannot wait for the disk, and comes
+    /// right after Spark has created the root, so its spelling must be known beforehand.
+    fn resolve_or_foresee(&self) -> bool {
+        let exists = self.resolve().is_ok();
+        if !exists {
+            let through =
+                |dir: &Path| Some(dir.canonicalize().ok()?.join(self.path.strip_prefix(dir).ok()?));
+            let expected = self.path.ancestors().find_map(through);
+            *self.expected.lock() = expected;
+        }
+        exists
+    }
+
     fn strip<'a>(&self, path: &'a Path) -> Option<&'a Path> {
-        let resolved = self.resolved.get().and_then(|root| path.strip_prefix(root).ok());
+        let resolved = match self.resolved.get() {
+            Some(root) => path.strip_prefix(root).ok(),
+            None => self.expected.lock().as_ref().and_then(|root| path.strip_prefix(root).ok()),
+        };
         resolved.or_else(|| path.strip_prefix(&self.path).ok())
+    }
+}
+
+/// Keeps trying, since a link or a mount on the way to the root may be yet to come.
+fn resolve_once_there(disk: &Weak<Disk>) {
+    while disk.upgrade().is_some_and(|disk| !disk.resolve_or_foresee()) {
+        std::thread::sleep(ROOT_RETRY_INTERVAL);
     }
 }
 
@@ -92,7 +122,7 @@ impl Disks {
         let (resolving, all_resolved) = mpsc::channel::<()>();
         let mut ids = Vec::new();
         for root in roots {
-            let Some(disk) = self.insert(root) else {
+            let Some((disk, is_new)) = self.insert(root) else {
                 tracing::error!(?root, "ignoring a local directory: the limit is {DISKS_MAX}");
                 continue;
             };
@@ -100,8 +130,12 @@ impl Disks {
             let resolving = resolving.clone();
             // On a thread of its own, since a hung disk must not keep faro from starting.
             let _ = std::thread::Builder::new().name("faro-resolve".into()).spawn(move || {
-                let _ = disk.resolve();
-                drop(resolving);
+                disk.resolve_or_foresee();
+                let weak = Arc::downgrade(&disk);
+                drop((disk, resolving));
+                if is_new {
+                    resolve_once_there(&weak);
+                }
             });
         }
         drop(resolving);
@@ -109,21 +143,24 @@ impl Disks {
         ids
     }
 
-    fn insert(&self, root: &Path) -> Option<Arc<Disk>> {
+    /// Also returns whether the root is new.
+    fn insert(&self, root: &Path) -> Option<(Arc<Disk>, bool)> {
         let path = std::path::absolute(root).unwrap_or_else(|_| root.into());
         let _adding = self.adding.lock();
-        let id = self.find(&path).unwrap_or(DiskId(self.iter().count() as u16));
+        let known = self.find(&path);
+        let id = known.unwrap_or(DiskId(self.iter().count() as u16));
         let disk = self.slots.get(id.index())?.get_or_init(|| {
             Arc::new(Disk {
                 id,
                 path,
                 resolved: OnceLock::new(),
+                expected: Mutex::default(),
                 fenced: AtomicBool::new(false),
                 files: OpenFiles::new(id, self.open_files.clone()),
                 meter: Arc::default(),
             })
         });
-        Some(disk.clone())
+        Some((disk.clone(), known.is_none()))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Disk> {

@@ -1,5 +1,6 @@
 //! Spark's files and who wrote them. What touches a disk here blocks, so the loops never call it.
 
+mod absent;
 mod beneath;
 pub mod checksum;
 mod disks;

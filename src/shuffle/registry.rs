@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 
+use super::absent::AbsentExecutors;
 use super::placement::Placement;
 use super::{DiskId, Disks, ReadError};
 use crate::limits::{
@@ -114,9 +115,16 @@ impl Executor {
     }
 }
 
+/// With the store's copy of the record, which is JSON.
 fn memory_bytes(r: &RegisterExecutor) -> usize {
+    let json_bytes = |text: &String| {
+        let escaped = text.bytes().filter(|byte| matches!(byte, ..b' ' | b'"' | b'\\')).count();
+        text.len() + 5 * escaped
+    };
+    let ids = [&r.app_id, &r.exec_id, &r.shuffle_manager];
+    let stored: usize = ids.into_iter().chain(&r.local_dirs).map(json_bytes).sum();
     let dirs: usize = r.local_dirs.iter().map(|dir| 96 + 2 * dir.len()).sum();
-    320 + 4 * r.app_id.len() + 2 * r.exec_id.len() + r.shuffle_manager.len() + dirs
+    600 + 5 * r.app_id.len() + 3 * r.exec_id.len() + r.shuffle_manager.len() + dirs + stored
 }
 
 struct AppEntry {
@@ -149,12 +157,14 @@ impl State {
 pub struct Registry {
     disks: Arc<Disks>,
     state: RwLock<State>,
+    pub absent: AbsentExecutors,
     memory: Arc<Budget>,
 }
 
 impl Registry {
     pub(super) fn new(disks: Arc<Disks>, bytes_max: usize) -> Self {
-        Self { disks, state: RwLock::default(), memory: Budget::new(bytes_max) }
+        let (state, absent) = Default::default();
+        Self { disks, state, absent, memory: Budget::new(bytes_max) }
     }
 
     pub fn budget(&self) -> &Budget {
@@ -199,6 +209,7 @@ impl Registry {
         if let Some(replaced) = entry.executors.insert(exec_id, executor.clone()) {
             state.retire(&replaced);
         }
+        self.absent.remove(&executor.app.id, &executor.registration.exec_id);
         Ok(executor)
     }
 
@@ -250,8 +261,11 @@ impl Registry {
         Ok(LocalDir { disk, relative: relative.into() })
     }
 
+    /// Also finds an executor that is absent.
     pub fn get(&self, app_id: &str, exec_id: &str) -> Option<Arc<Executor>> {
-        self.state.read().apps.get(app_id)?.executors.get(exec_id).cloned()
+        let state = self.state.read();
+        let present = state.apps.get(app_id).and_then(|entry| entry.executors.get(exec_id));
+        present.cloned().or_else(|| self.absent.get(app_id, exec_id))
     }
 
     pub fn executors(&self) -> Vec<Arc<Executor>> {
@@ -291,6 +305,7 @@ impl Registry {
     pub fn remove_app(&self, app_id: &str) -> Vec<Arc<Executor>> {
         let state = &mut *self.state.write();
         state.admitted_apps.remove(app_id);
+        self.absent.remove_app(app_id);
         let entry = state.apps.remove(app_id);
         let executors: Vec<_> = entry.into_iter().flat_map(|e| e.executors.into_values()).collect();
         executors.iter().for_each(|executor| state.retire(executor));

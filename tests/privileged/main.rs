@@ -9,6 +9,7 @@ mod hung_disk;
 mod mounts;
 mod quota;
 mod slow_disk;
+mod state_dir;
 #[path = "../suite/support/mod.rs"]
 pub mod support;
 mod users;

@@ -266,7 +266,7 @@ fn a_takeover_is_refused_while_the_node_manager_demands_what_the_successor_lacks
     assert!(log_in(&faro, "a", "s").is_some());
 
     NodeManager::new(&unprotected, &[]).report(&faro, &[], &["a"]);
-    let _successor = successor.start();
+    let _successor = successor.args(["--allow-change", "authentication"]).start();
     assert!(faro.wait().success());
 }
 

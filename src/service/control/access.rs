@@ -37,6 +37,9 @@ impl Access {
         if Self::is_owner(peer) || self.users.contains(&uid) || self.groups.contains(&gid) {
             return true;
         }
+        if self.groups.is_empty() {
+            return false;
+        }
         // The user database may be on the network.
         let groups = tokio::task::spawn_blocking(move || {
             let user = User::from_uid(uid).ok()??;

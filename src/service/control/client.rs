@@ -74,16 +74,16 @@ pub async fn ask<T: DeserializeOwned>(
     state_dir: &Path,
     request: &impl Serialize,
 ) -> Result<T, ControlError> {
-    Ok(Session::open(state_dir, request).await?.1)
+    Ok(Replies::open(state_dir, request).await?.1)
 }
 
-/// A request that may be answered more than once.
-pub struct Session {
+/// The replies to a request that may be answered more than once.
+pub struct Replies {
     socket: PathBuf,
     receiver: channel::Receiver,
 }
 
-impl Session {
+impl Replies {
     /// Also returns the first reply.
     pub async fn open<T: DeserializeOwned>(
         state_dir: &Path,
@@ -93,7 +93,8 @@ impl Session {
         let exchange = async {
             loop {
                 let (sender, mut receiver) = channel::split(connect_control(state_dir).await?);
-                sender.send(request).await?;
+                // A refusal may come before the request is read.
+                let _ = sender.send(request).await;
                 let reply: Value = receiver.receive(CONTROL_REPLY_BYTES_MAX).await?;
                 // That faro has just given way, and the socket now leads to its successor.
                 if reply["retry"] != true {

@@ -5,6 +5,7 @@ mod access;
 mod client;
 mod operator;
 mod server;
+mod shares;
 
 use std::path::PathBuf;
 
@@ -12,8 +13,9 @@ use serde::{Deserialize, Serialize};
 
 pub use access::Access;
 pub(super) use client::into_result;
-pub use client::{ControlError, Session, ask, find_state_dir};
+pub use client::{ControlError, Replies, ask, find_state_dir};
 pub(super) use server::{Control, Refusal};
+pub(super) use shares::Shares;
 
 use super::yarn::Report;
 

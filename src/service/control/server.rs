@@ -11,12 +11,13 @@ use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::timeout;
 use tracing::warn;
 
+use super::shares::{Peer, Share, Shares};
 use super::{Access, Request, operator};
 use crate::auth::Secret;
 use crate::limits::ID_BYTES_MAX;
 use crate::limits::service::{CONTROL_LINE_BYTES_MAX, OPERATOR_DEADLINE};
 use crate::service::reports::{Activity, NodeReport};
-use crate::service::takeover::{Successor, Turn};
+use crate::service::takeover::{Successor, Takeover};
 use crate::service::yarn::Yarn;
 use crate::service::{Command, Node, Phase, Status, channel};
 use crate::shuffle::store::{Change, FenceRecord, SecretRecord, StoreClosed};
@@ -53,6 +54,7 @@ pub(super) fn reply(outcome: Result<Value, Refusal>) -> Value {
 
 pub struct Control {
     pub access: Access,
+    pub shares: Shares,
     pub status: watch::Receiver<Status>,
     pub commands: mpsc::UnboundedSender<Command>,
     /// One permit: one takeover at a time.
@@ -69,24 +71,29 @@ impl Control {
     async fn converse(&self, socket: UnixStream) -> io::Result<()> {
         let peer = socket.peer_cred()?;
         let (sender, mut receiver) = channel::split(socket);
-        let is_admitted = self.access.admits(&peer).await;
+        // Before anything is read, so that a peer that is turned away holds nothing.
+        let _share = match self.admit(&peer).await {
+            Ok(share) => share,
+            Err(why) => {
+                warn!(uid = peer.uid(), why, "refused a peer on the control socket");
+                self.status.borrow().node.as_ref().inspect(|n| n.metrics.error("control_refused"));
+                return timeout(OPERATOR_DEADLINE, sender.send(&reply(refuse(why)))).await?;
+            }
+        };
         loop {
             let next = receiver.receive::<Request>(CONTROL_LINE_BYTES_MAX);
             let request = timeout(OPERATOR_DEADLINE, next).await?;
             let kind = request.as_ref().err().map(io::Error::kind);
-            let goes_on = is_admitted && kind.is_none_or(|kind| kind == io::ErrorKind::InvalidData);
+            let goes_on = kind.is_none_or(|kind| kind == io::ErrorKind::InvalidData);
             let outcome = match request {
                 Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(()),
-                _ if !is_admitted => {
-                    warn!(uid = peer.uid(), "refused a user on the control socket");
-                    refuse("this user may not control faro; see --control-user and --control-group")
-                }
                 Err(error) => refuse(format_args!("bad request: {error}")),
                 Ok(Request::Takeover { versions }) => {
-                    match self.take_turn(&peer, &versions).await {
-                        Ok(turn) => {
-                            sender.send(&reply(Ok(json!(turn.terms)))).await?;
-                            let ready = Successor::await_ready(turn, peer.pid(), sender, receiver);
+                    match self.begin_takeover(&peer, &versions).await {
+                        Ok(takeover) => {
+                            sender.send(&reply(Ok(json!(takeover.terms)))).await?;
+                            let ready =
+                                Successor::await_ready(takeover, peer.pid(), sender, receiver);
                             if let Some(successor) = ready.await {
                                 let _ = self.commands.send(Command::GiveWay(Box::new(successor)));
                             }
@@ -103,6 +110,21 @@ impl Control {
                 return Ok(());
             }
         }
+    }
+
+    async fn admit(&self, credentials: &UCred) -> Result<Share, &'static str> {
+        let peer = match Access::is_owner(credentials) {
+            true => Peer::Owner { pid: credentials.pid() },
+            false => Peer::Guest { uid: credentials.uid() },
+        };
+        // First, since finding a user's groups may take a while.
+        let share = self.shares.take(peer);
+        let share =
+            share.ok_or("too many connections to the control socket are open; close some")?;
+        if !self.access.admits(credentials).await {
+            return Err("this user may not control faro; see --control-user and --control-group");
+        }
+        Ok(share)
     }
 
     /// Waits until the state is loaded.
@@ -149,19 +171,19 @@ impl Control {
         Ok(json!({"degraded": node.store.degraded()}))
     }
 
-    async fn take_turn(&self, peer: &UCred, versions: &[u32]) -> Result<Turn, Refusal> {
+    async fn begin_takeover(&self, peer: &UCred, versions: &[u32]) -> Result<Takeover, Refusal> {
         if !Access::is_owner(peer) {
             return refuse("only faro's own user or root may take over");
         }
         let node = self.node().await?;
-        let phase = self.status.borrow().phase;
-        if phase != Phase::Serving {
+        let status = self.status.borrow().clone();
+        if status.phase != Phase::Serving {
             return refuse("the running faro is already on its way out");
         }
         let Ok(permit) = self.takeovers.clone().try_acquire_owned() else {
             return refuse("another takeover is under way");
         };
-        Turn::begin(&node, permit, versions).or_else(refuse)
+        Takeover::begin(&node, &status, permit, versions).or_else(refuse)
     }
 }
 

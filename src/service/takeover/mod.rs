@@ -3,15 +3,18 @@
 //! Until it has sent `Go` the old process has given nothing away for good, so whatever fails before
 //! that, it serves on. The new process writes and accepts nothing until it has read `Go`.
 
-mod predecessor;
-mod successor;
+mod new_process;
+mod old_process;
+mod probe;
+mod promises;
 
 use std::io;
 
 use serde::{Deserialize, Serialize};
 
-pub use predecessor::{Farewell, Inheritance, Predecessor};
-pub use successor::{Outcome, Successor, Turn};
+pub use new_process::{Offer, Predecessor, StopNotice};
+pub use old_process::{Outcome, Successor, Takeover};
+pub use promises::Promise;
 
 use super::channel::Receiver;
 use crate::limits::service::TAKEOVER_LINE_BYTES_MAX;
@@ -27,15 +30,27 @@ pub struct Terms {
     version: u32,
     /// A registered directory from each root in use. The successor must be able to serve them.
     dirs: Vec<String>,
+    /// This and the rest are missing from the first release's answer.
+    #[serde(default)]
+    promises: Option<promises::Promises>,
+    /// Whether it answers `SendRecords`.
+    #[serde(default)]
+    sends_records: bool,
+    #[serde(default)]
+    admin_is_activated: bool,
 }
 
 /// The lines that follow that answer, in their order.
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "step", rename_all = "snake_case")]
 enum Step {
+    /// New: it wants the state from the old process's memory, and will not load the file.
+    SendRecords,
+    /// Old: the changes before this were all its records.
+    EndOfRecords,
     /// New: the state is loaded and the engine runs.
     Ready,
-    /// Old: something that the file lacked, or may have lacked, when it was read.
+    /// Old: one of its records, or what has changed since it sent them.
     Change { change: Change },
     /// Old: it has stopped writing. Carries one descriptor for each name.
     Offer { descriptors: Vec<String> },

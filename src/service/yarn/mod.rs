@@ -101,7 +101,8 @@ impl Yarn {
         if *self.stored_demands.lock() != report.demands {
             changes.push(Change::put(&DemandsRecord { demands: report.demands.clone() }));
         }
-        let has_executors = |app: &str| self.shuffle.registry.has_executors(app);
+        let registry = &self.shuffle.registry;
+        let has_executors = |app: &str| registry.has_executors(app) || registry.absent.has_app(app);
         changes.extend(self.ledger.lock().changes(&report, Instant::now(), has_executors));
         if !changes.is_empty() {
             node.commit(changes).await?;

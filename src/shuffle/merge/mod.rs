@@ -105,7 +105,7 @@ pub struct Merger {
 }
 
 impl Merger {
-    pub(super) fn new(memory: &MemoryPlan) -> Self {
+    pub fn new(memory: &MemoryPlan) -> Self {
         Self {
             common: Arc::new(Common::new(memory)),
             apps: RwLock::default(),

@@ -1,14 +1,18 @@
 //! The SQLite file: its format, and writing to it. Only the holder of the lock may call this.
 
+use std::borrow::Borrow;
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
-use rusqlite::{Connection, ErrorCode, params};
+use rusqlite::config::DbConfig;
+use rusqlite::{Connection, ErrorCode, MAIN_DB, params};
 
+use super::StoreError;
+use super::commit_count::CommitCount;
 use super::record::{Change, RowId};
-use super::{StoreError, reader};
 use crate::limits::service::DAMAGED_STORES_MAX;
 
 pub const FILE_NAME: &str = "state.db";
@@ -56,20 +60,52 @@ pub enum WriteError {
     Io(#[from] io::Error),
     #[error(transparent)]
     Unreadable(#[from] StoreError),
+    #[error("{0}")]
+    Damaged(String),
 }
 
 impl WriteError {
     /// Whether the file is at fault, so that trying again cannot help.
     pub fn is_damage(&self) -> bool {
         use ErrorCode::{ConstraintViolation, DatabaseCorrupt, NotADatabase, Unknown};
-        matches!(self, Self::Sqlite(error) if matches!(
-            error.sqlite_error_code(),
-            Some(DatabaseCorrupt | NotADatabase | ConstraintViolation | Unknown) | None
-        ))
+        match self {
+            Self::Sqlite(error) => matches!(
+                error.sqlite_error_code(),
+                Some(DatabaseCorrupt | NotADatabase | ConstraintViolation | Unknown) | None
+            ),
+            Self::Damaged(_) => true,
+            Self::Io(_) | Self::Unreadable(_) => false,
+        }
     }
 }
 
-pub struct Database(Connection);
+/// The database, its log, and the log's index.
+const SUFFIXES: [&str; 3] = ["", "-wal", "-shm"];
+
+/// Tells whether somebody else has deleted, replaced or written a file.
+#[derive(PartialEq)]
+struct FileStamp {
+    inode: u64,
+    len: u64,
+    modified: Option<SystemTime>,
+}
+
+fn stamps(path: &Path) -> [Option<FileStamp>; 3] {
+    SUFFIXES.map(|suffix| {
+        let file = side_file(path, suffix).metadata().ok()?;
+        // Readers write to the index too.
+        let modified = file.modified().ok().filter(|_| suffix != "-shm");
+        Some(FileStamp { inode: file.ino(), len: file.len(), modified })
+    })
+}
+
+pub struct Database {
+    connection: Connection,
+    path: PathBuf,
+    commits: CommitCount,
+    /// The files as the last commit left them.
+    stamps: [Option<FileStamp>; 3],
+}
 
 impl Database {
     /// Opens the store in `dir`, creating it or bringing it to the present format.
@@ -84,6 +120,10 @@ impl Database {
             _ => {}
         }
         let mut connection = Connection::open(path)?;
+        // SQLite settles for reading, which would show only at the next commit.
+        if connection.is_readonly(MAIN_DB)? {
+            return Err(io::Error::other("the file or its disk is read-only").into());
+        }
         let format: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
         let Some(missing) = migrations.get(format as usize..) else {
             return Err(StoreError::NewerFormat { path: path.into(), format }.into());
@@ -98,18 +138,62 @@ impl Database {
             transaction.pragma_update(None, "user_version", migrations.len() as u32)?;
             transaction.commit()?;
         }
-        Ok(Self(connection))
+        let commits = connection.pragma_query_value(None, CommitCount::PRAGMA, |row| row.get(0))?;
+        Ok(Self {
+            connection,
+            path: path.into(),
+            commits: CommitCount(commits),
+            stamps: stamps(path),
+        })
+    }
+
+    /// SQLite goes on writing to a file that was deleted, and does not read back what it wrote.
+    pub fn check_untouched(&self) -> Result<(), WriteError> {
+        self.compare(&stamps(&self.path), |before, now| before == now)
+    }
+
+    fn compare(
+        &self,
+        stamps: &[Option<FileStamp>; 3],
+        is_same: impl Fn(&FileStamp, &FileStamp) -> bool,
+    ) -> Result<(), WriteError> {
+        for ((suffix, before), now) in SUFFIXES.iter().zip(&self.stamps).zip(stamps) {
+            let fate = match (before, now) {
+                (Some(_), None) => "deleted",
+                (Some(before), Some(now)) if !is_same(before, now) => "changed by something else",
+                _ => continue,
+            };
+            return Err(WriteError::Damaged(format!("{FILE_NAME}{suffix} was {fate}")));
+        }
+        Ok(())
+    }
+
+    /// Closes without the usual last write, since the files are no longer as SQLite left them.
+    pub fn abandon(self) {
+        let _ = self.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
     }
 
     /// Makes all of `changes` durable, or none.
-    pub fn commit<'a>(
+    pub fn commit(
         &mut self,
-        changes: impl IntoIterator<Item = &'a Change>,
+        changes: impl IntoIterator<Item = impl Borrow<Change>>,
     ) -> Result<(), WriteError> {
-        let transaction = self.0.transaction()?;
+        self.transact(changes)?;
+        let stamps = stamps(&self.path);
+        self.compare(&stamps, |before, now| before.inode == now.inode)?;
+        self.stamps = stamps;
+        self.path.parent().inspect(|dir| self.commits.write(dir));
+        Ok(())
+    }
+
+    fn transact(
+        &mut self,
+        changes: impl IntoIterator<Item = impl Borrow<Change>>,
+    ) -> rusqlite::Result<()> {
+        let transaction = self.connection.transaction()?;
         let mut put = transaction.prepare("REPLACE INTO records VALUES (?, ?, ?, ?, ?)")?;
         for change in changes {
-            match change {
+            match change.borrow() {
                 Change::Put { id: RowId { kind, app, key }, value } => {
                     let app = app_column(app.as_deref());
                     put.execute(params![app, kind, key, value, checksum([&app, kind, key, value])])?
@@ -124,36 +208,64 @@ impl Database {
             };
         }
         drop(put);
-        Ok(transaction.commit()?)
+        self.commits = self.commits.next();
+        transaction.pragma_update(None, CommitCount::PRAGMA, self.commits.0)?;
+        transaction.commit()
     }
 
-    /// Replaces a damaged store with what can be read of it, and returns where the damaged file
-    /// now is. The replacement is complete before it takes the name, so a crash loses no more.
-    pub fn rebuild(dir: &Path) -> Result<PathBuf, WriteError> {
+    /// Replaces the store with one that holds `records`. With `keeps_old`, it returns where the old
+    /// file now is. The new one is complete before it takes the name, so a crash loses no more.
+    pub fn replace(
+        dir: &Path,
+        records: impl Iterator<Item = Change>,
+        keeps_old: bool,
+    ) -> Result<Option<PathBuf>, WriteError> {
         let (path, new) = (dir.join(FILE_NAME), dir.join("state.new.db"));
-        let mut records = Vec::new();
-        reader::read(&path, &mut |record| records.push(record))?;
         remove_with_side_files(&new)?;
-        let mut replacement = Self::open_file(&new, MIGRATIONS)?;
-        // Without a log the file stands alone, and can be renamed.
-        replacement.0.pragma_update(None, "journal_mode", "DELETE")?;
-        replacement.commit(&records)?;
-        drop(replacement);
+        let written = Self::open_file(&new, MIGRATIONS).and_then(|mut replacement| {
+            // Without a log the file stands alone, and can be renamed.
+            replacement.connection.pragma_update(None, "journal_mode", "DELETE")?;
+            replacement.commits = CommitCount::read(dir);
+            replacement.transact(records)?;
+            Ok(replacement.commits)
+        });
+        // Half a file would only keep a full disk full.
+        let commits = written.inspect_err(|_| _ = remove_with_side_files(&new))?;
 
-        let aside = |n| dir.join(format!("state.damaged-{n}.db"));
-        let free = (1..DAMAGED_STORES_MAX).map(aside).find(|path| !path.exists());
-        let aside = free.unwrap_or_else(|| aside(DAMAGED_STORES_MAX));
-        remove_with_side_files(&aside)?;
-        unless_missing(fs::hard_link(&path, &aside).or_else(|_| fs::rename(&path, &aside)))?;
-        unless_missing(fs::rename(side_file(&path, "-wal"), side_file(&aside, "-wal")))?;
+        let kept = (keeps_old && path.exists()).then(|| set_aside(dir, &path)).transpose()?;
+        unless_missing(fs::remove_file(side_file(&path, "-wal")))?;
         unless_missing(fs::remove_file(side_file(&path, "-shm")))?;
         fs::rename(&new, &path)?;
         File::open(dir)?.sync_all()?;
-        Ok(aside)
+        commits.write(dir);
+        Ok(kept)
     }
 }
 
-fn side_file(path: &Path, suffix: &str) -> PathBuf {
+fn set_aside(dir: &Path, path: &Path) -> io::Result<PathBuf> {
+    let aside = |n| dir.join(format!("state.damaged-{n}.db"));
+    let free = (1..DAMAGED_STORES_MAX).map(aside).find(|path| !path.exists());
+    let aside = free.unwrap_or_else(|| aside(DAMAGED_STORES_MAX));
+    remove_with_side_files(&aside)?;
+    unless_missing(fs::hard_link(path, &aside).or_else(|_| fs::rename(path, &aside)))?;
+    unless_missing(fs::rename(side_file(path, "-wal"), side_file(&aside, "-wal")))?;
+    Ok(aside)
+}
+
+/// Gives `to` a copy of the store in `from`, unless it has one of its own. Returns whether it did.
+pub fn import(from: &Path, to: &Path) -> io::Result<bool> {
+    let (source, path) = (from.join(FILE_NAME), to.join(FILE_NAME));
+    if path.exists() || !source.exists() {
+        return Ok(false);
+    }
+    let new = to.join("state.new.db");
+    unless_missing(fs::copy(side_file(&source, "-wal"), side_file(&path, "-wal")).map(drop))?;
+    fs::copy(&source, &new)?;
+    fs::rename(&new, &path)?;
+    Ok(true)
+}
+
+pub fn side_file(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(suffix);
     name.into()
@@ -182,9 +294,10 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join(FILE_NAME);
         let fence = Change::put(&FenceRecord { dir: "/d".into() });
-        Database::open(dir.path()).unwrap().commit([&fence]).unwrap();
+        Database::open(dir.path()).unwrap().commit([fence]).unwrap();
         let migrated = |step| Database::open_file(&path, &[MIGRATIONS, &[step]].concat());
-        let number = |db: &Database, sql| db.0.query_one(sql, [], |row| row.get::<_, u32>(0));
+        let number =
+            |db: &Database, sql| db.connection.query_one(sql, [], |row| row.get::<_, u32>(0));
 
         assert!(migrated("DELETE FROM records; no such statement").is_err());
         assert_eq!(number(&Database::open(dir.path()).unwrap(), "PRAGMA user_version"), Ok(FORMAT));

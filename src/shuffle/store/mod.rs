@@ -1,12 +1,16 @@
 //! The state store: what must outlive the process, in SQLite.
 //!
 //! Memory is the truth while faro runs, and the store follows it. A disk that is full, slow or
-//! damaged therefore makes faro degraded, and never makes it refuse a request.
+//! damaged therefore makes faro degraded, and never makes it refuse a request. A file that is
+//! damaged, deleted or replaced is written anew from memory. That covers every kind of [`Record`],
+//! since the store keeps a copy of whatever it is given.
 
+mod commit_count;
 mod database;
 mod queue;
 mod reader;
 mod record;
+mod records;
 mod writer;
 mod writing;
 
@@ -16,9 +20,11 @@ use std::sync::Arc;
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::Notify;
 
+pub use self::database::import;
 use self::queue::{Queue, Ticket};
 pub use self::record::{Change, ExecutorRecord, FenceRecord, Record, SecretRecord};
-use self::writer::Writer;
+pub use self::records::Snapshot;
+use self::writer::{Rewrite, Writer};
 use crate::limits::service::STORE_WAIT_MAX;
 use crate::wire::RegisterExecutor;
 
@@ -65,6 +71,11 @@ struct State {
     is_slow: bool,
     /// Why the last write failed.
     failure: Option<String>,
+    /// Whether the file may lack more than the queued changes.
+    may_lack_records: bool,
+    /// The device and inode of the directory that this process has locked, once it is known.
+    locked_dir: Option<(u64, u64)>,
+    /// What was wrong with the file at the start, when there was no memory to repair it from.
     damage: Option<String>,
 }
 
@@ -81,13 +92,36 @@ impl Store {
     /// Gives the records in `dir` to `visit`, and returns the store paused. This blocks, changes
     /// nothing, and may run while another process writes.
     pub fn load(dir: &Path, mut visit: impl FnMut(Change)) -> Result<Self, StoreError> {
-        let path = dir.join(database::FILE_NAME);
-        let damage = reader::read(&path, &mut visit)?;
+        let (path, mut queue) = (dir.join(database::FILE_NAME), Queue::default());
+        let damage = reader::read(&path, &mut |record| {
+            queue.records.apply(&record);
+            visit(record);
+        })?;
         if let Some(cause) = &damage {
-            tracing::error!(?path, cause, "the state store is damaged; using what is readable");
+            tracing::error!(?path, cause, "the state store is damaged, and records may be lost");
         }
-        let writer = Writer { dir: dir.into(), database: None, must_rebuild: damage.is_some() };
-        let state = Mutex::new(State { has_writer: true, damage, ..State::default() });
+        let writer = Writer::new(dir.into(), damage.clone().map(Rewrite::Damaged));
+        Self::start(path, writer, State { queue, damage, ..State::default() })
+    }
+
+    /// As [`Self::load`], with the records of the running process in place of the file's.
+    pub fn inherit(
+        dir: &Path,
+        records: Vec<Change>,
+        mut visit: impl FnMut(Change),
+    ) -> Result<Self, StoreError> {
+        let (path, mut queue) = (dir.join(database::FILE_NAME), Queue::default());
+        reader::check_format(&path)?;
+        for record in records {
+            queue.records.apply(&record);
+            visit(record);
+        }
+        let state = State { queue, may_lack_records: true, ..State::default() };
+        Self::start(path, Writer::new(dir.into(), None), state)
+    }
+
+    fn start(path: PathBuf, writer: Writer, state: State) -> Result<Self, StoreError> {
+        let state = Mutex::new(State { has_writer: true, ..state });
         let shared = Arc::new(Shared { state, ..Shared::default() });
         let store = Self(shared.clone());
         std::thread::Builder::new()
@@ -156,11 +190,34 @@ impl Store {
             Some(format!("the state store cannot be written: {cause}"))
         } else if state.is_slow {
             Some("the state store is slow to write".into())
-        } else if state.queue.has_overflowed() {
-            Some("the state store fell so far behind that it dropped records".into())
         } else {
             state.damage.as_ref().map(|cause| format!("the state store was damaged: {cause}"))
         }
+    }
+
+    /// Whether the file may lack something that this process knows.
+    pub fn is_behind(&self) -> bool {
+        let state = self.0.state.lock();
+        state.may_lack_records || state.queue.has_unwritten()
+    }
+
+    /// Whether the file had lost records when it was loaded, or may have.
+    pub fn was_damaged(&self) -> bool {
+        self.0.state.lock().damage.is_some()
+    }
+
+    /// Whether `change` puts a record that nothing has replaced or removed since.
+    pub fn holds(&self, change: &Change) -> bool {
+        self.0.state.lock().queue.records.holds(change)
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        self.0.state.lock().queue.records.snapshot()
+    }
+
+    /// The caller has locked a new directory in place of one that was deleted.
+    pub fn follow_new_dir(&self) {
+        self.0.state.lock().locked_dir = None;
     }
 
     /// Makes this process the writer. The caller must hold the state directory's lock.
@@ -185,9 +242,18 @@ impl Store {
         self.until(|state| (!state.is_writer_active).then_some(())).await;
     }
 
-    /// Starts to collect what a successor that reads the file from now on could miss.
-    pub fn start_journal(&self) {
-        self.0.state.lock().queue.start_journal();
+    /// Returns the records, and starts to collect the changes that follow them.
+    pub fn start_journal(&self) -> Snapshot {
+        let queue = &mut self.0.state.lock().queue;
+        queue.start_journal();
+        queue.records.snapshot()
+    }
+
+    /// What a process that has read the file may hold, and must not.
+    pub fn unwritten_removals(&self) -> Vec<Change> {
+        let unwritten = self.0.state.lock().queue.unwritten().unwrap_or_default();
+        let removals = unwritten.into_iter().filter(|c| !matches!(**c, Change::Put { .. }));
+        removals.map(Arc::unwrap_or_clone).collect()
     }
 
     /// Returns nothing if more changed than the journal can hold.

@@ -1,25 +1,31 @@
 //! Reads a store without changing it, as far as it can be read.
 
+use std::fmt::Write;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use nix::errno::Errno;
+use nix::unistd::{AccessFlags, access};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Row};
 
 use super::StoreError;
-use super::database::{FORMAT, decode_row};
+use super::commit_count::CommitCount;
+use super::database::{FORMAT, decode_row, side_file};
 use super::record::Change;
 
 /// What is wrong with a store.
 pub type Damage = Option<String>;
 
-/// Gives every intact record to `visit`. A store that does not exist is empty.
+/// Gives every intact record to `visit`. A store that was never written is empty.
 pub fn read(path: &Path, visit: &mut dyn FnMut(Change)) -> Result<Damage, StoreError> {
     let unreadable = |cause: String| StoreError::Unreadable { path: path.into(), cause };
+    // Before the store, which another process may be adding to.
+    let commits = path.parent().map(CommitCount::read).unwrap_or_default();
     if !path.try_exists().map_err(|error| unreadable(error.to_string()))? {
-        return Ok(None);
+        return Ok(commits.is_ahead_of(CommitCount::default()).then(|| "it is missing".into()));
     }
-    // Sharing the store takes an index file, for which a full disk has no room.
-    let (connection, format) = match open(path, "NORMAL").or_else(|_| open(path, "EXCLUSIVE")) {
+    let (connection, format) = match open(path) {
         Ok(opened) => opened,
         Err(error) if is_access(&error) => return Err(unreadable(error.to_string())),
         Err(error) => return Ok(Some(error.to_string())),
@@ -36,12 +42,46 @@ pub fn read(path: &Path, visit: &mut dyn FnMut(Change)) -> Result<Damage, StoreE
     if format == 0 && scan.is_readable(i64::MIN) {
         scan.damage.get_or_insert_with(|| "it has no format version".into());
     }
+    let stored = connection.pragma_query_value(None, CommitCount::PRAGMA, |row| row.get(0));
+    if commits.is_ahead_of(CommitCount(stored.unwrap_or_default())) {
+        scan.damage.get_or_insert_with(|| "its last changes are missing".into());
+    }
     Ok(scan.damage)
 }
 
-fn open(path: &Path, locking_mode: &str) -> rusqlite::Result<(Connection, u32)> {
-    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-    let connection = Connection::open_with_flags(path, flags)?;
+/// Fails only for a store that a later release wrote.
+pub fn check_format(path: &Path) -> Result<(), StoreError> {
+    match open(path) {
+        Ok((_, format)) if format > FORMAT => {
+            Err(StoreError::NewerFormat { path: path.into(), format })
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Also returns the format.
+fn open(path: &Path) -> rusqlite::Result<(Connection, u32)> {
+    if access(path, AccessFlags::W_OK) == Err(Errno::EROFS) {
+        return prepare(Connection::open(read_only_uri(path)), "EXCLUSIVE");
+    }
+    let writable = || Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE);
+    // Sharing the store takes an index file, for which a full disk has no room.
+    prepare(writable(), "NORMAL").or_else(|_| prepare(writable(), "EXCLUSIVE"))
+}
+
+/// On a read-only disk SQLite can neither lock nor create a log. Nobody writes, so it need not.
+fn read_only_uri(path: &Path) -> String {
+    let mut uri = String::from("file:");
+    path.as_os_str().as_bytes().iter().for_each(|byte| _ = write!(uri, "%{byte:02x}"));
+    let has_log = side_file(path, "-wal").exists();
+    uri + if has_log { "?mode=ro&vfs=unix-none" } else { "?mode=ro&immutable=1" }
+}
+
+fn prepare(
+    connection: rusqlite::Result<Connection>,
+    locking_mode: &str,
+) -> rusqlite::Result<(Connection, u32)> {
+    let connection = connection?;
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
     // This makes SQLite read a file that is shorter than its header says.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_WRITABLE_SCHEMA, true)?;

@@ -18,11 +18,11 @@ pub trait Record: Serialize + DeserializeOwned {
     fn key(&self) -> String;
 }
 
-/// Names one record.
-#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+/// Names one record. An application's records sort next to each other.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct RowId {
-    pub kind: String,
     pub app: Option<String>,
+    pub kind: String,
     pub key: String,
 }
 
@@ -33,7 +33,7 @@ impl RowId {
 }
 
 /// One step from one state to the next. It has no `Debug`, since it may hold a secret.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(tag = "change", rename_all = "snake_case")]
 pub enum Change {
     /// Adds or replaces a record, whose JSON is `value`.
@@ -105,6 +105,9 @@ pub struct ExecutorRecord {
     dirs: Vec<String>,
     sub_dirs: i32,
     manager: String,
+    /// Since when all its directories have been gone, in seconds of Unix time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub absent_since: Option<u64>,
 }
 
 impl Record for ExecutorRecord {
@@ -127,6 +130,7 @@ impl From<&RegisterExecutor> for ExecutorRecord {
             dirs: registration.local_dirs.clone(),
             sub_dirs: registration.sub_dirs_per_local_dir,
             manager: registration.shuffle_manager.clone(),
+            absent_since: None,
         }
     }
 }

@@ -1,79 +1,182 @@
-//! The thread that writes: whatever queued up during one commit goes into the next.
+//! The thread that makes the file follow memory. Whatever queued up during one commit goes into
+//! the next, and a file that no longer holds what was committed is written anew.
 
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::time::Instant;
 
 use parking_lot::MutexGuard;
 use tracing::{error, info, warn};
 
-use super::database::{Database, WriteError};
-use super::{Change, Mode, Shared, State};
-use crate::limits::service::STORE_RETRY_INTERVAL;
+use super::database::{Database, FILE_NAME, WriteError};
+use super::queue::Ticket;
+use super::records::Snapshot;
+use super::{Change, Mode, Shared, State, reader};
+use crate::limits::service::{STORE_CHECK_INTERVAL, STORE_COMPARE_INTERVAL, STORE_RETRY_INTERVAL};
+
+/// Why the file has to be written anew.
+pub enum Rewrite {
+    /// It lacks changes that are no longer queued.
+    Behind,
+    /// It is worth keeping, for whoever looks into the cause.
+    Damaged(String),
+}
 
 pub struct Writer {
-    pub dir: PathBuf,
-    pub database: Option<Database>,
-    pub must_rebuild: bool,
+    dir: PathBuf,
+    database: Option<Database>,
+    rewrite: Option<Rewrite>,
+    /// When the file was last found to hold exactly the records, unless it was closed since.
+    compared: Option<Instant>,
 }
 
 impl Writer {
+    pub fn new(dir: PathBuf, rewrite: Option<Rewrite>) -> Self {
+        Self { dir, database: None, rewrite, compared: None }
+    }
+
     pub fn run(mut self, shared: &Shared) {
+        let is_open = |state: &mut State| state.mode == Mode::Open;
+        let is_at_rest = |state: &mut State| is_open(state) && !state.queue.has_unwritten();
         let mut state = shared.state.lock();
         loop {
-            let has_work = !state.queue.unwritten().is_empty();
-            let may_write = match state.mode {
-                Mode::Open => has_work || self.database.is_none(),
-                // Finish what was taken, unless the disk refuses it.
-                Mode::Paused | Mode::Closed => {
-                    state.is_writer_active && has_work && state.failure.is_none()
-                }
-            };
-            if may_write {
-                state.is_writer_active = true;
-                let batch = state.queue.unwritten().to_vec();
-                match MutexGuard::unlocked(&mut state, || self.write(&batch)) {
-                    Ok(()) => {
-                        state.queue.mark_written(batch.len());
-                        if state.failure.take().is_some() | std::mem::take(&mut state.is_slow) {
-                            info!("the state store has caught up");
-                        }
-                    }
-                    Err(error) => {
-                        if error.is_damage() {
-                            state.damage = Some(error.to_string());
-                            self.must_rebuild = true;
-                        }
-                        if state.failure.replace(error.to_string()).is_none() {
-                            error!(%error, "cannot write the state store; serving from memory");
-                        }
-                        shared.progress.notify_waiters();
-                        let is_open = |state: &mut State| state.mode == Mode::Open;
+            match state.mode {
+                Mode::Open => {
+                    state.is_writer_active = true;
+                    if self.attempt(shared, &mut state) {
+                        shared.work.wait_while_for(&mut state, is_at_rest, STORE_CHECK_INTERVAL);
+                    } else {
                         shared.work.wait_while_for(&mut state, is_open, STORE_RETRY_INTERVAL);
                     }
                 }
-            } else if state.mode != Mode::Open && state.is_writer_active {
-                // Closing writes too, so it must be over before another process starts.
-                MutexGuard::unlocked(&mut state, || self.database = None);
-                state.is_writer_active = false;
-            } else if state.mode == Mode::Closed {
-                return;
-            } else {
-                shared.work.wait(&mut state);
+                // A last write, even if the one before failed: the disk may have recovered since.
+                Mode::Paused | Mode::Closed if state.is_writer_active => {
+                    // At a stop nobody is left who could repair damage that went unnoticed.
+                    self.compared.take_if(|_| state.mode == Mode::Closed);
+                    let has_written = self.attempt(shared, &mut state);
+                    // Closing writes too, so it must be over before another process starts.
+                    MutexGuard::unlocked(&mut state, || self.close());
+                    state.is_writer_active =
+                        is_open(&mut state) || has_written && state.queue.has_unwritten();
+                    shared.progress.notify_waiters();
+                }
+                Mode::Paused => shared.work.wait(&mut state),
+                Mode::Closed => return,
             }
-            shared.progress.notify_waiters();
         }
     }
 
-    /// A failure closes the database, so that the next attempt starts afresh.
-    fn write(&mut self, batch: &[Arc<Change>]) -> Result<(), WriteError> {
-        if self.must_rebuild {
-            let kept = Database::rebuild(&self.dir)?;
-            warn!(?kept, "rebuilt the state store from what was readable");
-            self.must_rebuild = false;
+    /// Returns whether the file now holds all that was queued when this began.
+    fn attempt(&mut self, shared: &Shared, state: &mut MutexGuard<State>) -> bool {
+        let outcome = MutexGuard::unlocked(state, || {
+            // So that the next attempt starts afresh.
+            self.catch_up(shared).inspect_err(|_| self.close())
+        });
+        match &outcome {
+            Ok(ticket) => {
+                state.queue.mark_written(*ticket);
+                state.may_lack_records = false;
+                if state.failure.take().is_some() | std::mem::take(&mut state.is_slow) {
+                    info!("the state store has caught up");
+                }
+            }
+            Err(error) => {
+                state.may_lack_records |= self.rewrite.is_some();
+                if state.failure.replace(error.to_string()).is_none() {
+                    error!(%error, "cannot write the state store; serving from memory");
+                }
+            }
         }
-        let mut database = self.database.take().map_or_else(|| Database::open(&self.dir), Ok)?;
-        database.commit(batch.iter().map(Arc::as_ref))?;
-        self.database = Some(database);
+        shared.progress.notify_waiters();
+        outcome.is_ok()
+    }
+
+    fn catch_up(&mut self, shared: &Shared) -> Result<Ticket, WriteError> {
+        if let Some(Err(error)) = self.database.as_ref().map(Database::check_untouched) {
+            self.note_damage(&error);
+        }
+        self.check_dir(shared).inspect_err(|_| _ = self.rewrite.get_or_insert(Rewrite::Behind))?;
+        if self.rewrite.is_none() {
+            match self.append(shared) {
+                Ok(Some(ticket)) => return Ok(ticket),
+                Ok(None) => self.rewrite = Some(Rewrite::Behind),
+                Err(error) if error.is_damage() => self.note_damage(&error),
+                Err(error) => return Err(error),
+            }
+        }
+        self.write_anew(shared)
+    }
+
+    /// A directory that has taken the place of the locked one may be another faro's.
+    fn check_dir(&self, shared: &Shared) -> io::Result<()> {
+        let found = self.dir.metadata().map(|dir| (dir.dev(), dir.ino()))?;
+        if *shared.state.lock().locked_dir.get_or_insert(found) != found {
+            return Err(io::Error::other("the state directory was replaced"));
+        }
         Ok(())
+    }
+
+    /// Commits the queued changes. Returns nothing if they do not bring the file up to date.
+    fn append(&mut self, shared: &Shared) -> Result<Option<Ticket>, WriteError> {
+        let database = match &mut self.database {
+            Some(database) => database,
+            closed => closed.insert(Database::open(&self.dir)?),
+        };
+        let must_compare = self.compared.is_none_or(|at| at.elapsed() >= STORE_COMPARE_INTERVAL);
+        let (ticket, changes, records) = {
+            let queue = &shared.state.lock().queue;
+            (queue.last_ticket(), queue.unwritten(), must_compare.then(|| queue.records.snapshot()))
+        };
+        let Some(changes) = changes else { return Ok(None) };
+        if !changes.is_empty() {
+            database.commit(changes)?;
+        }
+        if let Some(records) = records {
+            if !self.file_holds(records)? {
+                return Ok(None);
+            }
+            self.compared = Some(Instant::now());
+        }
+        Ok(Some(ticket))
+    }
+
+    fn file_holds(&self, records: Snapshot) -> Result<bool, WriteError> {
+        let hasher = RandomState::new();
+        let add = |sum: u64, record: Change| sum.wrapping_add(hasher.hash_one(record));
+        let mut found = 0;
+        match reader::read(&self.dir.join(FILE_NAME), &mut |record| found = add(found, record))? {
+            Some(damage) => Err(WriteError::Damaged(damage)),
+            None => Ok(found == records.on_disk().fold(0, add)),
+        }
+    }
+
+    fn write_anew(&mut self, shared: &Shared) -> Result<Ticket, WriteError> {
+        self.close();
+        let (ticket, records) = {
+            let state = &mut *shared.state.lock();
+            state.may_lack_records = true;
+            (state.queue.last_ticket(), state.queue.records.snapshot())
+        };
+        let (cause, keeps_old) = match &self.rewrite {
+            Some(Rewrite::Damaged(cause)) => (cause.as_str(), true),
+            Some(Rewrite::Behind) | None => ("it did not hold what faro knows", false),
+        };
+        let kept = Database::replace(&self.dir, records.on_disk(), keeps_old)?;
+        warn!(cause, ?kept, "rebuilt the state store from memory");
+        self.rewrite = None;
+        self.database = Some(Database::open(&self.dir)?);
+        self.compared = Some(Instant::now());
+        Ok(ticket)
+    }
+
+    fn note_damage(&mut self, error: &WriteError) {
+        self.rewrite = Some(Rewrite::Damaged(error.to_string()));
+        self.database.take().map(Database::abandon).unwrap_or_default();
+    }
+
+    fn close(&mut self) {
+        (self.database, self.compared) = (None, None);
     }
 }

@@ -46,7 +46,7 @@ fn a_successor_that_requires_encryption_closes_the_plain_connections() {
     for settings in [Settings::aes("GCM", 2), Settings::sasl().with_tls(&certificate)] {
         let mut old = Settings::sasl().launcher().start();
         let mut session = Session::start(&old, &Settings::sasl(), APP);
-        old.launcher = settings.apply_to(old.launcher.clone());
+        old.launcher = settings.apply_to(old.launcher.clone()).args(["--allow-change", "cipher"]);
         let new = old.successor();
         session.connection.expect_closed();
         new.wait_for_log("encryption that is now required");

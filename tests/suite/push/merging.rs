@@ -120,7 +120,9 @@ fn merges_end_with_their_applications_last_executor() {
     faro.wait_for_metric("faro_merge_state_bytes", 0.0);
     faro.stop();
     let store = rusqlite::Connection::open(faro.launcher.state_dir.join("state.db")).unwrap();
-    assert_eq!(store.query_one("SELECT count(*) FROM records", [], |row| row.get(0)), Ok(0));
+    // The executor's own record stays for a while, in case its directories come back.
+    let count = "SELECT count(*) FROM records WHERE value NOT LIKE '%absent_since%'";
+    assert_eq!(store.query_one(count, [], |row| row.get(0)), Ok(0));
 }
 
 #[test]

@@ -1,14 +1,17 @@
 //! The control socket, `faro fence` and applications' secrets.
 
-use std::io::{BufRead, BufReader, Write};
+use std::fs::File;
+use std::io::{BufRead, BufReader, IoSlice, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
+use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 use serde_json::json;
 
 use super::Job;
-use crate::support::{ExecutorDirs, Faro, Launcher, NOBODY, Process};
+use crate::support::{ExecutorDirs, Faro, Launcher, Process, wait_until};
 
 /// Runs `faro fence` as `user`'s user. Either way it gives what the command said.
 fn fence(user: &Launcher, faro: &Faro, dir: &Path, flags: &[&str]) -> Result<String, String> {
@@ -106,25 +109,34 @@ fn a_bad_line_is_answered_without_its_values_and_the_connection_goes_on() {
 }
 
 #[test]
-fn other_users_get_in_only_when_named() {
-    let (nobody, stranger) = (NOBODY.to_string(), (NOBODY - 1).to_string());
-    let cases: [(&[&str], u32, Option<&str>); 4] = [
-        (&[], 0o600, Some("Permission denied")),
-        (&["--control-user", &stranger], 0o666, Some("may not control faro")),
-        (&["--control-user", &nobody], 0o666, None),
-        (&["--control-group", &nobody], 0o666, None),
-    ];
-    let other = Launcher::default().unprivileged();
-    for (flags, mode, refusal) in cases {
-        let faro = Launcher::default().args(flags).start();
-        let socket = faro.launcher.state_dir.join("control.sock");
-        assert_eq!(socket.metadata().unwrap().permissions().mode() & 0o777, mode);
-        // Only root can become another user. Anyone else is faro's own user, and gets in.
-        let refusal = refusal.filter(|_| nix::unistd::geteuid().is_root());
-        match (fence(&other, &faro, &faro.launcher.roots[0], &[]), refusal) {
-            (Ok(_), None) => {}
-            (Err(said), Some(cause)) if said.contains(cause) => {}
-            (outcome, _) => panic!("{flags:?}: {outcome:?}"),
-        }
+fn descriptors_that_do_not_fit_are_not_left_open() {
+    // First more than a line may carry, and then more than the process may open.
+    for spare in [500, 10] {
+        let faro = Faro::start();
+        faro.set_soft_limit("nofile", &(faro.descriptors().len() + spare).to_string());
+        let file = File::create(faro.launcher.scratch().join("passed")).unwrap();
+        let socket = UnixStream::connect(faro.launcher.state_dir.join("control.sock")).unwrap();
+        let rights = [ControlMessage::ScmRights(&[file.as_raw_fd(); 200])];
+        let bytes = [IoSlice::new(b"{")];
+        sendmsg::<()>(socket.as_raw_fd(), &bytes, &rights, MsgFlags::empty(), None).unwrap();
+        let reply = BufReader::new(&socket).lines().next().unwrap().unwrap();
+        assert!(reply.to_lowercase().contains("too many"), "{reply}");
+        wait_until("faro to close them", || {
+            !faro.descriptors().iter().any(|path| path.ends_with("/passed"))
+        });
     }
+}
+
+/// Other users are in `tests/privileged/state_dir.rs`.
+#[test]
+fn one_process_gets_only_its_share_of_the_connections() {
+    let faro = Faro::start();
+    let socket = faro.launcher.state_dir.join("control.sock");
+    assert_eq!(socket.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    let idle: Vec<_> = (0..100).map(|_| UnixStream::connect(&socket).unwrap()).collect();
+    let refusal = BufReader::new(&idle[99]).lines().next().unwrap().unwrap();
+    assert!(refusal.contains("too many connections"), "{refusal}");
+    faro.wait_for_metric(r#"faro_errors_total{cause="control_refused"}"#, 84.0);
+    fence(&faro.launcher, &faro, &faro.launcher.roots[0], &[]).unwrap();
+    faro.successor();
 }

@@ -2,12 +2,14 @@
 
 use std::fs;
 use std::net::{Ipv4Addr, Ipv6Addr, TcpListener};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
 
 use faro::Server;
 
 use super::{Job, health};
-use crate::support::{Faro, Launcher, Process, RawConnection};
+use crate::support::{
+    ExecutorDirs, Faro, Launcher, Process, RawConnection, has_ipv6_or_skips, wait_until,
+};
 
 #[test]
 fn needs_no_flags_but_a_free_port() {
@@ -35,7 +37,7 @@ fn needs_no_flags_but_a_free_port() {
     let mut over_ipv4 = RawConnection::connect((Ipv4Addr::LOCALHOST, port).into());
     over_ipv4.register(&job.executor.registration).unwrap();
     job.assert_served(&mut over_ipv4);
-    if TcpListener::bind((Ipv6Addr::LOCALHOST, 0)).is_ok() {
+    if has_ipv6_or_skips("serving over IPv6 by default") {
         job.assert_served(&mut RawConnection::connect((Ipv6Addr::LOCALHOST, port).into()));
     }
 
@@ -107,7 +109,7 @@ fn reads_spark_defaults_as_saved_on_windows_and_logs_what_it_ignores() {
 
     let faro = launcher.conf("spark.shuffle.service.index.cache.size", "1M").start();
     faro.connect().register(&job.executor.registration).unwrap();
-    let elsewhere = crate::support::ExecutorDirs::create("app", "2", &[root.with_file_name("x")]);
+    let elsewhere = ExecutorDirs::create("app", "2", &[root.with_file_name("x")]);
     assert!(faro.connect().register(&elsewhere.registration).is_err());
     let log = faro.log();
     let ignored: Vec<_> = log.lines().filter(|line| line.contains("ignoring a setting")).collect();
@@ -129,4 +131,25 @@ fn an_embedded_server_serves_stops_and_starts_again() {
 
     let server = builder().start().unwrap();
     job.assert_served(&mut RawConnection::connect(server.local_addr()));
+}
+
+/// Executors spell their directories with the links resolved.
+#[test]
+fn a_root_may_appear_under_a_link_after_the_start() {
+    let launcher = Launcher::default();
+    let (disk, link) = (launcher.roots[0].canonicalize().unwrap(), launcher.scratch().join("link"));
+    let launcher = launcher.disks(0).root(link.join("spark"));
+    symlink(&disk, &link).unwrap();
+    let mut faro = launcher.start();
+    let job = Job::unregistered(ExecutorDirs::create("app", "1", &[disk.join("spark")]));
+    faro.connect().register(&job.executor.registration).unwrap();
+    job.assert_served(&mut faro.connect());
+    faro.stop();
+
+    // Now the link itself comes late, and the stored executor with it.
+    fs::remove_file(&link).unwrap();
+    let faro = launcher.start();
+    symlink(&disk, &link).unwrap();
+    wait_until("the executor", || faro.metric("faro_executors") == 1.0);
+    job.assert_served(&mut faro.connect());
 }

@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::{Job, health};
-use crate::support::{Faro, Launcher, wait_until};
+use crate::support::{Faro, Launcher, Signal, wait_until};
 
 #[test]
 fn a_registration_survives_a_kill_right_after_its_reply() {
@@ -85,6 +85,22 @@ fn a_full_disk_refuses_no_registration_and_the_store_catches_up() {
     faro.kill();
     let faro = faro.launcher.start();
     jobs.iter().for_each(|job| job.assert_served(&mut faro.connect()));
+}
+
+#[test]
+fn a_stop_tries_a_last_write_and_fails_if_that_does() {
+    let mut faro = Faro::start();
+    let jobs = fill_the_disk(&faro);
+    faro.set_soft_limit("fsize", "unlimited");
+    faro.stop();
+    let faro = faro.launcher.start();
+    jobs.iter().for_each(|job| job.assert_served(&mut faro.connect()));
+
+    let mut faro = Faro::start();
+    fill_the_disk(&faro);
+    faro.signal(Signal::SIGTERM);
+    assert_eq!(faro.wait().code(), Some(1));
+    assert!(faro.log().contains("stopped with records that the state store lacks"));
 }
 
 #[test]

@@ -26,7 +26,10 @@ fn put(n: usize) -> Change {
 }
 
 /// Opens the store as a start does, makes changes and closes it. Returns what it held before.
-fn reopen(dir: &Path, changes: impl IntoIterator<Item = Change>) -> (Vec<Change>, Option<String>) {
+pub fn reopen(
+    dir: &Path,
+    changes: impl IntoIterator<Item = Change>,
+) -> (Vec<Change>, Option<String>) {
     let mut records = Vec::new();
     let store = Store::load(dir, |record| records.push(record)).unwrap();
     let degraded = store.degraded();

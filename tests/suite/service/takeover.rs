@@ -89,9 +89,9 @@ fn a_successor_that_cannot_start_changes_nothing() {
     let job = Job::on(&old, "1");
     let said = old.launcher.clone().args(["--takeover"]).conf("spark.authenticate", "?").refusal();
     assert!(said.contains("spark.authenticate"), "{said}");
-    old.wait_for_log("serving on");
     let said = old.launcher.clone().disks(0).root("/elsewhere").args(["--takeover"]).refusal();
     assert!(said.contains(&job.executor.registration.local_dirs[0]), "{said}");
+    old.wait_for_log("serving on");
     job.assert_served(&mut old.connect());
 }
 
@@ -110,10 +110,52 @@ fn a_draining_faro_is_not_taken_over_and_a_stopped_one_need_not_be() {
     job.assert_served(&mut new.connect());
 }
 
-/// Raw connections never retry, so one refusal, reset or failure reply fails this.
+#[test]
+fn the_new_process_starts_as_usual_if_the_old_one_dies_while_it_loads() {
+    let mut old = Faro::start();
+    let job = Job::on(&old, "1");
+    old.wait_for_metric("faro_store_degraded", 0.0);
+    old.signal(Signal::SIGSTOP);
+    let port = old.shuffle.port().to_string();
+    let new = old.launcher.clone().args(["--takeover", "--port", &port]).spawn();
+    let socket = old.launcher.state_dir.join("control.sock");
+    // The listener, and a connection that waits for it.
+    wait_until("the request", || {
+        let sockets = std::fs::read_to_string("/proc/net/unix").unwrap();
+        sockets.matches(socket.to_str().unwrap()).count() > 1
+    });
+    old.kill();
+    let new = Faro::listening(new, old.launcher.clone());
+    assert!(new.shuffle == old.shuffle && new.log().contains("ended during the takeover"));
+    job.assert_served(&mut new.connect());
+}
+
+#[test]
+fn connections_wait_for_a_successor_that_has_no_descriptor_to_spare() {
+    let mut old = with_grace("1h");
+    let job = Job::on(&old, "1");
+    let mut streams: Vec<_> = (0..50).map(|_| job.half_fetch(&old)).collect();
+    let new = old.successor();
+    new.set_soft_limit("nofile", "3");
+    streams.iter_mut().for_each(|(connection, stream)| job.finish(connection, *stream));
+    old.wait_for_log("handing over");
+    let sockets = || old.descriptors().iter().filter(|fd| fd.starts_with("socket:")).count();
+    wait_until("the old process to send them all", || sockets() < 20);
+
+    new.set_soft_limit("nofile", "1024");
+    assert!(old.wait().success());
+    streams.iter_mut().for_each(|(connection, _)| job.assert_served(connection));
+}
+
 #[test]
 fn takeovers_under_load_lose_no_connection_and_no_registration() {
-    let mut faro = with_grace("1h");
+    assert_takeovers_under_load_lose_nothing(&[Launcher::default().args(["--grace", "1h"])]);
+}
+
+/// The launchers take turns, and share their directories. Raw connections never retry, so one
+/// refusal, reset or failure reply fails this.
+pub fn assert_takeovers_under_load_lose_nothing(launchers: &[Launcher]) {
+    let mut faro = launchers[0].start();
     let (address, launcher) = (faro.shuffle, faro.launcher.clone());
     let executor = faro.executor("app", "loaded");
     let blocks = [100, 5_000, 70_000, 700_000].map(|len| random_bytes(len as u64, len));
@@ -145,10 +187,10 @@ fn takeovers_under_load_lose_no_connection_and_no_registration() {
             }
             jobs
         });
-        for _ in 0..10 {
+        for next in launchers.iter().cycle().skip(1).take(10) {
             let before = rounds.load(Relaxed);
             wait_until("more load", || rounds.load(Relaxed) > before + 1);
-            let successor = faro.successor();
+            let successor = next.clone().args(["--takeover"]).start();
             assert_eq!(successor.get("/readyz").0, 200);
             assert!(std::mem::replace(&mut faro, successor).wait().success());
         }

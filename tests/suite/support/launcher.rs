@@ -31,6 +31,7 @@ pub struct Launcher {
     pub state_dir: PathBuf,
     /// Each becomes a `--local-dir`.
     pub roots: Vec<PathBuf>,
+    program: PathBuf,
     args: Vec<OsString>,
     env: Vec<(OsString, OsString)>,
     /// A command that ends by executing its arguments.
@@ -47,6 +48,7 @@ impl Default for Launcher {
             state_dir: scratch.path().join("state"),
             scratch: Arc::new(scratch),
             roots: Vec::new(),
+            program: BINARY.into(),
             args: Vec::new(),
             env: Vec::new(),
             wrapper: Vec::new(),
@@ -80,6 +82,11 @@ impl Launcher {
     pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
         self.args.extend(args.into_iter().map(|arg| arg.as_ref().into()));
         self
+    }
+
+    /// Runs another build of faro.
+    pub fn program(self, program: impl Into<PathBuf>) -> Self {
+        Self { program: program.into(), ..self }
     }
 
     pub fn conf(self, key: &str, value: &str) -> Self {
@@ -129,7 +136,7 @@ impl Launcher {
 
     /// The `faro` command as this launcher's user, with its limits and environment.
     pub fn command(&self) -> Command {
-        let binary = self.uid.map_or(BINARY.into(), |_| self.scratch().join("faro"));
+        let binary = self.uid.map_or(self.program.clone(), |_| self.scratch().join("faro"));
         let words = [&self.wrapper[..], &[binary.into()]].concat();
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).stdin(Stdio::null());

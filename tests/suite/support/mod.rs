@@ -38,6 +38,16 @@ pub fn wait_until(what: &str, mut check: impl FnMut() -> bool) {
     wait_for(what, || check().then_some(()));
 }
 
+/// Whether this host has IPv6. If not, it says so past the test harness's capture of output.
+pub fn has_ipv6_or_skips(what: &str) -> bool {
+    let has_it = std::net::TcpListener::bind("[::1]:0").is_ok();
+    if !has_it {
+        let line = format!("SKIPPED, as this host has no IPv6: {what}\n");
+        std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes()).unwrap();
+    }
+    has_it
+}
+
 /// Settings for a property test that tries the same cases in every run.
 pub fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(7337), failure_persistence: None, ..Config::default() }

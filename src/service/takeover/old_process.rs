@@ -1,7 +1,8 @@
-//! The old process's side of a takeover: its dealings with its successor.
+//! The old process's side of a takeover.
 
 use std::collections::BTreeMap;
 use std::io;
+use std::mem::take;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
@@ -11,25 +12,31 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 use tracing::{info, warn};
 
+use super::promises::Promises;
 use super::{ADMIN, CONTROL, LOCK, SHUFFLE, Step, Terms, VERSIONS, next_step, out_of_order};
 use crate::engine::PassedConnection;
 use crate::limits::service::{TAKEOVER_LOAD_DEADLINE, TAKEOVER_OFFER_DEADLINE};
-use crate::service::Node;
 use crate::service::channel::{Receiver, Sender};
 use crate::service::listen::Listeners;
-use crate::shuffle::store::{Change, Store};
+use crate::service::{Node, Status};
+use crate::shuffle::store::{Change, Snapshot, Store};
 
-/// The right to take over. While it lasts the store keeps a journal; when it ends, a store that was
-/// only paused goes on.
-pub struct Turn {
+/// A takeover that is under way. While it lasts the store keeps a journal; when it ends, a store
+/// that was only paused goes on.
+pub struct Takeover {
     pub terms: Terms,
     store: Store,
+    /// The records when the journal began, until they are sent.
+    records: Snapshot,
+    /// The removals that the file lacked then.
+    removals: Vec<Change>,
     _permit: OwnedSemaphorePermit,
 }
 
-impl Turn {
+impl Takeover {
     pub fn begin(
         node: &Node,
+        status: &Status,
         permit: OwnedSemaphorePermit,
         offered: &[u32],
     ) -> Result<Self, String> {
@@ -45,27 +52,48 @@ impl Turn {
                 by_disk.entry(dir.disk).or_insert_with(|| text.clone());
             }
         }
-        let terms = Terms { version, dirs: by_disk.into_values().collect() };
-        node.store.start_journal();
-        Ok(Self { terms, store: node.store.clone(), _permit: permit })
+        let terms = Terms {
+            version,
+            dirs: by_disk.into_values().collect(),
+            promises: Some(Promises::of(node)),
+            sends_records: true,
+            admin_is_activated: status.admin_is_activated,
+        };
+        let (removals, records) = (node.store.unwritten_removals(), node.store.start_journal());
+        Ok(Self { terms, store: node.store.clone(), records, removals, _permit: permit })
+    }
+
+    /// Every successor gets every record, since nothing vouches for the file that it may have read.
+    /// Registrations go on meanwhile.
+    async fn send_records(&mut self, sender: &Sender) -> io::Result<()> {
+        for change in take(&mut self.removals).into_iter().chain(take(&mut self.records).all()) {
+            sender.send(&Step::Change { change }).await?;
+        }
+        Ok(())
+    }
+
+    fn warn_of_unchecked_settings(&self) {
+        let Some(Promises { settings, .. }) = &self.terms.promises else { return };
+        if settings.authentication || settings.has_cipher() || settings.yarn {
+            warn!("the successor's release compares no settings; see that it too has {settings}");
+        }
     }
 }
 
-impl Drop for Turn {
+impl Drop for Takeover {
     fn drop(&mut self) {
         self.store.end_journal();
         self.store.resume();
     }
 }
 
+/// The new process, as the old one sees it.
 pub struct Successor {
-    turn: Turn,
+    takeover: Takeover,
     /// Unknown if it runs in another PID namespace.
     pub pid: Option<u32>,
     sender: Sender,
     receiver: Receiver,
-    /// What it was told beyond the file, which is needed again if it dies before writing that.
-    pub journal: Vec<Change>,
 }
 
 /// How the passing of connections ended.
@@ -80,39 +108,48 @@ pub enum Outcome {
 
 impl Successor {
     pub async fn await_ready(
-        turn: Turn,
+        mut takeover: Takeover,
         pid: Option<i32>,
         sender: Sender,
         mut receiver: Receiver,
     ) -> Option<Self> {
         let pid = pid.and_then(|pid| pid.try_into().ok()).filter(|pid| *pid != 0);
-        info!(pid, version = turn.terms.version, "a successor is loading the state");
+        info!(pid, version = takeover.terms.version, "a successor is loading the state");
         let ready = async {
-            match timeout(TAKEOVER_LOAD_DEADLINE, next_step(&mut receiver)).await?? {
-                Step::Ready => Ok(()),
+            match next_step(&mut receiver).await? {
+                Step::SendRecords => {
+                    takeover.send_records(&sender).await?;
+                    sender.send(&Step::EndOfRecords).await?;
+                    let is_ready = matches!(next_step(&mut receiver).await?, Step::Ready);
+                    if is_ready { Ok(()) } else { out_of_order() }
+                }
+                Step::Ready => {
+                    takeover.warn_of_unchecked_settings();
+                    takeover.send_records(&sender).await
+                }
                 _ => out_of_order(),
             }
         };
-        ready.await.inspect_err(log_failure).ok()?;
-        Some(Self { turn, pid, sender, receiver, journal: Vec::new() })
+        let ready = timeout(TAKEOVER_LOAD_DEADLINE, ready).await;
+        ready.unwrap_or_else(|late| Err(late.into())).inspect_err(log_failure).ok()?;
+        Some(Self { takeover, pid, sender, receiver })
     }
 
     /// Passes the lock and the listeners. On `Some` the store is closed, and the successor serves.
     pub async fn offer(mut self, lock: &OwnedFd, listeners: &Listeners) -> Option<Self> {
         let offered = timeout(TAKEOVER_OFFER_DEADLINE, self.exchange(lock, listeners)).await;
         offered.unwrap_or_else(|late| Err(late.into())).inspect_err(log_failure).ok()?;
-        self.turn.store.close();
+        self.takeover.store.close();
         Some(self)
     }
 
     async fn exchange(&mut self, lock: &OwnedFd, listeners: &Listeners) -> io::Result<()> {
         // Writes to merged files come to rest with the store.
-        self.turn.store.pause().await;
-        let journal = self.turn.store.end_journal();
-        let journal = journal.ok_or(io::Error::other("too many changes are not on disk"))?;
-        self.journal = journal.into_iter().map(Arc::unwrap_or_clone).collect();
-        for change in &self.journal {
-            self.sender.send(&Step::Change { change: change.clone() }).await?;
+        self.takeover.store.pause().await;
+        let journal = self.takeover.store.end_journal();
+        let journal = journal.ok_or(io::Error::other("too much changed while it loaded"))?;
+        for change in journal.into_iter().map(Arc::unwrap_or_clone) {
+            self.sender.send(&Step::Change { change }).await?;
         }
 
         let mut passed = vec![
@@ -133,13 +170,13 @@ impl Successor {
     /// Passes connections until there are no more. One that could not be passed goes to `unsent`.
     pub async fn pass(
         &mut self,
-        parcels: &mut (impl Stream<Item = PassedConnection> + Unpin),
+        connections: &mut (impl Stream<Item = PassedConnection> + Unpin),
         unsent: &mut Option<PassedConnection>,
     ) -> Outcome {
         let Self { sender, receiver, .. } = self;
         let sending = async {
-            while let Some(parcel) = parcels.next().await {
-                let PassedConnection { socket, held, app_id } = unsent.insert(parcel);
+            while let Some(connection) = connections.next().await {
+                let PassedConnection { socket, held, app_id } = unsent.insert(connection);
                 let held = BASE64_STANDARD.encode(held);
                 let step = Step::Connection { held, app_id: app_id.clone() };
                 sender.send_with(&step, &[socket.as_fd()]).await?;
