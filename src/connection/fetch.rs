@@ -19,6 +19,8 @@ pub struct Fetch {
     pub(super) metrics: Arc<Metrics>,
     pub(super) opened: Instant,
     pub(super) _memory: Lease,
+    /// Counts it among its connection's early fetches, unless it was opened during a hand-over.
+    pub(super) _early: Option<Arc<()>>,
 }
 
 impl Drop for Fetch {

@@ -1,5 +1,7 @@
 //! Requests that wait unanswered, for room or for a successor. That costs their client no retry.
 
+use std::sync::Arc;
+
 use super::{CloseReason, Connection, Mode, Request};
 use crate::limits::{Holding, Lease, SMALL_FRAME_BYTES_MAX, USUAL_HELD_REQUESTS_MAX};
 use crate::wire::{MERGER_ID, Message, PushMessage};
@@ -22,6 +24,8 @@ pub(super) struct Held {
 enum Kind {
     /// It opens a stream, which would keep the process from leaving.
     Fetch { is_known: bool },
+    /// The same, of files that are the successor's merger's to replace.
+    MergedFetch { is_known: bool },
     /// It concerns executors, which may have registered with the successor alone.
     Lookup { is_known: bool },
     /// It writes to the store, or may take long.
@@ -69,15 +73,22 @@ impl Connection {
             return false;
         }
         match (self.kind_of(message), self.mode == Mode::HandingOver) {
-            (Kind::Fetch { .. }, false) => true,
+            (Kind::Fetch { .. } | Kind::MergedFetch { .. }, false) => true,
+            // The connection cannot leave yet, and a slow disk may keep it for long. These fetches
+            // do not prolong this stage, or a busy connection would never leave.
+            (Kind::Fetch { is_known: true }, true) if self.has_early_fetches() => false,
             // A connection that cannot follow is served on, until it has to be relayed anyway.
-            (Kind::Fetch { is_known }, true) => {
+            (Kind::Fetch { is_known } | Kind::MergedFetch { is_known }, true) => {
                 !is_known || !self.channel.has_cipher_state() || !self.held.is_empty()
             }
             (Kind::Lookup { is_known }, is_handing_over) => is_handing_over && !is_known,
             (Kind::ForWriter, is_handing_over) => is_handing_over,
             (Kind::Refused, _) => false,
         }
+    }
+
+    fn has_early_fetches(&self) -> bool {
+        Arc::strong_count(&self.early_fetches) > 1
     }
 
     fn kind_of(&self, message: &Message) -> Kind {
@@ -90,7 +101,7 @@ impl Connection {
                 Kind::Fetch { is_known: knows(&request.app_id, &request.exec_id) }
             }
             Message::Push(PushMessage::FetchChunks(request)) => {
-                Kind::Fetch { is_known: knows(&request.app_id, MERGER_ID) }
+                Kind::MergedFetch { is_known: knows(&request.app_id, MERGER_ID) }
             }
             Message::RemoveBlocks { app_id, exec_id, .. } => {
                 Kind::Lookup { is_known: knows(app_id, exec_id) }

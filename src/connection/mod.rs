@@ -91,6 +91,8 @@ pub struct Connection {
     mode: Mode,
     streams: StreamTable<Arc<Fetch>>,
     stream_table_memory: Lease,
+    /// Each unfinished fetch that was opened before a hand-over holds a clone.
+    early_fetches: Arc<()>,
     accounts: Accounts,
     usage: Usage,
     call_bytes: Arc<Budget>,
@@ -126,6 +128,7 @@ impl Connection {
             mode: Mode::Serving,
             streams: StreamTable::new(seed),
             stream_table_memory: accounts.streams.lease(0),
+            early_fetches: Arc::default(),
             accounts,
             usage: Usage::default(),
             call_bytes: Budget::new(CONNECTION_CALL_BYTES_MAX),

@@ -9,7 +9,7 @@ use super::blocks::{Blocks, BlocksError};
 use super::failure::clip;
 use super::held::Wait;
 use super::{
-    Action, ChunkRequest, CloseReason, Connection, Failure, Fetch, Lease, MergeCall, Request,
+    Action, ChunkRequest, CloseReason, Connection, Failure, Fetch, Lease, MergeCall, Mode, Request,
 };
 use crate::auth::is_handshake;
 use crate::limits::{CALL_BYTES, CONNECTION_ALLOWANCE_BYTES, Holding, ID_BYTES_MAX};
@@ -245,6 +245,7 @@ impl Connection {
         let (chunks, metrics) = (blocks.count(), self.node.metrics.clone());
         metrics.open_streams.inc();
         metrics.open_blocks.inc_by(chunks.into());
+        let _early = (self.mode != Mode::HandingOver).then(|| self.early_fetches.clone());
         let stream_id = self.streams.open(chunks, |stream_id| {
             let (executor, opened) = (OnceLock::new(), self.last_frame_at);
             Arc::new(Fetch {
@@ -256,6 +257,7 @@ impl Connection {
                 metrics,
                 opened,
                 _memory,
+                _early,
             })
         });
         Ok(Next::Reply(Message::StreamHandle { stream_id, num_chunks: chunks as i32 }))

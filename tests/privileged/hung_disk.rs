@@ -148,6 +148,27 @@ fn a_hang_under_open_files_and_cached_indexes_stops_only_that_disk() {
 }
 
 #[test]
+fn a_takeover_does_not_hold_a_connections_healthy_disks_behind_a_slow_one() {
+    let node = Node::new(Launcher::default().args(["--grace", "1h"]));
+    let disk = FaultyDisk::over(node.bad_root());
+    let mut old = node.start();
+    let (mut connection, stall) = (old.connect(), disk.stall(&[Call::Read]));
+    let slow = node.ask(&mut connection, node.maps[1], 0);
+    disk.wait_for_stuck_call();
+    let _idle = old.connect();
+    let new = old.successor();
+    new.wait_for_metric("faro_connections", 1.0);
+
+    for block in 0..3 {
+        node.ask(&mut connection, node.maps[0], block).assert_served(&mut connection);
+    }
+    drop(stall);
+    slow.assert_served(&mut connection);
+    assert!(old.wait().success());
+    node.assert_healthy_disks_serve(&mut connection);
+}
+
+#[test]
 fn a_close_that_hangs_stops_no_loop() {
     let node = Node::new(Launcher::default().args(["--threads", "1"]));
     let disk = FaultyDisk::over(node.bad_root());

@@ -24,8 +24,14 @@ fn a_connection_follows_with_its_held_fetch_when_its_stream_ends() {
     job.assert_served(&mut idle);
     assert!(old.is_running());
 
-    let held = busy.send_rpc(&job.request());
+    // The old process serves new fetches for as long as one from before the takeover keeps it.
+    job.assert_served(&mut busy);
+    let (late, _) = busy.open(&job.request()).unwrap();
     job.finish(&mut busy, stream);
+    assert_eq!(busy.chunk(late, 0).unwrap(), job.blocks[0]);
+
+    let held = busy.send_rpc(&job.request());
+    job.finish(&mut busy, late);
     let (stream, _) = busy.receive_stream(held).unwrap();
     assert!(old.wait().success());
     assert_eq!(busy.chunk(stream, 0).unwrap(), job.blocks[0]);
