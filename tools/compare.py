@@ -3,8 +3,9 @@
 
 Both serve the same files in one run, in turn, with the server on one CPU and the client on
 another. As root, the two sides are network namespaces on a veth pair; otherwise they use loopback.
-The table gives medians, with the lowest and highest run. Needs an otherwise idle machine, 12 GB of
-disk and, for every row, about an hour.
+The groups "capped" and "sql" need root, for loop devices and control groups. The table gives
+medians, with the lowest and highest run. Needs an otherwise idle machine, 25 GB of disk and, for
+every row, about 40 minutes.
 """
 
 import argparse
@@ -16,9 +17,9 @@ from dataclasses import asdict
 from pathlib import Path
 
 from sparklab import SPARK_4, faro_binary
-from sparklab.cache import cache_dir
+from sparklab.cache import ToolError, cache_dir
 from sparklab.command import run_command
-from sparklab.comparison import crowds, plot, push, report, rows, usage
+from sparklab.comparison import capped, crowds, plot, push, report, rows, sql, usage, volumes, wide
 from sparklab.comparison.rig import Rig, Variant, progress
 from sparklab.comparison.rows import Row
 from sparklab.comparison.trials import STOCK, Comparison, Plan
@@ -27,6 +28,10 @@ from sparklab.comparison.trials import STOCK, Comparison, Plan
 GROUPS: dict[str, dict[Row, type[Comparison]]] = {
     "worker": dict.fromkeys(rows.WORKER_ROWS, Comparison)
     | dict.fromkeys(crowds.ROWS, crowds.CrowdComparison),
+    "capped": dict.fromkeys(capped.ROWS, capped.CappedComparison),
+    "cached": dict.fromkeys(rows.READ_AHEAD_COST_ROWS, Comparison)
+    | {wide.ROW: wide.WideComparison},
+    "sql": dict.fromkeys(sql.ROWS, sql.SqlComparison),
     "other": dict.fromkeys(rows.OTHER_ROWS, Comparison),
     "merging": dict.fromkeys(push.ROWS, push.PushComparison),
 }
@@ -91,8 +96,25 @@ def parse_variant(text: str) -> Variant:
     return Variant(label, binary, tuple(words), env)
 
 
+def choose_rows(arguments: argparse.Namespace) -> dict[Row, type[Comparison]]:
+    chosen = {
+        row.scaled(arguments.scale): kind
+        for name, group in GROUPS.items()
+        for row, kind in group.items()
+        if {name, row.name}.intersection(arguments.rows or GROUPS)
+    }
+    on_volumes = [row for row in chosen if isinstance(row.trial, capped.Stage)]
+    if not on_volumes or volumes.keep_mounts_private():
+        return chosen
+    if arguments.rows:
+        raise ToolError(f"the row {on_volumes[0].name} needs root, to make a capped disk")
+    progress("The rows on a capped disk are left out, because they need root.")
+    return {row: kind for row, kind in chosen.items() if row not in on_volumes}
+
+
 def main() -> None:
     arguments = parse_arguments()
+    chosen = choose_rows(arguments)
     plan = Plan(
         variants=[parse_variant(text) for text in arguments.faro or ["faro:"]],
         with_stock=not arguments.no_stock,
@@ -101,12 +123,6 @@ def main() -> None:
         warm_seconds=arguments.warm,
         rate=arguments.rate,
     )
-    chosen = {
-        row.scaled(arguments.scale): kind
-        for name, group in GROUPS.items()
-        for row, kind in group.items()
-        if {name, row.name}.intersection(arguments.rows or GROUPS)
-    }
     faros = [variant.label for variant in plan.variants]
     # Now, since nothing can be fetched from inside the network namespace.
     for helper in ("load", "stock"):
@@ -124,6 +140,10 @@ def main() -> None:
                 f"Median (lowest to highest) of {plan.runs} runs. A timed run lasts "
                 f"{plan.seconds:g} s, after {plan.warm_seconds:g} s of warming."
             )
+            if any(row.trial.kind == "job" for row in chosen):
+                method += " Spark jobs share the service's host, and reach it over loopback."
+            if arguments.scale != 1:
+                method += f" Each row has {arguments.scale:g} times its maps."
             progress(method)
             comparisons = {kind: kind(rig, plan) for kind in chosen.values()}
             for row, kind in chosen.items():

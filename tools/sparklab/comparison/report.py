@@ -4,7 +4,6 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .rig import Sample
 from .rows import Goal, Row
 from .trials import STOCK, Samples, baseline_of
 
@@ -16,6 +15,8 @@ class Spread:
     high: float
 
     def __str__(self) -> str:
+        if number(self.low) == number(self.high):
+            return number(self.median)
         return f"{number(self.median)} ({number(self.low)} to {number(self.high)})"
 
 
@@ -41,7 +42,8 @@ def number(value: float) -> str:
 def summarise(row: Row, goal: Goal, samples: Samples, faros: Sequence[str]) -> Line:
     """A server that has no such figure is left out of the line."""
     key = goal.figure.key
-    values = {label: _spread(runs, key) for label, runs in samples.items() if key in runs[0]}
+    figures = {label: [run[key] for run in runs if key in run] for label, runs in samples.items()}
+    values = {label: _spread(found) for label, found in figures.items() if found}
     if goal.figure.of_baseline:
         baselines = {s: values[baseline_of(s)] for s in values if baseline_of(s) in values}
         values = values | baselines if baselines else {}
@@ -81,8 +83,7 @@ def markdown(lines: Sequence[Line]) -> str:
     return "".join(f"| {' | '.join(cells)} |\n" for cells in table)
 
 
-def _spread(runs: Sequence[Sample], key: str) -> Spread:
-    values = [run[key] for run in runs]
+def _spread(values: Sequence[float]) -> Spread:
     return Spread(statistics.median(values), min(values), max(values))
 
 

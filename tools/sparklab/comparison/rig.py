@@ -19,6 +19,7 @@ from ..servers import Faro, Server, Stock
 from ..toolchain import SPARK_4
 from . import network, usage
 from .rows import Blocks, Mode, Trial
+from .volumes import Volumes
 
 Sample = dict[str, float]
 
@@ -87,6 +88,10 @@ class Rig(ExitStack):
         command = SPARK_4.java("sparklab.Load", [SPARK_4.helper("load")], options=options)
         pinned = [*_pin(self.client_cpu), *command]
         return self.enter_context(Helper(pinned, self.folder / "client.log"))
+
+    @cached_property
+    def volumes(self) -> Volumes:
+        return self.enter_context(Volumes(self.local_dir))
 
     def fresh_folder(self) -> Path:
         return self.folder / str(next(self._numbers))

@@ -158,6 +158,17 @@ WORKER_ROWS = (
     _busy(24),
 )
 
+
+def _read_ahead_cost(trial: Trial) -> Row:
+    kib, spread = trial.blocks.bytes // KIB, on_many_disks(trial, per_fetch=8)
+    work = f"{kib} KiB, warm, 12 disks, 8 blocks a fetch"
+    without = Figure(CPU.key, "the same with `--no-read-ahead`", of_baseline=True)
+    goals = (Goal(CPU, within=0.05), Goal(without))
+    return Row(f"ahead-{kib}k", work, spread, goals, replace(spread, flag=("--no-read-ahead",)))
+
+
+READ_AHEAD_COST_ROWS = (_read_ahead_cost(SMALL), _read_ahead_cost(MEDIUM))
+
 OTHER_ROWS = (
     Row(
         "cold-16k",

@@ -168,8 +168,9 @@ def with_paths(server: Server, work: Callable[[], Sample]) -> Sample:
         sample["loaded_per_byte"] = copied / served
     if "faro_ring_bytes_total" in after.text:
         ring = {op: grown("faro_ring_bytes_total", op=op) for op in ("read", "splice", "send")}
-        sample["ring_loaded_percent"] = 100 * (ring["read"] + ring["splice"]) / served
-        sample["ring_sent_percent"] = 100 * ring["send"] / served
+        for key, moved in (("loaded", ring["read"] + ring["splice"]), ("sent", ring["send"])):
+            # The ring's count includes the frames' headers.
+            sample[f"ring_{key}_percent"] = min(100, round(100 * moved / served))
     return sample
 
 

@@ -12,6 +12,7 @@ import org.apache.spark.api.java.JavaPairRDD;
 import org.apache.spark.api.java.JavaRDD;
 import org.apache.spark.api.java.JavaSparkContext;
 import org.apache.spark.rdd.RDD;
+import org.apache.spark.scheduler.TaskSchedulerImpl;
 import org.apache.spark.scheduler.cluster.CoarseGrainedSchedulerBackend;
 import org.apache.spark.shuffle.sort.SortShuffleManager;
 import org.apache.spark.sql.SparkSession;
@@ -43,6 +44,7 @@ public final class Driver {
       case "write" -> job(() -> write(name, records(arguments), arguments.path("gate").asText()));
       case "persist" -> job(() -> persist(name, records(arguments)));
       case "query" -> job(() -> query(name, arguments));
+      case "rank" -> job(() -> rank(name, records(arguments)));
       case "read" -> job(named.get(name).read());
       case "remove" -> job(() -> remove(named.remove(name).rdd()));
       case "secret" -> Map.of("secret", spark.env().securityManager().getSecretKey());
@@ -113,6 +115,13 @@ public final class Driver {
     return true;
   }
 
+  private boolean rank(String name, Records shape) {
+    Ranking ranking = new Ranking(shape.maps(), shape.reducers(), shape.bytes());
+    JavaRDD<Long> checks = ranking.start(SparkSession.builder().getOrCreate());
+    named.put(name, new Named(checks.rdd(), () -> checks.fold(0L, Long::sum) == ranking.rows()));
+    return true;
+  }
+
   private boolean remove(RDD<?> rdd) {
     rdd.cleanShuffleDependencies(true);
     rdd.unpersist(true);
@@ -142,7 +151,9 @@ public final class Driver {
   }
 
   private List<String> executors() {
-    var backend = (CoarseGrainedSchedulerBackend) spark.sc().schedulerBackend();
+    // Not the context's own reference, which the plugin that offers a merger replaces.
+    var scheduler = (TaskSchedulerImpl) spark.sc().taskScheduler();
+    var backend = (CoarseGrainedSchedulerBackend) scheduler.backend();
     return List.of(backend.getExecutorIds().mkString(" ").split(" ")).stream()
         .filter(id -> !id.isEmpty())
         .toList();

@@ -16,7 +16,8 @@ import org.apache.spark.network.shuffle.ExecutorDiskUtils;
 /**
  * A shuffle in which any 8-byte word tells its own block and place. Partition 0 is a filler of odd
  * size that is never fetched: as in a real job, blocks do not start on a page. Uneven blocks have
- * from a half to one and a half times {@code bytes}. The executors hold the maps in turn.
+ * from a half to one and a half times {@code bytes}, and an empty filler, because the kernel reads
+ * further ahead from a file's first byte. The executors hold the maps in turn.
  */
 record Blocks(int maps, int reducers, int bytes, int executors, boolean uneven) {
   static final int SUB_DIRS = 64;
@@ -50,7 +51,7 @@ record Blocks(int maps, int reducers, int bytes, int executors, boolean uneven) 
     ByteBuffer data = ByteBuffer.allocate(4096 + reducers * stride());
     for (int map = 0; map < maps; map++) {
       ByteBuffer index = ByteBuffer.allocate(8 * (reducers + 2)).putLong(0);
-      data.position(random.nextInt(1, 4096));
+      data.position(uneven ? 0 : random.nextInt(1, 4096));
       index.putLong(data.position());
       for (int reducer = 1; reducer <= reducers; reducer++) {
         put(map, reducer, data);
