@@ -29,6 +29,8 @@ pub struct DataSet {
     /// The first directory's name, so that runs side by side do not replace each other's executor.
     pub exec_id: String,
     dirs: Vec<PathBuf>,
+    /// For each of them, the directory that the user named.
+    pub roots: Vec<PathBuf>,
     /// None if an earlier run wrote them.
     owned: Vec<TempDir>,
     keep: bool,
@@ -41,6 +43,8 @@ pub struct DataSet {
 impl DataSet {
     /// Makes the directories and checks that the files will fit, but writes none.
     pub fn new(data: Data, layout: Arc<Layout>, workload: &Workload) -> Result<Self> {
+        let (Data::Kept(roots) | Data::New { roots, .. }) = &data;
+        let roots = roots.clone();
         let (dirs, owned, keep) = match data {
             Data::Kept(dirs) => (dirs, Vec::new(), false),
             Data::New { roots, keep } => {
@@ -60,7 +64,7 @@ impl DataSet {
         let tenths = SystemTime::UNIX_EPOCH.elapsed()?.as_millis() / 100;
         let attempt = workload.push.then_some((tenths % i32::MAX as u128) as i32);
         let cache = workload.cache;
-        let data_set = Self { layout, content, exec_id, dirs, owned, keep, cache, attempt };
+        let data_set = Self { layout, content, exec_id, dirs, roots, owned, keep, cache, attempt };
         data_set.check_space()?;
         data_set.check_eviction()?;
         if workload.push {
@@ -71,6 +75,11 @@ impl DataSet {
 
     pub fn dirs(&self) -> &[PathBuf] {
         &self.dirs
+    }
+
+    /// The one of `roots` beneath which a map's data file lies.
+    pub fn root_of(&self, map: usize) -> &PathBuf {
+        &self.roots[self.place(&FileName::Data { shuffle_id: SHUFFLE_ID, map_id: map as i64 }).dir]
     }
 
     pub fn registration(&self) -> Result<Registration> {
@@ -179,11 +188,15 @@ impl DataSet {
         }
     }
 
+    fn place(&self, name: &FileName) -> Placement {
+        Placement::of(name, self.dirs.len(), Registration::SUB_DIRS.into())
+    }
+
     fn paths(&self, map: usize) -> [PathBuf; 2] {
         let (shuffle_id, map_id) = (SHUFFLE_ID, map as i64);
         [FileName::Index { shuffle_id, map_id }, FileName::Data { shuffle_id, map_id }].map(
             |name| {
-                let place = Placement::of(&name, self.dirs.len(), Registration::SUB_DIRS.into());
+                let place = self.place(&name);
                 place.path(&self.dirs[place.dir], &name)
             },
         )

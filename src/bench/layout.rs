@@ -12,11 +12,11 @@ pub const SHUFFLE_ID: i32 = 0;
 pub struct Layout {
     pub maps: usize,
     pub partitions: usize,
-    batch: usize,
+    pub batch: usize,
     chunks_per_fetch: usize,
     /// Each map's index, one after another.
     offsets: Vec<u64>,
-    /// The first partition of each reducer, in the random order in which reducers run.
+    /// The first partition of each reducer, in the order in which reducers come.
     reducers: Vec<usize>,
 }
 
@@ -54,7 +54,13 @@ impl Layout {
             }
         }
         let mut reducers: Vec<_> = (0..partitions).step_by(batch).collect();
-        random.shuffle(&mut reducers);
+        match workload.wave {
+            // Reducers start in order, and each reaches this node at some point of its life.
+            Some(wave) => reducers.sort_by_cached_key(|&first| {
+                ((first / batch) as u64).saturating_add(random.u64(..wave))
+            }),
+            None => random.shuffle(&mut reducers),
+        }
         let chunks_per_fetch = workload.blocks_per_fetch as usize / batch;
         let layout = Self { maps, partitions, batch, chunks_per_fetch, offsets, reducers };
 
@@ -135,7 +141,7 @@ mod tests {
     use super::*;
     use crate::bench::Cache;
 
-    fn layout(sizes: Sizes, batch: u64) -> Layout {
+    fn layout(sizes: Sizes, batch: u64, wave: Option<u64>) -> Layout {
         let workload = Workload {
             block_bytes: 1000,
             sizes,
@@ -149,6 +155,8 @@ mod tests {
             open_streams: 1,
             cache: Cache::Cold,
             rate: None,
+            reader_bytes_per_second: None,
+            wave,
             warmup: Duration::ZERO,
             duration: Duration::ZERO,
         };
@@ -157,8 +165,8 @@ mod tests {
 
     #[test]
     fn a_pass_reads_nearly_every_block_and_none_twice() {
-        for batch in [1, 3] {
-            let layout = layout(Sizes::Fixed, batch);
+        for (batch, wave) in [(1, None), (3, None), (3, Some(50))] {
+            let layout = layout(Sizes::Fixed, batch, wave);
             let pass = (5..5 + layout.fetches_per_pass()).flat_map(|n| layout.fetch(n));
             let ids: Vec<_> = pass.map(|chunk| chunk.id).collect();
             assert_eq!(ids.iter().collect::<HashSet<_>>().len(), ids.len());
@@ -167,8 +175,19 @@ mod tests {
     }
 
     #[test]
+    fn a_wave_moves_from_front_to_back_and_is_mixed_within() {
+        let furthest_from_its_turn = |wave| {
+            let reducers = layout(Sizes::Fixed, 2, wave).reducers.into_iter().enumerate();
+            reducers.map(|(turn, first)| turn.abs_diff(first / 2)).max().unwrap()
+        };
+        assert_eq!(furthest_from_its_turn(Some(1)), 0);
+        assert!((25..100).contains(&furthest_from_its_turn(Some(100))));
+        assert!(furthest_from_its_turn(None) > 500);
+    }
+
+    #[test]
     fn skewed_sizes_keep_the_mean() {
-        let layout = layout(Sizes::Skewed, 1);
+        let layout = layout(Sizes::Skewed, 1, None);
         let mut sizes: Vec<_> =
             (0..layout.chunks()).map(|n| layout.chunk(n).range.count()).collect();
         sizes.sort_unstable();

@@ -117,6 +117,11 @@ impl Load {
         self.work.merge(&self.clients.first()?.0)
     }
 
+    /// The number that the next fetch will have in the layout.
+    pub fn next_fetch(&self) -> u64 {
+        self.work.next_fetch.load(Relaxed)
+    }
+
     /// Starts fetches for `duration`, or until `fetches_max` have been started.
     pub fn start(&self, duration: Duration, fetches_max: Option<u64>) -> Round {
         let Workload { rate, open_streams, .. } = self.work.workload;

@@ -2,9 +2,11 @@
 
 mod content;
 mod data_set;
+mod device;
 pub mod hdr_log;
 mod layout;
 mod load;
+mod local_dirs;
 mod merged;
 mod report;
 mod server;
@@ -27,8 +29,9 @@ use nix::unistd::Pid;
 use self::data_set::DataSet;
 use self::layout::Layout;
 use self::load::Load;
+use self::local_dirs::LocalDirs;
 pub use self::report::Report;
-use self::report::Totals;
+use self::report::{Processors, Totals};
 use self::server::OwnServer;
 use self::usage::Process;
 pub use self::workload::{Cache, Sizes, Workload};
@@ -97,7 +100,13 @@ impl Bench<'_> {
             |own: &OwnServer| format!("faro {} on {}", env!("CARGO_PKG_VERSION"), own.io);
         let server = own_server.as_ref().map_or(address, describe);
         let kept = data_set.keep();
-        Ok(Report::new(workload, &data_set.layout, server, started, totals, kept))
+        let processors = Processors {
+            server_pid: pid,
+            server: server_process.and_then(|process| process.cpus()),
+            client: client_cpus.or(Process::open(Pid::this().as_raw())?.cpus()),
+            client_threads,
+        };
+        Ok(Report::new(workload, &data_set, &processors, server, started, totals, kept))
     }
 }
 
@@ -116,11 +125,14 @@ async fn measure(
     let mut totals = Totals::default();
     for (name, duration) in [("warming up", workload.warmup), ("measuring", workload.duration)] {
         totals = Totals::default();
+        totals.local_dirs = is_cold.then(|| LocalDirs::new(data_set));
         let bar = progress_bar(name, duration.as_millis() as u64, "{msg}");
         while totals.elapsed < duration {
-            if is_cold {
+            if let Some(dirs) = &mut totals.local_dirs {
                 data_set.evict().await?;
+                dirs.start_pass();
             }
+            let first_fetch = load.next_fetch();
             let before = (client.usage()?, server.map(Process::usage).transpose()?);
             let mut round = load.start(duration - totals.elapsed, pass);
             loop {
@@ -142,6 +154,9 @@ async fn measure(
             totals.client.add_between(before.0, client.usage()?);
             if let (Some(server), Some(before)) = (server, before.1) {
                 totals.server.get_or_insert_default().add_between(before, server.usage()?);
+            }
+            if let Some(dirs) = &mut totals.local_dirs {
+                dirs.end_pass(&data_set.layout, first_fetch..load.next_fetch());
             }
             if let Some((partitions, merge)) = finalized {
                 let DataSet { layout, content, .. } = data_set;

@@ -3,11 +3,13 @@
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
+use nix::sched::CpuSet;
 use serde::Serialize;
 
+use super::data_set::DataSet;
 use super::hdr_log::Log;
-use super::layout::Layout;
 use super::load::Tally;
+use super::local_dirs::{Limit, LocalDirReport, LocalDirs, SATURATED};
 use super::usage::Usage;
 use super::{Histogram, Workload, new_histogram};
 
@@ -22,8 +24,18 @@ pub struct Totals {
     pub client: Usage,
     pub server: Option<Usage>,
     pub resident_bytes: u64,
+    /// Only in a cold run.
+    pub local_dirs: Option<LocalDirs>,
     latency: Histogram,
     log: Log,
+}
+
+/// Where the two sides ran.
+pub struct Processors {
+    pub server_pid: Option<i32>,
+    pub server: Option<CpuSet>,
+    pub client: Option<CpuSet>,
+    pub client_threads: usize,
 }
 
 #[derive(Serialize)]
@@ -43,6 +55,8 @@ pub struct Report {
     pub latency_us: Latency,
     pub server: Option<ServerReport>,
     pub client: Cpu,
+    /// Empty unless the run was cold.
+    pub local_dirs: Vec<LocalDirReport>,
     #[serde(skip)]
     pub histogram: Histogram,
     #[serde(skip)]
@@ -54,6 +68,7 @@ pub struct Report {
 #[derive(Serialize)]
 pub struct DataSetReport {
     pub partitions: usize,
+    pub disks: usize,
     pub bytes: u64,
     pub kept: Vec<PathBuf>,
 }
@@ -97,6 +112,7 @@ impl Default for Totals {
             client: Usage::default(),
             server: None,
             resident_bytes: 0,
+            local_dirs: None,
             latency: new_histogram(),
             log: Log::default(),
         }
@@ -114,6 +130,31 @@ impl Totals {
         self.log.add(&tally.latency, tally.elapsed);
     }
 
+    /// What held the run back, if it was not a disk.
+    fn limit(&self, workload: &Workload, on: &Processors) -> Option<Limit> {
+        let seconds = self.elapsed.as_secs_f64();
+        let uses_up = |used: f64, each_second: f64| used >= SATURATED * each_second * seconds;
+        let is_busy =
+            |used: Duration, cpus: usize| cpus > 0 && uses_up(used.as_secs_f64(), cpus as f64);
+        let count = |sets: &[Option<CpuSet>]| {
+            let is_in_any = |cpu: &usize| sets.iter().flatten().any(|s| s.is_set(*cpu) == Ok(true));
+            (0..CpuSet::count()).filter(is_in_any).count()
+        };
+        let (client, server) = (self.client.cpu, self.server.unwrap_or_default().cpu);
+        let readers = workload.connections as f64;
+        let read_rate = workload.reader_bytes_per_second.map(|each| each as f64 * readers);
+        let is_at_rate =
+            workload.rate.is_some_and(|rate| uses_up(self.fetches as f64, rate as f64))
+                || read_rate.is_some_and(|rate| uses_up(self.bytes as f64, rate));
+        let limits = [
+            (is_at_rate, Limit::Rate),
+            (is_busy(server, count(&[on.server])), Limit::ServerCpu),
+            (is_busy(client, on.client_threads.min(count(&[on.client]))), Limit::ClientCpu),
+            (is_busy(client + server, count(&[on.client, on.server])), Limit::HostCpu),
+        ];
+        limits.into_iter().find_map(|(holds, limit)| holds.then_some(limit))
+    }
+
     fn cpu(&self, usage: Usage) -> Cpu {
         let cpu_seconds = usage.cpu.as_secs_f64();
         Cpu {
@@ -127,7 +168,8 @@ impl Totals {
 impl Report {
     pub(super) fn new(
         workload: Workload,
-        layout: &Layout,
+        data_set: &DataSet,
+        processors: &Processors,
         target: String,
         started: SystemTime,
         totals: Totals,
@@ -135,11 +177,15 @@ impl Report {
     ) -> Self {
         let seconds = totals.elapsed.as_secs_f64();
         let at = |quantile| totals.latency.value_at_quantile(quantile) as f64 / 1e3;
+        let (layout, limit) = (&data_set.layout, totals.limit(&workload, processors));
+        let report = |dirs: &LocalDirs| dirs.report(seconds, processors.server_pid, limit);
         Self {
+            local_dirs: totals.local_dirs.as_ref().map(report).unwrap_or_default(),
             target,
             workload,
             data_set: DataSetReport {
                 partitions: layout.partitions,
+                disks: data_set.dirs().len(),
                 bytes: layout.total_bytes(),
                 kept,
             },

@@ -3,6 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 use std::time::Duration;
 
+use super::local_dirs::Limit;
 use super::report::{Cpu, Report};
 use super::units::counted;
 use super::{Cache, Sizes, units};
@@ -33,6 +34,7 @@ impl Display for Report {
             }
         }
         writeln!(f, "Client CPU  {}", cpu(&self.client, seconds))?;
+        self.write_local_dirs(f)?;
         self.write_percentiles(f)?;
         self.write_histogram(f)?;
         for dir in &self.data_set.kept {
@@ -49,15 +51,17 @@ impl Report {
 
     fn write_workload(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let (w, (one, many)) = (&self.workload, self.noun());
+        let disks = self.data_set.disks;
         writeln!(f, "Server      {}", self.target)?;
         writeln!(
             f,
-            "Data        {} in {} × {} of {}{}, {} cache",
+            "Data        {} in {} × {} of {}{}{}, {} cache",
             units::bytes(self.data_set.bytes as f64),
             counted(w.maps, "map"),
             counted(self.data_set.partitions as u64, "block"),
             units::bytes(w.block_bytes as f64),
             if w.sizes == Sizes::Skewed { " on average" } else { "" },
+            if disks > 1 { format!(", on {disks} disks") } else { String::new() },
             if w.cache == Cache::Cold { "cold" } else { "warm" },
         )?;
         let (connections, streams) =
@@ -73,10 +77,38 @@ impl Report {
         if w.stream_mode {
             write!(f, ", stream mode")?;
         }
+        if let Some(wave) = w.wave {
+            write!(f, ", waves of {}", counted(wave, "reducer"))?;
+        }
+        if let Some(rate) = w.reader_bytes_per_second {
+            write!(f, ", {}/s a connection", units::bytes(rate as f64))?;
+        }
         match w.rate {
             Some(rate) => writeln!(f, ", {} {many}/s", units::count(rate as f64)),
             None => writeln!(f, ", closed loop"),
         }
+    }
+
+    fn write_local_dirs(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        for dir in &self.local_dirs {
+            writeln!(f, "\nLocal dir   {}, {}", dir.path.display(), counted(dir.blocks, "block"))?;
+            match &dir.device {
+                Some(device) => writeln!(
+                    f,
+                    "Device      {}: {:.2} reads a block, {} reads/s, {}/s, {:.0}% busy",
+                    device.name,
+                    device.reads_per_block,
+                    units::count(device.reads_per_second),
+                    units::bytes(device.bytes_per_second),
+                    100.0 * device.busy_share,
+                )?,
+                None => {
+                    writeln!(f, "Device      its file system names none, so reads are not counted")?
+                }
+            }
+            writeln!(f, "Limited by  {}", describe(dir.limit))?;
+        }
+        Ok(())
     }
 
     fn write_percentiles(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -122,6 +154,21 @@ impl Report {
 pub fn throughput(blocks: u64, bytes: u64, elapsed: Duration) -> String {
     let rate = |count: u64| count as f64 / elapsed.as_secs_f64();
     format!("{} blocks/s, {}/s", units::count(rate(blocks)), units::bytes(rate(bytes)))
+}
+
+fn describe(limit: Limit) -> &'static str {
+    match limit {
+        Limit::ReadsCap => "the control group's cap on reads a second",
+        Limit::BytesCap => "the control group's cap on bytes a second",
+        Limit::Rate => "the rate that was asked for",
+        Limit::ClientCpu => "the client's CPU: raise --client-threads",
+        Limit::ServerCpu => "the server's CPU",
+        Limit::HostCpu => "the CPUs that the client and the server share",
+        Limit::DiskReads => "the disk's reads a second",
+        Limit::DiskBytes => "the disk's bytes a second",
+        Limit::AnotherDisk => "another disk",
+        Limit::Unknown => "nothing that was measured: try more --connections",
+    }
 }
 
 fn cpu(cpu: &Cpu, seconds: f64) -> String {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use nix::sched::{CpuSet, sched_getaffinity};
 use nix::time::{ClockId, clock_getcpuclockid};
 use nix::unistd::Pid;
 
@@ -31,6 +32,11 @@ impl Process {
     pub fn usage(&self) -> Result<Usage> {
         let cpu = self.clock.now().map_err(|_| not_running(self.pid))?.into();
         Ok(Usage { cpu, disk_read_bytes: self.number("io", "read_bytes:") })
+    }
+
+    /// The CPUs that it may run on.
+    pub fn cpus(&self) -> Option<CpuSet> {
+        sched_getaffinity(self.pid).ok()
     }
 
     pub fn resident_bytes(&self) -> Result<u64> {

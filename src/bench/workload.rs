@@ -28,6 +28,10 @@ pub struct Workload {
     pub cache: Cache,
     /// Fetches a second. Without it, each fetch starts when an earlier one ends.
     pub rate: Option<u64>,
+    /// How fast each connection is read, at most.
+    pub reader_bytes_per_second: Option<u64>,
+    /// Reducers that run at once, and so come in any order. Without it, all of them do.
+    pub wave: Option<u64>,
     #[serde(rename = "warmup_seconds", serialize_with = "seconds")]
     pub warmup: Duration,
     #[serde(rename = "duration_seconds", serialize_with = "seconds")]

@@ -24,6 +24,7 @@ pub struct Builder {
     timeout: Option<Duration>,
     max_retries: Option<u32>,
     retry_wait: Option<Duration>,
+    read_bytes_per_second: Option<u64>,
 }
 
 pub struct Settings {
@@ -37,6 +38,7 @@ pub struct Settings {
     pub max_retries: u32,
     pub retry_wait: Duration,
     pub old_protocol: bool,
+    pub read_bytes_per_second: Option<u64>,
 }
 
 impl Builder {
@@ -80,6 +82,12 @@ impl Builder {
     /// The pause before a retry (`spark.shuffle.io.retryWait`, 5 s).
     pub fn retry_wait(mut self, wait: Duration) -> Self {
         self.retry_wait = Some(wait);
+        self
+    }
+
+    /// Reads each connection no faster than this, which is above zero.
+    pub(crate) fn read_bytes_per_second(mut self, rate: Option<u64>) -> Self {
+        self.read_bytes_per_second = rate;
         self
     }
 
@@ -127,6 +135,7 @@ impl Builder {
                 .or(conf.duration("spark.shuffle.io.retryWait")?)
                 .unwrap_or(Duration::from_secs(5)),
             old_protocol: conf.bool("spark.shuffle.useOldFetchProtocol")?.unwrap_or(false),
+            read_bytes_per_second: self.read_bytes_per_second,
             address: self.address,
             app_id: self.app_id,
         })))

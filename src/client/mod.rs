@@ -25,6 +25,7 @@ mod connection;
 mod error;
 mod fetch;
 mod merge;
+mod pace;
 mod router;
 mod transport;
 

@@ -2,14 +2,16 @@
 
 use bytes::BytesMut;
 use futures_util::FutureExt;
+use socket2::SockRef;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::builder::Settings;
 use super::error::{Error, ErrorKind, quote};
+use super::pace::Pace;
 use crate::auth::{Cipher, ClientStep};
-use crate::limits::client::{READ_BYTES, REPLY_FRAME_BYTES_MAX};
+use crate::limits::client::{PACED_SOCKET_BYTES, READ_BYTES, REPLY_FRAME_BYTES_MAX};
 use crate::wire::Frame;
 
 pub struct Transport {
@@ -18,6 +20,7 @@ pub struct Transport {
     /// Plain bytes are appended here to be sent.
     pub output: Vec<u8>,
     socket: TcpStream,
+    pace: Option<Pace>,
     cipher: Option<Cipher>,
     ciphertext: BytesMut,
     /// The bytes on their way out, of which the first `sent` are gone.
@@ -40,10 +43,17 @@ impl Transport {
             .map_err(|error| {
                 Error::new(ErrorKind::Unreachable, format!("cannot connect to {address}: {error}"))
             })?;
+        let pace = settings.read_bytes_per_second.map(Pace::new);
+        if pace.is_some() {
+            SockRef::from(&socket)
+                .set_recv_buffer_size(PACED_SOCKET_BYTES)
+                .map_err(Error::closed)?;
+        }
         let mut transport = Self {
             input: BytesMut::with_capacity(READ_BYTES),
             output: Vec::new(),
             socket,
+            pace,
             cipher: settings.auth.tls().map_err(Error::authentication)?,
             ciphertext: BytesMut::new(),
             sending: Vec::new(),
@@ -93,9 +103,13 @@ impl Transport {
             self.take_output()?;
         }
         let unsent = &self.sending[self.sent..];
-        let (mut reader, mut writer) = self.socket.split();
+        let (reader, mut writer) = self.socket.split();
         let is_plain = self.cipher.is_none();
         let receive = async {
+            let mut reader = reader.take(match &self.pace {
+                Some(pace) => pace.allowance().await,
+                None => u64::MAX,
+            });
             make_room(&mut self.input).await;
             if is_plain {
                 return reader.read_buf(&mut self.input).await;
@@ -115,6 +129,9 @@ impl Transport {
         };
         if received == 0 {
             return Err(Error::closed("the service hung up"));
+        }
+        if let Some(pace) = &mut self.pace {
+            pace.record(received);
         }
         if let Some(cipher) = &mut self.cipher {
             let opened = cipher.open(&self.ciphertext, &mut self.input, &mut self.sending);

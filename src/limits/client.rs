@@ -7,6 +7,10 @@ pub const REPLY_FRAME_BYTES_MAX: usize = 16 << 20;
 /// One read from a socket, and so one piece of a block: few system calls, yet within a CPU's cache.
 pub const READ_BYTES: usize = 256 << 10;
 
+/// The receive buffer of a reader with a limited rate. Left to grow, it would hide the reader's pace
+/// from the service.
+pub const PACED_SOCKET_BYTES: usize = 128 << 10;
+
 /// Pieces that wait for the reader of one fetch, 16 MiB at most. Then the socket is left unread.
 pub const QUEUED_PIECES_MAX: usize = 64;
 

@@ -90,6 +90,7 @@ fn its_counts_are_the_servers_in_every_workload() {
         "--block-size 100 --connections 9 --open-streams 5 --client-threads 2",
         "--sizes skewed --block-size 64KiB --stream --blocks-per-fetch 3",
         "--batch 3 --block-size 4k",
+        "--wave 4 --blocks-per-fetch 2 --connections 20 --reader-rate 1m",
         "--conf spark.shuffle.useOldFetchProtocol=true --rate 50",
     ] {
         let report =
@@ -111,6 +112,31 @@ fn a_cold_run_reads_from_the_disk_in_every_pass() {
         number(&report, "/server/disk_read_bytes") > number(&report, "/bytes") / 2.0,
         "{report}"
     );
+}
+
+#[test]
+fn a_cold_run_accounts_for_each_local_dir() {
+    let scratch = Scratch::new();
+    for dir in ["a", "b"] {
+        fs::create_dir(scratch.0.path().join(dir)).unwrap();
+    }
+    let flags = "--data-size 2m --maps 32 --warmup 50ms --duration 100ms --cache cold --wave 2 \
+                 --batch 2 --blocks-per-fetch 8 --local-dir a --local-dir b --disks 6";
+    let report = report(&mut scratch.bench(flags));
+    assert_eq!(report["data_set"]["disks"], 6);
+    let dirs = report["local_dirs"].as_array().unwrap();
+    assert_eq!(dirs.iter().map(|dir| &dir["path"]).collect::<Vec<_>>(), ["a", "b"]);
+    let [a, b] = [0, 1].map(|dir| number(&dirs[dir], "/blocks"));
+    assert!(a > 0.0 && b > 0.0 && a + b == number(&report, "/blocks"), "{report}");
+    assert_eq!(stdout(&mut scratch.bench(flags)).matches("\nLimited by  ").count(), 2);
+}
+
+#[test]
+fn readers_keep_to_their_rate() {
+    let flags = format!("{SMALL} --duration 1s --connections 3 --blocks-per-fetch 4");
+    let report = report(&mut Scratch::new().bench(&format!("{flags} --reader-rate 100k")));
+    // A busy machine can only lower it.
+    assert!(number(&report, "/bytes_per_second") < 1.1 * 3.0 * 102_400.0, "{report}");
 }
 
 #[test]
@@ -195,6 +221,10 @@ fn mistakes_are_one_line_and_leave_nothing() {
         ("--block-size 0", "--block-size"),
         ("--connections many", "--connections"),
         ("--duration 0", "--duration"),
+        ("--wave 0", "--wave"),
+        ("--reader-rate 0", "--reader-rate"),
+        ("--disks 257", "--disks"),
+        ("--disks 1 --local-dir . --local-dir ..", "--disks"),
         ("--no-such-flag", "--no-such-flag"),
         ("--server-pid 1", "--server"),
         ("--block-size 1 --data-size 1g", "blocks"),

@@ -19,6 +19,7 @@ use self::workload::WorkloadArgs;
 use super::{ConfArgs, Outcome, block_on};
 use crate::bench::{Bench, Data, Error, Server};
 use crate::client::Client;
+use crate::limits::DISKS_MAX;
 use crate::shuffle::merge::{IMPLEMENTATION_KEY, MERGING_IMPLEMENTATION};
 
 #[derive(Args)]
@@ -60,6 +61,11 @@ struct DataArgs {
     /// [default: the temp directory]
     #[arg(long, value_name = "DIR")]
     local_dir: Vec<PathBuf>,
+    /// Spread it over this many directories, which the bench's own server takes for disks
+    /// [default: one for each --local-dir]
+    #[arg(long, value_name = "N", conflicts_with_all = ["server", "data_set"])]
+    #[arg(value_parser = up_to(DISKS_MAX as u64))]
+    disks: Option<u64>,
     /// Leave it there after a successful run, and print where
     #[arg(long)]
     keep: bool,
@@ -118,15 +124,17 @@ pub fn run(args: BenchArgs) -> Outcome {
     }
     let conf = args.conf.load()?;
     let ClientArgs { app, client_threads, client_cpus, timeout, retries } = args.client;
+    let workload = args.workload.resolve()?;
+    let reader_rate = workload.reader_bytes_per_second;
     let client = |address: &str| {
-        let builder = Client::builder(address, &app).connections(1);
+        let builder =
+            Client::builder(address, &app).connections(1).read_bytes_per_second(reader_rate);
         builder.timeout(timeout).max_retries(retries).build_from(&conf)
     };
-    let workload = args.workload.resolve()?;
     let bench = Bench {
         server: args.server.resolve(&args.conf, workload.push)?,
         workload,
-        data: args.data.resolve(),
+        data: args.data.resolve()?,
         client_threads: client_threads as usize,
         client_cpus,
         client: &client,
@@ -151,14 +159,19 @@ pub fn run(args: BenchArgs) -> Outcome {
 }
 
 impl DataArgs {
-    fn resolve(self) -> Data {
-        match self {
-            Self { data_set, .. } if !data_set.is_empty() => Data::Kept(data_set),
-            Self { local_dir, keep, .. } if local_dir.is_empty() => {
-                Data::New { roots: vec![std::env::temp_dir()], keep }
-            }
-            Self { local_dir, keep, .. } => Data::New { roots: local_dir, keep },
+    fn resolve(self) -> Result<Data, Error> {
+        let Self { mut local_dir, disks, keep, data_set } = self;
+        if !data_set.is_empty() {
+            return Ok(Data::Kept(data_set));
         }
+        if local_dir.is_empty() {
+            local_dir.push(std::env::temp_dir());
+        }
+        let disks = disks.map_or(local_dir.len(), |count| count as usize);
+        if disks < local_dir.len() {
+            return Err("--disks must be at least the number of --local-dir".into());
+        }
+        Ok(Data::New { roots: local_dir.into_iter().cycle().take(disks).collect(), keep })
     }
 }
 

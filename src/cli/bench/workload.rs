@@ -7,7 +7,8 @@ use clap::Args;
 use super::values::{size, time, up_to};
 use crate::bench::{Cache, Sizes, Workload};
 use crate::limits::client::{
-    BENCH_MAPS_MAX, BENCH_RATE_MAX, BENCH_STREAMS_MAX, BLOCKS_PER_REQUEST_MAX, CONNECTIONS_MAX,
+    BENCH_BLOCKS_MAX, BENCH_MAPS_MAX, BENCH_RATE_MAX, BENCH_STREAMS_MAX, BLOCKS_PER_REQUEST_MAX,
+    CONNECTIONS_MAX,
 };
 use crate::limits::push::BLOCK_BYTES_MAX;
 
@@ -42,6 +43,12 @@ pub struct WorkloadArgs {
     /// Start this many fetches a second whatever the server does, and time each from when it was due
     #[arg(long, value_name = "N", value_parser = up_to(BENCH_RATE_MAX))]
     rate: Option<u64>,
+    /// Read each connection no faster than this many bytes a second
+    #[arg(long, value_name = "SIZE", value_parser = size, conflicts_with = "push")]
+    reader_rate: Option<u64>,
+    /// Reducers start in order and this many run at once [default: all, so any order]
+    #[arg(long, value_name = "N", value_parser = up_to(BENCH_BLOCKS_MAX), conflicts_with = "push")]
+    wave: Option<u64>,
     /// Cold drops the files from the page cache before each pass over them
     #[arg(long, default_value = "warm", ignore_case = true)]
     cache: Cache,
@@ -91,6 +98,8 @@ impl WorkloadArgs {
             open_streams: streams,
             cache: self.cache,
             rate: self.rate,
+            reader_bytes_per_second: self.reader_rate,
+            wave: self.wave,
             warmup: self.warmup,
             duration: self.duration,
         })
