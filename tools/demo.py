@@ -7,18 +7,33 @@ Needs Linux, Rust, Python 3.11 with pip, and a JDK 17 or 21. Spark (450 MB) is k
 
 import argparse
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
-from sparklab import SPARK_4, Application, Faro, ToolError, faro_binary
+from sparklab import SPARK_4, Application, Faro, Metrics, ToolError, faro_binary
 from sparklab.command import run_command
 
 MAPS = REDUCERS = 32
 # Large enough to be spliced, not gathered; small enough for many to share a pipe.
 BLOCK_KIB = 64
+LOCAL_DIRS = 4
 
 
 def say(line: str) -> None:
     print(line, flush=True)
+
+
+def show_counters(metrics: Metrics) -> None:
+    say("faro served:")
+    for path in ("splice", "gather", "sendfile"):
+        blocks, size = metrics.served_blocks(path=path), metrics.served_bytes(path=path)
+        say(f"  {path:9}{blocks:6,} blocks {size:12,} bytes")
+    if not metrics.sum("faro_ring_bytes_total"):
+        say("io_uring moved nothing, so faro ran on epoll. `faro doctor` says why.")
+        return
+    say("io_uring moved:")
+    for op in ("splice", "read", "send"):
+        say(f"  {op:23}{metrics.sum('faro_ring_bytes_total', op=op):12,.0f} bytes")
 
 
 def main() -> None:
@@ -26,18 +41,32 @@ def main() -> None:
     # First, so that a missing Java or pip is reported before the long build.
     SPARK_4.helper("job")
     binary = faro_binary(release=True)
-    # Otherwise executors on one host would read each other's files, and faro would serve nothing.
-    conf = {"spark.shuffle.readHostLocalDisk": "false"}
-    with (
-        tempfile.TemporaryDirectory(prefix="faro-demo-") as folder,
-        Faro(Path(folder, "faro"), binary=binary) as faro,
-        Application(SPARK_4, Path(folder, "spark"), faro, conf) as application,
-    ):
+    with ExitStack() as stack:
+        folder = Path(
+            stack.enter_context(tempfile.TemporaryDirectory(prefix="faro-demo-"))
+        ).resolve()
+        disks = [folder / f"disk-{number}" for number in range(LOCAL_DIRS)]
+        for disk in disks:
+            disk.mkdir()
+        flags = [f"--local-dir={disk}" for disk in disks[1:]]
+        faro = stack.enter_context(
+            Faro(folder / "faro", flags=flags, local_dir=disks[0], binary=binary)
+        )
         say(f"faro is listening on {faro.address}. Starting Spark {SPARK_4}.")
+        conf = {
+            "spark.local.dir": ",".join(map(str, disks)),
+            # Or executors on one host would read each other's files, and faro would serve nothing.
+            "spark.shuffle.readHostLocalDisk": "false",
+        }
+        application = stack.enter_context(Application(SPARK_4, folder / "spark", faro, conf))
         written = application.write(
             "demo", maps=MAPS, reducers=REDUCERS, block_bytes=BLOCK_KIB * 1024
         )
-        say(f"{written.map_tasks} map tasks wrote {written.shuffle_bytes_written:,} bytes.")
+        used = sum(any(disk.rglob("shuffle_*.data")) for disk in disks)
+        say(
+            f"{written.map_tasks} map tasks wrote {written.shuffle_bytes_written:,} bytes "
+            f"in {used} local directories."
+        )
         application.kill_executors()
         say("Killed the executor that wrote them: only faro can serve them now.")
         read = application.read("demo")
@@ -47,11 +76,7 @@ def main() -> None:
             f"and {read.map_tasks} map tasks rerun."
         )
         served = faro.served_bytes(written.shuffle_bytes_written)
-        metrics = faro.metrics()
-        say("faro's counters:")
-        for path in ("splice", "gather", "sendfile"):
-            blocks, size = metrics.served_blocks(path=path), metrics.served_bytes(path=path)
-            say(f"  {path:9}{blocks:6,} blocks {size:12,} bytes")
+        show_counters(faro.metrics())
         if not read.clean or served != written.shuffle_bytes_written:
             raise ToolError("the job did not run cleanly through faro")
 
