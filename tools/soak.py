@@ -1,26 +1,30 @@
 #!/usr/bin/env python3
-"""Put faro through crashes, takeovers, crowds and a hung disk, and say what came of each.
+"""Put faro through crashes, takeovers, a harmed store, crowds and a hung disk, and report on each.
 
 The trials of isolation run against Spark's own service ("stock") too. Needs an otherwise idle
 machine, a limit of 16,000 open files, and for the hung disk `bindfs` and access to FUSE. Takes
-about 6 minutes, and exits with 1 if a target is missed.
+about 7 minutes, and exits with 1 if a target is missed.
 """
 
 import argparse
 import resource
 import sys
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from sparklab import faro_binary
 from sparklab.command import run_command
 from sparklab.comparison import usage
-from sparklab.soak import bounds, durability, isolation
-from sparklab.soak.setting import Setting
+from sparklab.soak import bounds, durability, endurance, isolation, store
+from sparklab.soak.setting import Row, Setting
 
 TRIALS = {
     "kills": durability.kills,
     "takeovers": durability.takeovers,
+    "store": store.faults_while_running,
+    "store-crash": store.faults_after_a_crash,
     "restart": durability.restart,
     "streams": bounds.open_streams,
     "stalled": bounds.stalled_readers,
@@ -33,16 +37,29 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("trials", nargs="*", metavar="TRIAL", help=f"of {', '.join(TRIALS)}")
     parser.add_argument("--no-stock", action="store_true", help="try faro alone")
+    parser.add_argument(
+        "--long",
+        type=int,
+        metavar="MINUTES",
+        help="keep one faro busy for so long, and check that its memory stays level; other trials "
+        "then run only if they are named",
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.trials) - set(TRIALS):
         parser.error(f"there is no trial {min(unknown)}; --help lists them")
+    if arguments.long is not None and arguments.long < 1:
+        parser.error("--long takes at least 1 minute")
+    names = arguments.trials or ([] if arguments.long else TRIALS)
+    trials: list[Callable[[Setting], Row]] = [TRIALS[name] for name in names]
+    if arguments.long:
+        trials.append(partial(endurance.endure, minutes=arguments.long))
     _, descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors, descriptors))
     binary, all_met = faro_binary(release=True), True
     print("| Trial | Target | faro | Stock |\n|---|---|---|---|", flush=True)
-    for name in arguments.trials or TRIALS:
+    for trial in trials:
         with tempfile.TemporaryDirectory(prefix="faro-soak-") as folder:
-            row = TRIALS[name](Setting(Path(folder).resolve(), binary, not arguments.no_stock))
+            row = trial(Setting(Path(folder).resolve(), binary, not arguments.no_stock))
         verdict = "met" if row.met else "**missed**"
         print(f"| {row.trial} | {row.target}: {verdict} | {row.faro} | {row.stock} |", flush=True)
         all_met &= row.met

@@ -4,17 +4,12 @@ import random
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass
-from pathlib import Path
 
 from .. import wire
 from ..comparison import usage
 from ..layout import MapFiles
 from ..servers import Server
-from .setting import Row, Setting, open_blocks, register, request_blocks
-
-
-def _count(server: Server, kind: str) -> int:
-    return len(list(Path(f"/proc/{server.process.pid}/{kind}").iterdir()))
+from .setting import Row, Setting, count_entries, open_blocks, register, request_blocks
 
 
 def _write_maps(server: Server, block_bytes: list[int], reducers: int) -> None:
@@ -33,12 +28,12 @@ def open_streams(setting: Setting) -> Row:
         peers = [stack.enter_context(wire.Connection(faro.port)) for _ in range(connections)]
         for peer in peers:
             register(peer, [faro.local_dir / "maps"])
-        connected, descriptors = usage.resident_mb(faro.process.pid), _count(faro, "fd")
+        connected, descriptors = usage.resident_mb(faro.process.pid), count_entries(faro, "fd")
         for peer in peers:
             open_blocks(peer, range(blocks), [0])
         opened = faro.metrics().sum("faro_open_blocks")
         per_block = (usage.resident_mb(faro.process.pid) - connected) * 1e6 / opened
-        descriptors = _count(faro, "fd") - descriptors
+        descriptors = count_entries(faro, "fd") - descriptors
     return Row(
         "10,000 connections, 5 million blocks opened",
         "At most 32 bytes a block, and no descriptors",
@@ -79,7 +74,7 @@ def stalled_readers(setting: Setting) -> Row:
             for _ in range(100):
                 time.sleep(0.03)
                 peak = max(peak, usage.resident_mb(pid))
-                threads = max(threads, _count(server, "task"))
+                threads = max(threads, count_entries(server, "task"))
             return _Stall(peak - at_rest, threads, speed(warmup=1) / before)
 
     with setting.faro() as faro:

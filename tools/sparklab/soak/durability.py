@@ -5,23 +5,12 @@ import itertools
 import random
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from .. import wire
 from ..process import wait_until
-from ..servers import Faro
-from .setting import APP, Row, Setting, accepted, register
-
-
-def _knows(connection: wire.Connection, executors: Sequence[str]) -> bool:
-    reply = connection.rpc(wire.local_dirs(APP, executors))
-    return reply.kind == wire.Frame.RPC_RESPONSE and reply.body[1:5] == wire.i32(len(executors))
-
-
-def _count_lost(faro: Faro, executors: Sequence[str]) -> int:
-    with wire.Connection(faro.port) as connection:
-        return sum(not _knows(connection, [executor]) for executor in executors)
+from .setting import APP, Row, Setting, accepted, count_lost, register
 
 
 def kills(setting: Setting) -> Row:
@@ -42,7 +31,7 @@ def kills(setting: Setting) -> Row:
             for executor in executors:
                 executor.result()
             faro.start()
-        lost = _count_lost(faro, acknowledged)
+        lost = count_lost(faro, acknowledged)
     return Row(
         "200 SIGKILLs at random moments during registrations",
         "No acknowledged registration lost",
@@ -57,13 +46,16 @@ def takeovers(setting: Setting) -> Row:
     def come_and_go() -> Iterator[str]:
         for executor in map(str, itertools.count()):
             with wire.Connection(faro.port) as connection:
-                register(connection, [faro.local_dir / "a"], executor)
+                register(connection, [disk / "a" for disk in setting.disks], executor)
             yield executor
             if is_over.wait(0.01):
                 return
 
     load = f"--sizes skewed --block-size 64k --connections 8 --warmup 0s --duration {seconds}s"
-    with setting.faro() as faro, setting.bench(faro, "load", load) as bench:
+    with (
+        setting.faro(setting.disks) as faro,
+        setting.bench(faro, "load", load, setting.disks) as bench,
+    ):
         wait_until("the load", lambda: faro.metrics().served_bytes())
         with ThreadPoolExecutor(1) as pool:
             newcomers, under_load = pool.submit(lambda: list(come_and_go())), 0
@@ -76,9 +68,9 @@ def takeovers(setting: Setting) -> Row:
                 is_over.set()
         # A refusal, a reset or a wrong byte raises an error in one of these two.
         executors, report = newcomers.result(), bench.report()
-        lost = _count_lost(faro, executors)
+        lost = count_lost(faro, executors)
     return Row(
-        "100 takeovers under load",
+        f"100 takeovers under load, on {len(setting.disks)} disks",
         "No connection refused or reset, no wrong byte",
         met=under_load == 100 and lost == 0,
         faro=f"None in {under_load}; {report['bytes'] / 1e9:.0f} GB checked, "
@@ -102,7 +94,7 @@ def restart(setting: Setting) -> Row:
         faro.process.kill()
         began = time.perf_counter()
         faro.start()
-        lost = _count_lost(faro, [str(count - 1)])
+        lost = count_lost(faro, [str(count - 1)])
         seconds = time.perf_counter() - began
         loaded = int(faro.metrics().sum("faro_executors"))
     return Row(

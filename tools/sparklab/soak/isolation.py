@@ -23,7 +23,6 @@ PATIENCE_S = 5
 @contextmanager
 def _fuse_mount(backing: Path, disk: Path) -> Iterator[Process]:
     """Stopping the process hangs the disk."""
-    disk.mkdir()
     with Process(["bindfs", "-f", backing, disk], backing.with_suffix(".log")) as daemon:
         wait_until("the mount", lambda: disk.is_mount() or daemon.child.poll() is not None)
         if not disk.is_mount():
@@ -62,7 +61,7 @@ class _Hang:
 
 
 def hung_disk(setting: Setting) -> Row:
-    disks = [setting.folder / f"disk-{number}" for number in range(4)]
+    disks = setting.disks
     files, block = MapFiles([disk / "maps" for disk in disks]), random.randbytes(16 << 10)
     (backing := setting.folder / "backing").mkdir()
     executors = map(str, itertools.count(2))
@@ -101,15 +100,15 @@ def hung_disk(setting: Setting) -> Row:
             return _Hang(_p99_ms(register_anew), _p99_ms(fetch), usual)
 
     with _fuse_mount(backing, disks[-1]) as daemon:
-        for map_id in range(200):
+        for map_id in range(600):
             files.write(0, map_id, [block])
-        healthy = [map_id for map_id in range(200) if not on_bad_disk(map_id)][:32]
-        hung = [map_id for map_id in range(200) if on_bad_disk(map_id)]
+        healthy = [map_id for map_id in range(600) if not on_bad_disk(map_id)][:32]
+        hung = [map_id for map_id in range(600) if on_bad_disk(map_id)]
         with setting.faro(disks) as faro:
             hang = trial(faro)
         stock = setting.on_stock(trial, disks)
     return Row(
-        "One of four disks hung",
+        f"One of {len(disks)} disks hung",
         "Registration p99 under 100 ms; other disks' fetches within 2x",
         met=hang.registration_ms < 100 and hang.fetch_ms <= 2 * hang.usual_fetch_ms,
         faro=str(hang),

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from ..process import Process
 from ..servers import Faro, Server, Stock
 
 APP, EXECUTOR = "soak", "1"
+DISKS = 12
 
 
 @dataclass(frozen=True)
@@ -29,10 +31,19 @@ class Setting:
     binary: Path
     with_stock: bool
 
-    def faro(self, disks: Sequence[Path] = ()) -> Faro:
-        # Expiry would forget the executors whose directories a trial never makes.
-        flags = ["--expiry-interval=1h", *(f"--local-dir={disk}" for disk in disks)]
-        return Faro(self.folder / "faro", flags=flags, binary=self.binary)
+    @cached_property
+    def disks(self) -> list[Path]:
+        """Roots that faro takes for as many disks."""
+        disks = [self.folder / f"disk-{number}" for number in range(DISKS)]
+        for disk in disks:
+            disk.mkdir()
+        return disks
+
+    def faro(self, disks: Sequence[Path] = (), expiry_interval: str = "1h") -> Faro:
+        """By default expiry is rare, since most trials never make their executors' directories."""
+        flags = [f"--expiry-interval={expiry_interval}", *(f"--local-dir={d}" for d in disks[1:])]
+        first = disks[0] if disks else None
+        return Faro(self.folder / "faro", flags=flags, local_dir=first, binary=self.binary)
 
     def on_stock(self, trial: Callable[[Server], object], disks: Sequence[Path] = ()) -> str:
         if not self.with_stock:
@@ -41,9 +52,13 @@ class Setting:
         with Stock(self.folder / "stock", conf, java_options=()) as stock:
             return str(trial(stock))
 
-    def bench(self, server: Server, app: str, flags: str) -> "Bench":
+    def bench(self, server: Server, app: str, flags: str, disks: Sequence[Path] = ()) -> "Bench":
         """Start a load that checks every byte, and ends at the first closed connection."""
-        target = ["--server", server.address, "--local-dir", str(server.local_dir)]
+        target = [
+            "--server",
+            server.address,
+            *(f"--local-dir={d}" for d in disks or [server.local_dir]),
+        ]
         command = [str(self.binary), "bench", "--json", "--app", app, *target, *flags.split()]
         return Bench(command, server.folder / f"bench-{app}.log")
 
@@ -58,6 +73,17 @@ class Bench(Process):
 
 def register(connection: wire.Connection, dirs: Sequence[Path], executor: str = EXECUTOR) -> None:
     accepted(connection.rpc(wire.register_executor(APP, executor, dirs)))
+
+
+def count_lost(server: Server, executors: Sequence[str]) -> int:
+    with wire.Connection(server.port) as connection:
+        replies = (connection.rpc(wire.local_dirs(APP, [executor])) for executor in executors)
+        return sum(r.kind != wire.Frame.RPC_RESPONSE or r.body[1:5] != wire.i32(1) for r in replies)
+
+
+def count_entries(server: Server, kind: str) -> int:
+    """Its descriptors (`fd`) or its threads (`task`)."""
+    return len(list(Path(f"/proc/{server.process.pid}/{kind}").iterdir()))
 
 
 def accepted(reply: wire.Reply) -> bytes:
