@@ -196,7 +196,7 @@ impl Running<'_> {
         } else {
             old.store.snapshot().off_disk().collect()
         };
-        self.node.become_writer(missed).await;
+        self.node.become_writer(missed);
         if let Some(listeners) = &self.listeners {
             listeners.reopen_admin();
             self.acceptors = self.daemon.spawn_acceptors(listeners)?;

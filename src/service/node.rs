@@ -115,10 +115,9 @@ impl Node {
     }
 
     /// Makes this process the writer, starting with the changes that the file may lack.
-    pub(super) async fn become_writer(&self, journal: Vec<Change>) {
+    pub(super) fn become_writer(&self, journal: Vec<Change>) {
         journal.iter().for_each(|change| self.apply(change));
-        self.store.resume();
-        let _ = self.store.submit(journal).await;
+        self.store.resume_after(journal);
     }
 
     fn memory(&self) -> Memory<'_> {

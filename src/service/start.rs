@@ -137,7 +137,7 @@ impl Daemon {
         let acceptors = self.spawn_acceptors(&listeners)?;
         self.state_dir.import_former_store();
         let node = self.start_node(None).await?;
-        node.become_writer(Vec::new()).await;
+        node.become_writer(Vec::new());
         Ok(self.running(node, lock, listeners, acceptors))
     }
 
@@ -167,7 +167,7 @@ impl Daemon {
                 return Err(error);
             }
         };
-        node.become_writer(journal).await;
+        node.become_writer(journal);
         if listeners.control.is_none() {
             listeners.control = self.state_dir.bind_control()?;
         }

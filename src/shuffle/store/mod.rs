@@ -225,6 +225,15 @@ impl Store {
         self.set_mode(Mode::Open);
     }
 
+    /// As [`Self::resume`], after what the last writer changed since this store was loaded. Those
+    /// changes come first, or the file would be found to hold too much and be written without them.
+    pub fn resume_after(&self, journal: Vec<Change>) {
+        let mut state = self.0.state.lock();
+        journal.into_iter().for_each(|change| _ = self.push(&mut state, change));
+        drop(state);
+        self.resume();
+    }
+
     /// Takes no more changes for now, and returns when the file is closed.
     pub async fn pause(&self) {
         self.set_mode(Mode::Paused);

@@ -198,7 +198,9 @@ pub fn assert_takeovers_under_load_lose_nothing(launchers: &[Launcher]) {
             wait_until("more load", || rounds.load(Relaxed) > before + 1);
             let successor = next.clone().args(["--takeover"]).start();
             assert_eq!(successor.get("/readyz").0, 200);
-            assert!(std::mem::replace(&mut faro, successor).wait().success());
+            let mut old = std::mem::replace(&mut faro, successor);
+            assert!(old.wait().success());
+            assert!(!old.log().contains("rebuilt"), "an intact store was written anew");
         }
         is_over.store(true, Relaxed);
         registering.join().unwrap()
