@@ -4,7 +4,7 @@ use std::io::{self, IoSliceMut};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
-use nix::sys::socket::{MsgFlags, recv};
+use nix::sys::socket::{MsgFlags, recvmsg};
 
 /// The kernel's own limit for one message, so that none is ever cut off for lack of room.
 const SCM_MAX_FD: usize = 253;
@@ -23,9 +23,15 @@ pub fn receive_with_descriptors(
     socket: BorrowedFd,
     buffer: &mut [u8],
 ) -> io::Result<(usize, Vec<OwnedFd>)> {
-    let (len, descriptors) = peek(socket, buffer)?;
-    // With no room for control messages, this drops the originals.
-    Ok((recv(socket.as_raw_fd(), &mut buffer[..len], MsgFlags::empty())?, descriptors))
+    let (len, mut descriptors) = peek(socket, buffer)?;
+    // With no room for control messages, this drops the originals, and says if there were any.
+    let mut buffers = [IoSliceMut::new(&mut buffer[..len])];
+    let taken = recvmsg::<()>(socket.as_raw_fd(), &mut buffers, None, MsgFlags::empty())?;
+    if !taken.flags.contains(MsgFlags::MSG_CTRUNC) {
+        // A peek that fills its buffer looks on, and copies the descriptors of a later message.
+        descriptors.clear();
+    }
+    Ok((taken.bytes, descriptors))
 }
 
 /// `nix` hides the descriptors of a truncated message, which would then stay open for ever.
@@ -55,4 +61,28 @@ fn peek(socket: BorrowedFd, buffer: &mut [u8]) -> io::Result<(usize, Vec<OwnedFd
         return Err(Errno::EMFILE.into());
     }
     Ok((len as usize, descriptors))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{IoSlice, Write};
+    use std::os::fd::AsFd;
+    use std::os::unix::net::UnixStream;
+
+    use nix::sys::socket::{ControlMessage, sendmsg};
+
+    use super::*;
+
+    #[test]
+    fn a_descriptor_arrives_once_and_with_its_own_bytes() {
+        let (mut sender, receiver) = UnixStream::pair().unwrap();
+        sender.write_all(b"12345678").unwrap();
+        let rights = [ControlMessage::ScmRights(&[sender.as_raw_fd()])];
+        let bytes = [IoSlice::new(b"abcdef")];
+        sendmsg::<()>(sender.as_raw_fd(), &bytes, &rights, MsgFlags::empty(), None).unwrap();
+        for expected in [(4, 0), (4, 0), (4, 1), (2, 0)] {
+            let (len, passed) = receive_with_descriptors(receiver.as_fd(), &mut [0; 4]).unwrap();
+            assert_eq!((len, passed.len()), expected);
+        }
+    }
 }
