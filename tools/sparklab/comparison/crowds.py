@@ -81,8 +81,8 @@ class CrowdComparison(Comparison):
 
     def _read_slowly(self, server: Server, trial: Trial, _run: int) -> Sample:
         blocks, pid = trial.blocks, server.process.pid
-        # Half as long again as other runs, since the sockets' buffers hold a second's worth.
-        count = max(1, int(1.5 * self.plan.seconds * READER_BYTES_PER_S / blocks.bytes))
+        # Longer than other runs, since the sockets' buffers hold up to two seconds' worth.
+        count = max(1, int(2.5 * self.plan.seconds * READER_BYTES_PER_S / blocks.bytes))
         self._register(server, blocks)
 
         def read() -> Sample:

@@ -20,7 +20,9 @@ BYTES_PER_S = 250 << 20
 READ_KIB_MAX = 256
 """A cloud volume counts a longer read as several."""
 
-_QUEUE = {"max_sectors_kb": READ_KIB_MAX, "read_ahead_kb": 128}
+# In this order, because setting the first resets the second. That is the kernel's own choice for a
+# spindle with such reads, and it serves stock better than the 128 of other disks.
+_QUEUE = {"max_sectors_kb": READ_KIB_MAX, "read_ahead_kb": 2 * READ_KIB_MAX}
 _IMAGE_BYTES = 64 << 30
 _CGROUPS = Path("/sys/fs/cgroup")
 
