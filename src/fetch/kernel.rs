@@ -34,6 +34,10 @@ pub trait Kernel {
     fn read_cached(&self, reads: &mut [CachedRead]);
     /// Starts reading the range into the page cache.
     fn advise(&self, file: BorrowedFd, range: Range<u64>);
+    /// Drops the range from the page cache. Pages that a pipe or a socket still holds stay whole.
+    fn evict(&self, file: BorrowedFd, range: Range<u64>);
+    /// A count that grows whenever this thread asks a disk for something.
+    fn disk_reads(&self) -> u64;
     /// The most that the file's device reads in one request, if that is known.
     fn request_bytes_max(&self, file: BorrowedFd) -> Option<u64>;
     /// How far the page cache can grow for this process.

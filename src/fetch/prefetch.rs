@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use super::ahead::{AccountKey, BlockRead, ReadAhead};
 use super::load::LoadContext;
 use super::plan::BatchPlan;
+use super::pool::PAGE_BYTES;
 use super::{CachedRead, locate};
 use crate::connection::ChunkRequest;
 use crate::limits::{DISKS_MAX, PREFETCH_BYTES_MAX};
@@ -156,15 +157,24 @@ impl Prefetcher {
         // Trying a block that misses starts a short read, so a likely miss gets its window first.
         let is_likely_cold =
             self.is_active.load(Relaxed) && self.policy.lock().is_likely_cold(&block);
-        if !is_likely_cold && is_cached(file, &block.range, context) {
+        // A quick disk may answer before the try looks, so it is the asking that shows a miss.
+        let asked_before = kernel.disk_reads();
+        let has_asked = || kernel.disk_reads() != asked_before;
+        let was_cached = || !has_asked() && is_cached(file, &block.range, context) && !has_asked();
+        if !is_likely_cold && was_cached() {
             return;
         }
-        let read = self.plan(&block, is_likely_cold, context);
-        // The kernel ignores what one piece of advice asks for beyond a request.
-        for start in read.clone().step_by(request_bytes as usize) {
-            kernel.advise(file.as_fd(), start..read.end.min(start + request_bytes));
+        let mut read = self.plan(&block, context);
+        if read.is_empty() {
+            // It is on its way, or it has been evicted. Only the second needs the disk again.
+            kernel.advise(file.as_fd(), block.alone());
+            if has_asked() {
+                self.policy.lock().record_eviction(&block);
+                read = self.plan(&block, context);
+            }
         }
-        if is_likely_cold && is_cached(file, &block.range, context) {
+        requests(&read, request_bytes).for_each(|request| kernel.advise(file.as_fd(), request));
+        if is_likely_cold && was_cached() {
             return self.policy.lock().record_surprise(&block);
         }
         if !read.is_empty() {
@@ -176,10 +186,13 @@ impl Prefetcher {
             let meter = &context.resources.node.shuffle.disks[file.disk].meter;
             meter.read_ahead_bytes.fetch_add(policy.record_miss(&block, &read), Relaxed);
             self.is_active.store(true, Relaxed);
+            let spent = policy.release_spent(&block);
+            drop(policy);
+            spent.into_iter().for_each(|range| kernel.evict(file.as_fd(), range));
         }
     }
 
-    fn plan(&self, block: &BlockRead, was_expected: bool, context: &LoadContext) -> Range<u64> {
+    fn plan(&self, block: &BlockRead, context: &LoadContext) -> Range<u64> {
         if !self.reads_ahead {
             return block.alone();
         }
@@ -187,9 +200,6 @@ impl Prefetcher {
         let cache_bytes = is_stale.then(|| context.kernel.page_cache_bytes());
         let mut policy = self.policy.lock();
         cache_bytes.inspect(|bytes| policy.set_cache_bytes(*bytes));
-        if !was_expected {
-            policy.record_absence(block);
-        }
         policy.plan(block)
     }
 }
@@ -198,6 +208,16 @@ impl Started {
     fn wants_more(&self) -> bool {
         self.misses > 0 && self.cost < PREFETCH_BYTES_MAX
     }
+}
+
+/// The kernel ignores what one piece of advice asks for beyond a request. A longer read is cut where
+/// its windows meet.
+fn requests(read: &Range<u64>, request_bytes: u64) -> impl Iterator<Item = Range<u64>> {
+    let Range { start, end } = *read;
+    let is_one = end - start / *PAGE_BYTES * *PAGE_BYTES <= request_bytes;
+    let first = if is_one { start } else { start - start % request_bytes };
+    let cuts = (first..end).step_by(request_bytes as usize);
+    cuts.map(move |at| at.max(start)..end.min(at + request_bytes))
 }
 
 /// Its ends share their pages with its neighbours, so the middle tells the most.

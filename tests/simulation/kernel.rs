@@ -167,6 +167,14 @@ impl Kernel for Simulated<'_> {
         self.assert_may_wait_for(file);
     }
 
+    fn evict(&self, file: BorrowedFd, _: Range<u64>) {
+        self.assert_may_wait_for(file);
+    }
+
+    fn disk_reads(&self) -> u64 {
+        0
+    }
+
     fn request_bytes_max(&self, _: BorrowedFd) -> Option<u64> {
         None
     }

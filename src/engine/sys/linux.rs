@@ -7,6 +7,7 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 
 use nix::fcntl::{PosixFadviseAdvice, SpliceFFlags, posix_fadvise, splice};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::sendfile::sendfile64;
 use nix::sys::socket::{MsgFlags, getsockopt, send, sockopt};
 use nix::sys::stat::{fstat, major, minor};
@@ -31,6 +32,13 @@ impl Linux<'_> {
 
 fn len_of(range: &Range<u64>) -> usize {
     (range.end - range.start) as usize
+}
+
+fn give_advice(file: BorrowedFd, range: Range<u64>, advice: PosixFadviseAdvice) {
+    // A length of zero would mean the rest of the file.
+    if !range.is_empty() {
+        let _ = posix_fadvise(file, range.start as i64, len_of(&range) as i64, advice);
+    }
 }
 
 impl Kernel for Linux<'_> {
@@ -67,11 +75,15 @@ impl Kernel for Linux<'_> {
     }
 
     fn advise(&self, file: BorrowedFd, range: Range<u64>) {
-        // A length of zero would mean the rest of the file.
-        if !range.is_empty() {
-            let advice = PosixFadviseAdvice::POSIX_FADV_WILLNEED;
-            let _ = posix_fadvise(file, range.start as i64, len_of(&range) as i64, advice);
-        }
+        give_advice(file, range, PosixFadviseAdvice::POSIX_FADV_WILLNEED);
+    }
+
+    fn evict(&self, file: BorrowedFd, range: Range<u64>) {
+        give_advice(file, range, PosixFadviseAdvice::POSIX_FADV_DONTNEED);
+    }
+
+    fn disk_reads(&self) -> u64 {
+        getrusage(UsageWho::RUSAGE_THREAD).map_or(0, |usage| usage.block_reads() as u64)
     }
 
     fn request_bytes_max(&self, file: BorrowedFd) -> Option<u64> {

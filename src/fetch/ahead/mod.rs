@@ -8,118 +8,24 @@
 //! is found in a window earns half of what its own read would have cost. So windows grow to their
 //! largest where they are used, and the account runs dry where they are not.
 
+mod block;
 mod region;
+mod unused;
 
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 
+use block::Part;
+pub use block::{AccountKey, BlockRead};
 use region::{GRANULES, Region};
+use unused::Unused;
 
-use crate::limits::{
-    PREFETCH_BYTES_MAX, READ_AHEAD_IDLE_TICKS, READ_AHEAD_REGIONS_MAX, READ_AHEAD_WINDOW_BYTES,
-};
+use crate::limits::{READ_AHEAD_IDLE_TICKS, READ_AHEAD_REGIONS_MAX};
 
 /// The most that an account saves, in windows for each file. It bounds what a change of pattern wastes.
 const SAVINGS_WINDOWS: u64 = 8;
 /// A cold file counts as cached again once this many of its blocks in a row were found so.
 const SURPRISES_MAX: u8 = 4;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct AccountKey {
-    pub app: u64,
-    pub shuffle_id: i32,
-    pub disk: usize,
-}
-
-/// A block, or a batch of neighbouring blocks, that a reducer has asked for. Never empty.
-#[derive(Debug, Clone)]
-pub struct BlockRead {
-    pub account: AccountKey,
-    pub file: u64,
-    pub file_len: u64,
-    pub range: Range<u64>,
-    /// The most that its disk reads in one request.
-    pub request_bytes: u64,
-}
-
-impl BlockRead {
-    fn len(&self) -> u64 {
-        self.range.end - self.range.start
-    }
-
-    /// What to read for it with no window.
-    pub fn alone(&self) -> Range<u64> {
-        self.range.start..self.range.end.min(self.range.start + PREFETCH_BYTES_MAX)
-    }
-
-    /// The largest window. Files are divided into regions of this size.
-    fn region_bytes(&self) -> u64 {
-        let (least, most) = READ_AHEAD_WINDOW_BYTES;
-        1 << self.request_bytes.clamp(least, most).ilog2()
-    }
-
-    /// What one more request costs a disk, as the bytes that it could have read meanwhile.
-    pub fn seek_bytes(&self) -> u64 {
-        self.region_bytes() / 2
-    }
-
-    /// What a window costs beyond the block itself.
-    fn window_cost(&self, part: &Part, region: &Region, window: u64) -> u64 {
-        let ahead = window & !part.touched;
-        part.bytes(ahead) + region.cuts(ahead, part.owned) * self.seek_bytes() / 2
-    }
-
-    /// Such a block makes a long read by itself.
-    fn is_large(&self) -> bool {
-        self.len() > self.seek_bytes()
-    }
-
-    /// The regions in which it starts and ends, and its granules in each.
-    fn parts(&self) -> impl Iterator<Item = Part> + use<> {
-        let (size, range) = (self.region_bytes(), self.range.clone());
-        let (first, last) = (range.start / size, (range.end - 1) / size);
-        let (granule, file_len) = (size / GRANULES, self.file_len);
-        [first].into_iter().chain((last > first).then_some(last)).map(move |index| {
-            let within = |at: u64| at.clamp(index * size, (index + 1) * size) - index * size;
-            let (start, end) = (within(range.start), within(range.end).div_ceil(granule));
-            Part {
-                index,
-                granule,
-                touched: region::mask(start / granule..end),
-                owned: region::mask(start.div_ceil(granule)..end),
-                in_file: region::mask(0..within(file_len).div_ceil(granule)),
-            }
-        })
-    }
-}
-
-/// A block's place in one region.
-struct Part {
-    index: u64,
-    granule: u64,
-    touched: u64,
-    /// The granules that start within it. Each granule has one owner.
-    owned: u64,
-    in_file: u64,
-}
-
-impl Part {
-    fn bytes(&self, granules: u64) -> u64 {
-        u64::from(granules.count_ones()) * self.granule
-    }
-
-    fn range_of(&self, granules: u64) -> Range<u64> {
-        let offset = |granule: u64| (self.index * GRANULES + granule) * self.granule;
-        let Range { start, end } = region::span(granules);
-        offset(start)..offset(end)
-    }
-
-    fn granules_of(&self, range: &Range<u64>) -> u64 {
-        let granule =
-            |at: u64| (at / self.granule).saturating_sub(self.index * GRANULES).min(GRANULES);
-        region::mask(granule(range.start)..granule(range.end))
-    }
-}
 
 #[derive(Default)]
 struct ColdFile {
@@ -142,41 +48,8 @@ struct PastRead {
     region: u64,
     granule: u64,
     clock: u64,
+    released: u64,
     tick: u64,
-}
-
-/// Bytes that were read ahead and not yet asked for, and the bound on them.
-#[derive(Default)]
-struct Unused {
-    bytes: u64,
-    by_app: HashMap<u64, u64>,
-    /// Half of the page cache, and less for a while after a window was evicted before its use.
-    bound: u64,
-}
-
-impl Unused {
-    fn room_for(&self, app: u64) -> u64 {
-        let own = self.by_app.get(&app).copied();
-        let share = self.bound / (self.by_app.len() as u64 + u64::from(own.is_none()));
-        share.saturating_sub(own.unwrap_or(0)).min(self.bound.saturating_sub(self.bytes))
-    }
-
-    fn add(&mut self, app: u64, bytes: u64) {
-        if bytes > 0 {
-            self.bytes += bytes;
-            *self.by_app.entry(app).or_default() += bytes;
-        }
-    }
-
-    fn remove(&mut self, app: u64, bytes: u64) {
-        self.bytes -= bytes;
-        if self.by_app.get_mut(&app).is_some_and(|own| {
-            *own -= bytes;
-            *own == 0
-        }) {
-            self.by_app.remove(&app);
-        }
-    }
 }
 
 #[derive(Default)]
@@ -188,6 +61,8 @@ pub struct ReadAhead {
     cache_bytes: u64,
     /// Bytes read from all disks. What was read a whole page cache ago is taken for evicted.
     clock: u64,
+    /// Bytes that were given back to the page cache, and so have pushed nothing out of it.
+    released: u64,
     tick: u64,
 }
 
@@ -273,12 +148,15 @@ impl ReadAhead {
         let (mut ahead, mut cost) = (0, 0);
         self.clock += read.end - read.start;
         for part in block.parts().filter(|_| !block.is_large()) {
-            let window = part.granules_of(read);
             let region = file.regions.entry(part.index).or_insert_with(|| {
                 self.regions += 1;
                 Region::default()
             });
+            // Another thread may have planned the same window meanwhile.
+            let window = region.unread(part.granules_of(read));
             if window == 0 {
+                // It waits for a window. With many readers at once, this is the first evidence.
+                balance += block.seek_bytes() / 4;
                 continue;
             }
             // Every miss earns a little, so that a window is tried now and then. One beside a block
@@ -295,6 +173,7 @@ impl ReadAhead {
                 region: part.index,
                 granule: part.granule,
                 clock: self.clock,
+                released: self.released,
                 tick: self.tick,
             });
         }
@@ -305,20 +184,41 @@ impl ReadAhead {
         ahead
     }
 
+    /// The parts of the block's file that the page cache should drop now. The kernel keeps what was
+    /// used and evicts what was not, which is the wrong way round for blocks that are read once.
+    pub fn release_spent(&mut self, block: &BlockRead) -> Vec<Range<u64>> {
+        let granule = block.region_bytes() / GRANULES;
+        // Smaller blocks share a granule, whose state then speaks for only one of them.
+        if self.unused.bytes < self.unused.bound / 2 || block.len() < granule {
+            return Vec::new();
+        }
+        let account = self.accounts.get_mut(&block.account);
+        let file = account.and_then(|account| account.files.get_mut(&block.file));
+        let spent: Vec<_> = (file.into_iter().flat_map(|file| &mut file.regions))
+            .flat_map(|(index, region)| {
+                let offset = move |at: u64| (index * GRANULES + at) * granule;
+                region::runs(region.release_spent())
+                    .map(move |run| offset(run.start)..offset(run.end))
+            })
+            .collect();
+        self.released += spent.iter().map(|range| range.end - range.start).sum::<u64>();
+        spent
+    }
+
     fn savings_max(account: &Account, block: &BlockRead) -> u64 {
         account.files.len() as u64 * SAVINGS_WINDOWS * block.region_bytes()
     }
 
-    /// The block is missing where it was not expected to. If it had been read, it was evicted: the
-    /// page cache is smaller than it seemed, so less is read ahead.
-    pub fn record_absence(&mut self, block: &BlockRead) {
+    /// The disk was asked for a block that had been read already. The page cache is smaller than it
+    /// seemed, so less is read ahead.
+    pub fn record_eviction(&mut self, block: &BlockRead) {
         let account = self.accounts.get_mut(&block.account);
         let Some(file) = account.and_then(|account| account.files.get_mut(&block.file)) else {
             return;
         };
         for part in block.parts() {
             let region = file.regions.get_mut(&part.index);
-            if let Some(region) = region.filter(|region| region.has_arrived(part.touched)) {
+            if let Some(region) = region.filter(|region| region.has(part.touched)) {
                 let lost = part.bytes(region.forget());
                 self.unused.remove(block.account.app, lost);
                 if lost > 0 {
@@ -343,9 +243,7 @@ impl ReadAhead {
         let Some(account) = self.accounts.get_mut(&block.account) else { return 0 };
         let Some(file) = account.files.get_mut(&block.file) else { return 0 };
         let uses = block.parts().filter_map(|part| {
-            Some(
-                part.bytes(file.regions.get_mut(&part.index)?.record_use(part.touched, part.owned)),
-            )
+            Some(part.bytes(file.regions.get_mut(&part.index)?.record_use(part.owned)))
         });
         let used: u64 = uses.sum();
         if used > 0 {
@@ -382,7 +280,7 @@ impl ReadAhead {
 
     fn forget_old_reads(&mut self) {
         while let Some(read) = self.history.front()
-            && (self.clock - read.clock > self.cache_bytes
+            && (self.clock - read.clock > self.cache_bytes + (self.released - read.released)
                 || self.tick - read.tick >= READ_AHEAD_IDLE_TICKS
                 || self.history.len() > READ_AHEAD_REGIONS_MAX / 4)
         {

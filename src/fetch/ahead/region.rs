@@ -16,13 +16,21 @@ pub fn span(mask: u64) -> Range<u64> {
     mask.trailing_zeros().into()..GRANULES - u64::from(mask.leading_zeros())
 }
 
+/// Each run of granules in a mask.
+pub fn runs(mut granules: u64) -> impl Iterator<Item = Range<u64>> {
+    std::iter::from_fn(move || {
+        let start = u64::from(granules.trailing_zeros());
+        let run = start..start + u64::from(granules.checked_shr(start as u32)?.trailing_ones());
+        granules &= !mask(run.clone());
+        Some(run)
+    })
+}
+
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Region {
     /// Read lately enough to be in the page cache, or on its way there.
     read: u64,
-    /// Of those, the ones whose read may not have finished.
-    in_flight: u64,
-    /// Of those read, the ones that no reducer has asked for yet.
+    /// Of those, the ones that no reducer has asked for yet.
     unused: u64,
     /// Their reducers have come, so nobody wants them unless the stage runs again.
     served: u64,
@@ -30,12 +38,12 @@ pub struct Region {
 }
 
 impl Region {
-    pub fn has(&self, granules: u64) -> bool {
-        granules & !self.read == 0
+    pub fn unread(&self, granules: u64) -> u64 {
+        granules & !self.read
     }
 
-    pub fn has_arrived(&self, granules: u64) -> bool {
-        self.has(granules) && granules & self.in_flight == 0
+    pub fn has(&self, granules: u64) -> bool {
+        self.unread(granules) == 0
     }
 
     pub fn is_recent(&self) -> bool {
@@ -90,19 +98,23 @@ impl Region {
     pub fn record_read(&mut self, window: u64, touched: u64, owned: u64, clock: u64) -> u64 {
         self.served = self.served_before(owned);
         let unused = window & !(self.read | self.served | touched);
-        self.in_flight |= window & !self.read;
         (self.read, self.unused, self.read_at) = (self.read | window, self.unused | unused, clock);
         unused
     }
 
     /// Returns the granules that had been unused.
-    pub fn record_use(&mut self, touched: u64, owned: u64) -> u64 {
-        if touched & self.in_flight != 0 {
-            self.in_flight = 0;
-        }
+    pub fn record_use(&mut self, owned: u64) -> u64 {
         let used = self.unused & owned;
         (self.unused, self.served) = (self.unused & !used, self.served | owned);
         used
+    }
+
+    /// Gives up the granules whose reducers have come. The last of a run may hold the start of
+    /// another block, so it stays.
+    pub fn release_spent(&mut self) -> u64 {
+        let spent = self.read & self.served & self.served >> 1;
+        self.read &= !spent;
+        spent
     }
 
     /// Takes its pages for evicted, and returns the granules that were never used.

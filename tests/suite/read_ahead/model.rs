@@ -62,6 +62,12 @@ struct PageCache {
 }
 
 impl PageCache {
+    fn evict(&mut self, file: u64, range: &Range<u64>) {
+        for page in pages(range) {
+            self.used_at.remove(&(file, page)).map(|age| self.by_age.remove(&age));
+        }
+    }
+
     fn touch(&mut self, page: (u64, u64)) {
         self.clock += 1;
         if let Some(before) = self.used_at.insert(page, self.clock) {
@@ -135,14 +141,18 @@ impl Worker {
         if let Some(mut policy) = self.policy.take() {
             let (was_expected, was_cached) = (policy.is_likely_cold(block), self.is_cached(block));
             if was_expected || !was_cached {
-                if !was_expected {
-                    policy.record_absence(block);
+                if !was_cached && policy.plan(block).is_empty() {
+                    policy.record_eviction(block);
                 }
                 let (read, before) = (policy.plan(block), policy.unused_bytes());
                 self.read(block.file, &read);
                 match was_cached {
                     true => policy.record_surprise(block),
-                    false => _ = policy.record_miss(block, &read),
+                    false => {
+                        policy.record_miss(block, &read);
+                        let spent = policy.release_spent(block);
+                        spent.iter().for_each(|range| self.cache.evict(block.file, range));
+                    }
                 }
                 assert!(policy.unused_bytes() <= before.max(self.believed_bytes / 2));
             }

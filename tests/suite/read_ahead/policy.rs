@@ -81,6 +81,14 @@ fn random_order_over_far_more_than_the_cache_loses_nothing() {
 }
 
 #[test]
+fn a_wave_wider_than_the_cache_gains_because_what_was_sent_makes_room() {
+    for mut rng in seeds() {
+        let (shuffle, order) = (even(&mut rng, 8 * KIB), arrivals(&mut rng, 400, one_in(1)));
+        assert_gain(5.0, 16 * MIB, |worker| worker.run(&shuffle, &order));
+    }
+}
+
+#[test]
 fn skewed_blocks_keep_the_gain_of_the_small_ones() {
     for mut rng in seeds() {
         let shuffle = Shuffle::new(MAPS, REDUCERS, |partition| match partition % 100 {
