@@ -180,6 +180,11 @@ impl ReadAhead {
         account.balance = balance.saturating_sub(cost).min(Self::savings_max(account, block));
         // A bound that has fallen to nothing must be tried again too.
         self.raise_bound(block.seek_bytes() / 32);
+        while let Some(oldest) = self.history.front()
+            && self.unused.must_yield(oldest.account.app, block.account.app)
+        {
+            self.forget_oldest_read();
+        }
         self.forget_old_reads();
         ahead
     }
@@ -278,20 +283,23 @@ impl ReadAhead {
         }
     }
 
+    fn forget_oldest_read(&mut self) {
+        let Some(read) = self.history.pop_front() else { return };
+        let file = self.accounts.get_mut(&read.account).and_then(|a| a.files.get_mut(&read.file));
+        let region = file.and_then(|file| file.regions.get_mut(&read.region));
+        if let Some(region) = region.filter(|region| region.was_last_read_at(read.clock)) {
+            let lost = u64::from(region.forget().count_ones()) * read.granule;
+            self.unused.remove(read.account.app, lost);
+        }
+    }
+
     fn forget_old_reads(&mut self) {
         while let Some(read) = self.history.front()
             && (self.clock - read.clock > self.cache_bytes + (self.released - read.released)
                 || self.tick - read.tick >= READ_AHEAD_IDLE_TICKS
                 || self.history.len() > READ_AHEAD_REGIONS_MAX / 4)
         {
-            let file =
-                self.accounts.get_mut(&read.account).and_then(|a| a.files.get_mut(&read.file));
-            let region = file.and_then(|file| file.regions.get_mut(&read.region));
-            if let Some(region) = region.filter(|region| region.was_last_read_at(read.clock)) {
-                let lost = u64::from(region.forget().count_ones()) * read.granule;
-                self.unused.remove(read.account.app, lost);
-            }
-            self.history.pop_front();
+            self.forget_oldest_read();
         }
         if self.regions > READ_AHEAD_REGIONS_MAX {
             self.regions = 0;

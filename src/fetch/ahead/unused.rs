@@ -11,10 +11,22 @@ pub struct Unused {
 }
 
 impl Unused {
+    /// What each application may hold, if `asker` is one of them.
+    fn share(&self, asker: u64) -> u64 {
+        self.bound / (self.by_app.len() as u64 + u64::from(!self.by_app.contains_key(&asker)))
+    }
+
+    fn held_by(&self, app: u64) -> u64 {
+        self.by_app.get(&app).copied().unwrap_or(0)
+    }
+
     pub fn room_for(&self, app: u64) -> u64 {
-        let own = self.by_app.get(&app).copied();
-        let share = self.bound / (self.by_app.len() as u64 + u64::from(own.is_none()));
-        share.saturating_sub(own.unwrap_or(0)).min(self.bound.saturating_sub(self.bytes))
+        let in_share = self.share(app).saturating_sub(self.held_by(app));
+        in_share.min(self.bound.saturating_sub(self.bytes))
+    }
+
+    pub fn must_yield(&self, holder: u64, asker: u64) -> bool {
+        holder != asker && self.held_by(holder) > self.share(asker)
     }
 
     pub fn add(&mut self, app: u64, bytes: u64) {
