@@ -8,6 +8,7 @@ mod manual;
 mod settings_files;
 mod status;
 mod sweeper;
+mod waits;
 
 use std::path::Path;
 use std::process::Command;
