@@ -63,6 +63,8 @@ pub const INLINE_RING_ENTRIES: u32 = BATCH_BLOCKS_MAX as u32;
 pub const WHOLE_INDEX_ENTRIES_MAX: u32 = 8192;
 /// A wider one is read a page at a time, which costs about what one entry would.
 pub const INDEX_SLICE_ENTRIES: u32 = 512;
+/// How far back a wide index is read to tell leading empty partitions from lost pages: 4 MiB.
+pub const INDEX_ZEROS_CHECKED_MAX: u32 = 1 << 19;
 
 // Read-ahead
 

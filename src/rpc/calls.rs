@@ -189,7 +189,7 @@ async fn locate(
                 Lookup::Fresh
             }
             (Err(error @ ReadError::OutOfBounds { .. }), _)
-            | (Err(error), Lookup::NeedsIndex(_)) => {
+            | (Err(error), Lookup::NeedsIndex { .. }) => {
                 return Err(error);
             }
             (Err(_), _) => return Ok(None),

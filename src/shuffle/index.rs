@@ -7,6 +7,7 @@ use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::{ReadError, Stamp, beneath};
+use crate::limits::{INDEX_ZEROS_CHECKED_MAX, WHOLE_INDEX_ENTRIES_MAX};
 
 /// How long files must have lain unchanged before they are taken for a pair.
 ///
@@ -34,14 +35,20 @@ impl Settling {
     pub const NONE: Self =
         Self { together: Duration::ZERO, apart: Duration::ZERO, clock: SystemTime::now };
 
+    fn are_together(&self, index: &Stamp, data: Option<&Stamp>) -> bool {
+        data.is_none_or(|data| between(index.changed_ns, data.changed_ns) <= self.together)
+    }
+
     fn is_over(&self, index: &Stamp, data: Option<&Stamp>) -> bool {
-        let between = |a: i64, b: i64| Duration::from_nanos(a.abs_diff(b));
         let data_changed = data.map_or(index.changed_ns, |data| data.changed_ns);
-        let together = between(index.changed_ns, data_changed) <= self.together;
         let now = (self.clock)().duration_since(UNIX_EPOCH).unwrap_or_default();
         let age = between(now.as_nanos() as i64, index.changed_ns.max(data_changed));
-        age >= if together { self.together } else { self.apart }
+        age >= if self.are_together(index, data) { self.together } else { self.apart }
     }
+}
+
+fn between(a_ns: i64, b_ns: i64) -> Duration {
+    Duration::from_nanos(a_ns.abs_diff(b_ns))
 }
 
 /// An open index, and the length of the data file that it must describe.
@@ -49,6 +56,8 @@ pub struct IndexFile<'a> {
     path: &'a Path,
     file: File,
     pub entries: u32,
+    /// It changed at the same time as the data file, as the files of one commit do.
+    pub came_with_data: bool,
     data_len: u64,
 }
 
@@ -66,7 +75,8 @@ impl<'a> IndexFile<'a> {
         }
         let len = stamp.identity.len;
         let data_len = data.map_or(0, |data| data.identity.len);
-        let index = Self { path, file, entries: (len / 8) as u32, data_len };
+        let came_with_data = settling.are_together(&stamp, data);
+        let index = Self { path, file, entries: (len / 8) as u32, came_with_data, data_len };
         if len == 0 || len % 8 != 0 || len / 8 > i32::MAX as u64 {
             return Err(index.damaged(format!("{len} bytes are not a list of offsets")));
         }
@@ -101,10 +111,27 @@ impl<'a> IndexFile<'a> {
             return Err(self.damaged(why));
         }
         let rise = entries.iter().chain(&last).copied().map(u64::from_be_bytes).is_sorted();
-        if !rise || (wanted.start == 0 && entries[0] != [0; 8]) {
-            return Err(self.disordered());
+        let starts_well = match entries[0] == [0; 8] {
+            true => self.is_zero_before(wanted.start)?,
+            false => wanted.start > 0,
+        };
+        if rise && starts_well { Ok(entries) } else { Err(self.disordered()) }
+    }
+
+    /// A page that a crash left as zeros rises like any other. Only what is before it shows the fall.
+    /// Spark fetches no empty block, so a sound index is read like this for one slice.
+    fn is_zero_before(&self, entry: u32) -> Result<bool, ReadError> {
+        let mut unread = entry.saturating_sub(INDEX_ZEROS_CHECKED_MAX)..entry;
+        let mut buffer = vec![[0; 8]; unread.len().min(WHOLE_INDEX_ENTRIES_MAX as usize)];
+        while !unread.is_empty() {
+            buffer.truncate(unread.len());
+            unread.end -= buffer.len() as u32;
+            self.read_unchecked(&mut buffer, unread.end)?;
+            if buffer.iter().any(|entry| *entry != [0; 8]) {
+                return Ok(false);
+            }
         }
-        Ok(entries)
+        Ok(true)
     }
 
     /// The entries at which these partitions start and end.

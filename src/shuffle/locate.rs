@@ -74,7 +74,13 @@ pub enum Lookup {
     #[default]
     Fresh,
     /// The data file was seen, or seen to be absent, and no cached index describes it.
-    NeedsIndex(Option<Stamp>),
+    NeedsIndex {
+        data: Option<Stamp>,
+        /// Its path was followed just now, so it is not left over from a directory that has moved.
+        is_named: bool,
+    },
+    /// The index is of another age than the open data file, whose path may now lead elsewhere.
+    NeedsName,
     /// The range is known. It holds only if the data file is still this one.
     Ranged(Option<FileIdentity>, Range<u64>),
     /// The index does not fit this data file. That is damage only if the file is still this one.
@@ -85,7 +91,7 @@ impl Lookup {
     /// The disk that the next step uses.
     pub fn disk(&self, executor: &Executor, block: Block) -> DiskId {
         match (self, block.index_file()) {
-            (Self::NeedsIndex(_), Some((index, _))) => executor.disk_of(&index),
+            (Self::NeedsIndex { .. }, Some((index, _))) => executor.disk_of(&index),
             _ => executor.disk_of(&block.data_file()),
         }
     }
@@ -112,14 +118,14 @@ impl Shuffle {
         let indexed = match lookup {
             Lookup::Fresh => self.cached_range(executor, block),
             Lookup::Ranged(identity, range) => Some(((*identity)?, range.clone())),
-            Lookup::NeedsIndex(_) | Lookup::Mismatched(..) => return None,
+            Lookup::NeedsIndex { .. } | Lookup::NeedsName | Lookup::Mismatched(..) => return None,
         };
         let name = block.data_file();
         let file = self.disks[executor.disk_of(&name)].files.cached(&(executor.key, name));
         let file = file.filter(|file| may_stat(file) && file.is_current())?;
         match lookup {
             Lookup::Fresh => segment_of(block, file, indexed)
-                .map_err(|data| *lookup = Lookup::NeedsIndex(Some(data)))
+                .map_err(|data| *lookup = Lookup::NeedsIndex { data: Some(data), is_named: false })
                 .ok(),
             _ => indexed
                 .filter(|(identity, _)| *identity == file.stamp.identity)
@@ -173,11 +179,22 @@ impl<'a> Locator<'a> {
     ) -> Result<Option<Segment>, ReadError> {
         loop {
             *lookup = match lookup {
-                Lookup::Fresh => match self.open(executor, block)? {
-                    Ok(segment) => return Ok(Some(segment)),
-                    Err(data) => Lookup::NeedsIndex(data),
-                },
-                Lookup::NeedsIndex(data) => self.read_index(executor, block, data.as_ref())?,
+                Lookup::Fresh | Lookup::NeedsName => {
+                    let (files, key) =
+                        (&self.shuffle.disks[self.disk].files, (executor.key, block.data_file()));
+                    if matches!(lookup, Lookup::NeedsName) {
+                        files.forget_if_moved(&key);
+                    }
+                    let is_named =
+                        matches!(lookup, Lookup::NeedsName) || files.cached(&key).is_none();
+                    match self.open(executor, block)? {
+                        Ok(segment) => return Ok(Some(segment)),
+                        Err(data) => Lookup::NeedsIndex { data, is_named },
+                    }
+                }
+                Lookup::NeedsIndex { data, is_named } => {
+                    self.read_index(executor, block, data.as_ref(), *is_named)?
+                }
                 Lookup::Ranged(identity, range) => {
                     let file = self.confirm_data(executor, block, *identity)?;
                     return Ok(Some(Segment { file, range: range.clone() }));
@@ -244,6 +261,7 @@ impl<'a> Locator<'a> {
         executor: &Executor,
         block: Block,
         data: Option<&Stamp>,
+        is_named: bool,
     ) -> Result<Lookup, ReadError> {
         let (Some(key), Some((name, partitions))) = (block.index_key(executor), block.index_file())
         else {
@@ -260,6 +278,9 @@ impl<'a> Locator<'a> {
         let is_final = matches!(block, Block::Merged { .. });
         let settling = if is_final { Settling::NONE } else { self.shuffle.settling };
         let file = IndexFile::open(&path, data, settling)?;
+        if !(file.came_with_data || is_named || is_final) {
+            return Ok(Lookup::NeedsName);
+        }
         let read = |entry: u32| match (identity, indexes.slice_for(entry, file.entries)) {
             (Some(data), Some(slice)) => {
                 let offsets =

@@ -186,18 +186,19 @@ impl OpenFiles {
         self.close_unused();
     }
 
-    /// `fstat` cannot tell that a directory above a file was renamed, so each path is followed anew.
     fn forget_moved(&self) {
         for shard in &self.shards {
-            let files: Vec<_> =
-                shard.lock().iter().map(|(key, file)| (*key, file.clone())).collect();
-            for (key, file) in files {
-                let leads_to_it =
-                    |path| lstat(path).is_ok_and(|stat| Stamp::of(&stat) == file.stamp);
-                if !file.path.as_ref().is_none_or(leads_to_it) {
-                    self.forget(&key);
-                }
-            }
+            let keys: Vec<_> = shard.lock().keys().copied().collect();
+            keys.iter().for_each(|key| self.forget_if_moved(key));
+        }
+    }
+
+    /// Blocks. `fstat` cannot tell that a directory above a file was renamed, so this follows its path.
+    pub(super) fn forget_if_moved(&self, key: &Key) {
+        let Some(file) = self.shard(key).lock().get(key).cloned() else { return };
+        let leads_to_it = |path| lstat(path).is_ok_and(|stat| Stamp::of(&stat) == file.stamp);
+        if !file.path.as_ref().is_none_or(leads_to_it) {
+            self.forget(key);
         }
     }
 

@@ -103,6 +103,25 @@ fn a_damaged_index_is_a_failure_reply() {
 }
 
 #[test]
+fn pages_of_zeros_in_a_wide_index_are_a_failure_reply() {
+    const PAGE_ENTRIES: usize = 512;
+    let faro = Faro::start();
+    let (executor, mut connection) = (faro.executor(APP, EXECUTOR), faro.connect());
+    for (map, pages) in (0..).zip([3..4, 2..5]) {
+        executor.write_map(0, map, &vec!["x"; 20_000]);
+        let name = format!("shuffle_0_{map}_0.index");
+        let mut index = fs::read(executor.path(&name)).unwrap();
+        let zeroed = pages.start * PAGE_ENTRIES..pages.end * PAGE_ENTRIES;
+        index[8 * zeroed.start..8 * zeroed.end].fill(0);
+        executor.write(&name, &index);
+        for reduce in [zeroed.start - 1, zeroed.start, zeroed.end - 2, zeroed.end - 1] {
+            let error = connection.fetch(&executor.blocks(0, map, [reduce as i32])).unwrap_err();
+            assert!(error.contains("is damaged"), "{pages:?}, {reduce}: {error}");
+        }
+    }
+}
+
+#[test]
 fn only_regular_files_beneath_the_directory_are_opened() {
     let faro = Faro::start();
     let outside = faro.launcher.scratch().join("outside");
@@ -142,6 +161,23 @@ fn a_directory_that_is_swapped_is_served_from_its_new_files() {
     executor.write_map(0, 0, &["new"]);
     // These fetches keep the old file in use.
     wait_until("the new bytes", || fetch() == [b"new"]);
+}
+
+#[test]
+fn the_index_of_a_swapped_directory_is_not_used_on_the_old_data() {
+    let faro = Launcher::default().conf("spark.shuffle.service.index.cache.size", "1k").start();
+    let (executor, mut connection) = (faro.executor(APP, EXECUTOR), faro.connect());
+    executor.write_map(0, 0, &["a", "bbb"]);
+    let mut fetch = || connection.fetch(&executor.blocks(0, 0, [0])).unwrap().concat();
+    assert_eq!(fetch(), b"a");
+    let dir = Path::new(&executor.registration.local_dirs[0]);
+    fs::rename(dir, dir.with_extension("away")).unwrap();
+    executor.write_map(0, 0, &["ccc", "d"]);
+    wait_until("the new bytes", || {
+        let fetched = fetch();
+        assert!(fetched == b"a" || fetched == b"ccc", "{fetched:?}");
+        fetched == b"ccc"
+    });
 }
 
 #[test]
