@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::resident_bytes;
-use crate::support::{ExecutorDirs, Faro, Launcher, RawConnection};
+use crate::support::{ExecutorDirs, Faro, Launcher, RawConnection, wait_until};
 
 const CACHE_SIZE: &str = "spark.shuffle.service.index.cache.size";
 
@@ -28,14 +28,19 @@ fn blocks_that_are_opened_and_not_fetched_cost_a_few_bytes_and_no_descriptor() {
     assert_eq!(connection.chunk(first, 0).unwrap(), b"x");
 }
 
-/// Gives map 0's files further names, which faro caches apart, and fetches the last block of each.
-fn fetch_from_copies(faro: &Faro, executor: &ExecutorDirs, blocks: &[&str], maps: i64) {
-    executor.write_map(0, 0, blocks);
+/// Gives map 0's files further names, which faro caches apart.
+fn link_copies(executor: &ExecutorDirs, shuffle: i32, maps: i64) {
     for kind in ["index", "data"] {
-        let path = |map| executor.path(&format!("shuffle_0_{map}_0.{kind}"));
+        let path = |map| executor.path(&format!("shuffle_{shuffle}_{map}_0.{kind}"));
         let original = path(0);
         (1..maps).for_each(|map| fs::hard_link(&original, path(map)).unwrap());
     }
+}
+
+/// Fetches the last block of each copy.
+fn fetch_from_copies(faro: &Faro, executor: &ExecutorDirs, blocks: &[&str], maps: i64) {
+    executor.write_map(0, 0, blocks);
+    link_copies(executor, 0, maps);
     let last = blocks.len() - 1;
     let fetched = faro.connect().fetch(&executor.column(0, 0..maps, last as i32)).unwrap();
     assert!(fetched == vec![blocks[last].as_bytes(); maps as usize]);
@@ -53,6 +58,25 @@ fn indexes_for_170000_reducers_serve_within_any_budget() {
         assert!((1..=1 << 20).contains(&cached), "{cached} bytes for 72 entries");
         assert!(resident_bytes(&faro) < resident + ((budget_mib + 24) << 20));
     }
+}
+
+#[test]
+fn indexes_of_many_sizes_keep_resident_memory_near_the_budget() {
+    const BUDGET: u64 = 48 << 20;
+    let faro = Launcher::default().disks(12).conf(CACHE_SIZE, "48m").start();
+    let (executor, mut connection) = (faro.executor("app", "1"), faro.connect());
+    let shuffles = [(8000, 1000), (300, 1000), (3000, 2000), (6000, 1000)];
+    for (shuffle, (reducers, maps)) in (0..).zip(shuffles) {
+        executor.write_map(shuffle, 0, &vec!["x"; reducers]);
+        link_copies(&executor, shuffle, maps);
+    }
+    connection.fetch(&executor.column(1, 0..1000, 0)).unwrap();
+    let resident = resident_bytes(&faro);
+    for (shuffle, (_, maps)) in (0..).zip(shuffles).cycle().take(12) {
+        connection.fetch(&executor.column(shuffle, 0..maps, 0)).unwrap();
+    }
+    assert!(faro.metric("faro_index_cache_bytes") as u64 > BUDGET * 3 / 4);
+    wait_until("memory to settle", || resident_bytes(&faro) <= resident + BUDGET * 5 / 4);
 }
 
 #[test]
