@@ -5,7 +5,6 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use serde::Deserialize;
 
-use super::cluster::{self, NodeArgs};
 use super::output::{Format, Table, answer, bytes, count, counted, span};
 use super::{ControlArgs, Outcome, block_on};
 use crate::service::control::Request;
@@ -20,8 +19,6 @@ pub struct AppsArgs {
     control: ControlArgs,
     #[command(flatten)]
     format: Format,
-    #[command(flatten)]
-    nodes: NodeArgs,
 }
 
 #[derive(clap::Subcommand)]
@@ -42,20 +39,14 @@ struct RemoveArgs {
     force: bool,
 }
 
-pub fn run(AppsArgs { command, control, format, nodes }: AppsArgs) -> Outcome {
+pub fn run(AppsArgs { command, control, format }: AppsArgs) -> Outcome {
     match command {
-        None => block_on(list(&control, &nodes, format)),
-        Some(Command::Remove(_)) if nodes.names_any() => {
-            Err("the admin ports only read; run faro apps remove on each node".into())
-        }
+        None => block_on(list(&control, format)),
         Some(Command::Remove(args)) => block_on(remove(args, &control, format)),
     }
 }
 
-async fn list(control: &ControlArgs, nodes: &NodeArgs, format: Format) -> Outcome {
-    if let Some(cluster) = nodes.cluster().await? {
-        return cluster::apps::run(&cluster, format).await;
-    }
+async fn list(control: &ControlArgs, format: Format) -> Outcome {
     let report: AppsReport = control.ask(&Request::Apps).await?;
     format.print(&report, || {
         if report.apps.is_empty() {
@@ -70,13 +61,9 @@ async fn list(control: &ControlArgs, nodes: &NodeArgs, format: Format) -> Outcom
     Ok(answer(report.problems.is_empty()))
 }
 
-/// How long it is since a moment, which is in seconds since the Unix epoch.
-pub fn ago(moment: Option<u64>) -> String {
-    let now = UNIX_EPOCH.elapsed().unwrap_or_default();
-    moment.map_or("-".into(), |at| span(now.saturating_sub(Duration::from_secs(at))) + " ago")
-}
-
 pub fn table<'a>(apps: impl Iterator<Item = &'a AppReport>) -> Vec<String> {
+    let now = UNIX_EPOCH.elapsed().unwrap_or_default();
+    let ago = |at| span(now.saturating_sub(Duration::from_secs(at))) + " ago";
     let mut table = Table::new(&["APPLICATION", "EXECUTORS", "HELD", "SERVED", "LAST FETCH"]);
     for app in apps {
         table.push([
@@ -84,7 +71,7 @@ pub fn table<'a>(apps: impl Iterator<Item = &'a AppReport>) -> Vec<String> {
             count(app.executors),
             app.held_bytes.map_or("?".into(), bytes),
             bytes(app.served_bytes),
-            ago(app.last_fetch),
+            app.last_fetch.map_or("-".into(), ago),
         ]);
     }
     table.lines()

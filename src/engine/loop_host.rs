@@ -6,9 +6,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Instant;
 
-use futures_util::future::LocalBoxFuture;
+use futures_util::future::{Abortable, LocalBoxFuture};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::io::unix::AsyncFd;
@@ -17,7 +16,7 @@ use super::core::Core;
 use super::sys::{self, Linux};
 use crate::connection::Connection;
 use crate::fetch::path::Sendfile;
-use crate::fetch::{Done, Host, Kernel, LaneId, Load, Loading, Work};
+use crate::fetch::{Done, Host, Kernel, LaneId, Load, Loaded, Loading, Work};
 use crate::lanes::{Class, Permit};
 use crate::rpc;
 
@@ -128,13 +127,11 @@ impl Host for LoopHost<'_, '_> {
 }
 
 /// Runs the load on its lane. If it is for a pipe, this loop's ring fills that, or else the lane.
-fn start_load(core: Rc<Core>, load: Load) -> impl Future<Output = Outcome> {
+fn start_load(core: Rc<Core>, mut load: Load) -> impl Future<Output = Outcome> {
+    let (id, withdrawn) = (load.id, load.withdrawn.take());
     let (lane, resources) = (load.lane, core.shared.resources.clone());
     let ring_room = core.ring.as_ref().map(|ring| ring.room.clone());
     let running = core.shared.lanes.submit_load(lane, load.app, move || {
-        if lane != LaneId::Cache {
-            load.signal.record_time(Instant::now());
-        }
         let has_ring = lane == LaneId::Cache && ring_room.is_some();
         let kernel =
             Linux { ring: has_ring.then_some(&resources.node.metrics.data_path.ring_bytes) };
@@ -151,7 +148,10 @@ fn start_load(core: Rc<Core>, load: Load) -> impl Future<Output = Outcome> {
         }
     });
     async move {
-        let (loaded, mut permit) = running.await.ok()?;
+        let Ok(finished) = Abortable::new(running, withdrawn?).await else {
+            return Some((Done::Load(Loaded::withdrawn(id)), None));
+        };
+        let (loaded, mut permit) = finished.ok()?;
         let loaded = match loaded {
             Ok(loaded) => loaded,
             Err(for_ring) => {
@@ -176,7 +176,6 @@ fn start_sendfile(
 ) -> impl Future<Output = Outcome> + use<> {
     let (disk, class) = (sendfile.disk(), Class::Data { app: sendfile.app });
     let running = core.shared.lanes.submit(disk, class, move || {
-        sendfile.signal.record_time(Instant::now());
         sys::corked(&socket, || sendfile.run(&Linux::PLAIN, socket.as_fd()))
     });
     async move {

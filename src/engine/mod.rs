@@ -8,7 +8,6 @@ mod loop_host;
 mod relay;
 mod shortages;
 pub mod sys;
-mod wait_timer;
 
 use std::io;
 use std::net::TcpStream;

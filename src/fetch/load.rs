@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use futures_util::future::AbortRegistration;
+
 use super::batch::Batch;
 use super::disk_health::StartSignal;
 use super::path::{self, Carrier, Filling, PipeLoad};
@@ -35,6 +37,8 @@ pub struct Load {
     /// Encrypted connections need the bytes in memory.
     pub must_copy: bool,
     pub signal: StartSignal,
+    /// For the host to take, which learns from it that the sender has given the load up.
+    pub withdrawn: Option<AbortRegistration>,
 }
 
 /// The chunks of a load that are not in its batch.
@@ -93,6 +97,13 @@ pub struct Loaded {
     pub leftovers: Leftovers,
     /// What it took of its lane, in bytes' worth of time.
     pub cost: u64,
+}
+
+impl Loaded {
+    /// What stands for a load that its sender no longer awaits.
+    pub fn withdrawn(id: u64) -> Self {
+        Self { id, batch: None, leftovers: Leftovers::default(), cost: 0 }
+    }
 }
 
 pub enum Loading {

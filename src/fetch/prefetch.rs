@@ -173,7 +173,10 @@ impl Prefetcher {
                 read = self.plan(&block, context);
             }
         }
-        requests(&read, request_bytes).for_each(|request| kernel.advise(file.as_fd(), request));
+        // The block's own request goes first.
+        let is_guess = |request: &Range<u64>| request.end <= block.range.start;
+        let (guesses, own): (Vec<_>, Vec<_>) = requests(&read, request_bytes).partition(is_guess);
+        own.into_iter().chain(guesses).for_each(|request| kernel.advise(file.as_fd(), request));
         if is_likely_cold && was_cached() {
             return self.policy.lock().record_surprise(&block);
         }

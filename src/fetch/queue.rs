@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::time::Instant;
 
+use futures_util::future::AbortHandle;
+
 use super::LaneId;
 use super::batch::Batch;
 use super::disk_health::Watchdog;
@@ -37,6 +39,14 @@ pub struct PendingLoad {
     pub lane: LaneId,
     pub chunks: usize,
     pub watchdog: Watchdog,
+    pub withdrawal: AbortHandle,
+}
+
+impl Drop for PendingLoad {
+    /// Loads that were given up would otherwise pile up behind a hung disk.
+    fn drop(&mut self) {
+        self.withdrawal.abort();
+    }
 }
 
 /// Its batches leave in the order that they were loaded. It has one load at a time, which takes all

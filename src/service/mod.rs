@@ -20,7 +20,6 @@ mod status;
 mod supervisor;
 mod takeover;
 pub mod upkeep;
-pub mod waits;
 mod yarn;
 
 pub use error::ServiceError;

@@ -169,6 +169,19 @@ fn a_takeover_does_not_hold_a_connections_healthy_disks_behind_a_slow_one() {
 }
 
 #[test]
+fn a_read_that_hangs_holds_no_pipe() {
+    let node = Node::new(Launcher::default().args(["--transfer", "splice"]));
+    let disk = FaultyDisk::over(node.bad_root());
+    let faro = node.start();
+    let (stall, mut connection) = (disk.stall(&[Call::Read]), faro.connect());
+    let asked = node.ask(&mut connection, node.maps[3], 1);
+    disk.wait_for_stuck_call();
+    assert_eq!(faro.metric("faro_pipes_in_use"), 0.0);
+    drop(stall);
+    asked.assert_served(&mut connection);
+}
+
+#[test]
 fn a_close_that_hangs_stops_no_loop() {
     let node = Node::new(Launcher::default().args(["--threads", "1"]));
     let disk = FaultyDisk::over(node.bad_root());
@@ -271,6 +284,8 @@ fn a_fence_fails_all_that_waits_for_the_disk() {
         node.assert_healthy_disks_serve(connection);
     }
     assert!(diagnosing.receive_rpc(diagnosis).unwrap_err().contains("fenced"));
+    // Only the closing of files may still wait for a thread.
+    wait_until("the loads to be withdrawn", || faro.metric("faro_disk_queued_jobs") <= 1.0);
 
     // What the abandoned jobs load now must not be sent.
     drop(stall);

@@ -39,6 +39,9 @@ impl Carrier for FilledPipe {
 
 /// Fits the plan to a pipe, and writes its headers. `None` if no pipe can be had.
 pub fn load(plan: &mut BatchPlan, context: &LoadContext) -> Option<Pipe> {
+    if context.lane != LaneId::Cache {
+        wait_for_disk(plan, context.kernel);
+    }
     let mut pipe = context.resources.pipes.take()?;
     // The headers' pipe has one page. A split reply leaves a slot for its header and for each edge.
     let count = plan.fitting(pipe.slots(), slots);
@@ -54,6 +57,14 @@ pub fn load(plan: &mut BatchPlan, context: &LoadContext) -> Option<Pipe> {
     let headers: Vec<u8> = plan.pieces().flat_map(|piece| piece.header).copied().collect();
     let write = || context.kernel.write_pipe(pipe.header_writer(), &headers).ok();
     (headers.is_empty() || write() == Some(headers.len())).then_some(pipe)
+}
+
+/// Pipes are few and serve all disks, so a slow or hung one must not hold them while it reads.
+/// An error shows again in the splice.
+fn wait_for_disk(plan: &BatchPlan, kernel: &dyn Kernel) {
+    for (file, range) in plan.pieces().filter_map(|piece| piece.body) {
+        let _ = kernel.read(file.as_fd(), &mut [0], range.end - 1);
+    }
 }
 
 /// A pipe holds pages, not bytes: each header and each unaligned edge takes a whole slot.

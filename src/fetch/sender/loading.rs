@@ -2,6 +2,8 @@
 
 use std::time::Instant;
 
+use futures_util::future::AbortHandle;
+
 use super::Sender;
 use crate::connection::CloseReason;
 use crate::fetch::disk_health::Watchdog;
@@ -11,8 +13,8 @@ use crate::limits::{BATCH_BYTES_MIN, RETRY_DELAY};
 
 impl Sender {
     pub(super) fn start_loads(&mut self, host: &mut impl Host, now: Instant) {
-        let wanting = self.queues.iter().filter(|queue| queue.wants_load(now)).count();
-        if wanting == 0 || self.socket_full || self.connection.close_reason().is_some() {
+        let is_wanted = self.queues.iter().any(|queue| queue.wants_load(now));
+        if !is_wanted || self.socket_full || self.connection.close_reason().is_some() {
             return;
         }
         if self.lent_to.is_none() && self.window.needs_measuring() {
@@ -24,7 +26,8 @@ impl Sender {
         // Loads under way do not count, or one on a hung disk would close the window for the others.
         let batches = self.queues.iter().flat_map(|queue| &queue.ready);
         let free = self.window.bytes().saturating_sub(batches.map(|b| b.held_bytes()).sum());
-        let bytes_max = (free / wanting as u64).max(BATCH_BYTES_MIN as u64);
+        let sharing = self.queues.iter().filter(|queue| !queue.waiting.is_empty()).count();
+        let bytes_max = (free / sharing as u64).max(BATCH_BYTES_MIN as u64);
         for queue in self.queues.iter_mut().filter(|queue| queue.wants_load(now)) {
             let may_load = match self.sending == Some(queue.key) {
                 // All the others wait for the rest of its reply.
@@ -36,7 +39,9 @@ impl Sender {
                 let (id, watchdog) = (self.loads_started, Watchdog::new(now));
                 let signal = watchdog.signal.clone();
                 queue.paused_until = None;
-                queue.load = Some(PendingLoad { id, lane, chunks: chunks.len(), watchdog });
+                let (withdrawal, withdrawn) = AbortHandle::new_pair();
+                queue.load =
+                    Some(PendingLoad { id, lane, chunks: chunks.len(), watchdog, withdrawal });
                 let must_copy = self.connection.channel.is_encrypted();
                 host.start(Work::Load(Load {
                     id,
@@ -46,6 +51,7 @@ impl Sender {
                     bytes_max,
                     must_copy,
                     signal,
+                    withdrawn: Some(withdrawn),
                 }));
             }
         }
