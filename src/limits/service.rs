@@ -5,6 +5,9 @@ use std::time::Duration;
 /// Real `spark-defaults.conf` files are a few KiB. This stops a wrong path, such as a device.
 pub const PROPERTIES_FILE_BYTES_MAX: u64 = 4 << 20;
 
+/// References such as `${env:NAME}` that are replaced in one value. This also ends a circular one.
+pub const REFERENCES_MAX: usize = 32;
+
 /// How long a reply waits for its record to be durable. Spark gives a registration 5 s, and an
 /// executor that is refused does not start, so after this faro answers from memory.
 pub const STORE_WAIT_MAX: Duration = Duration::from_secs(1);

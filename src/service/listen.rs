@@ -39,6 +39,7 @@ impl Activated {
 impl Listeners {
     /// Binds the ports that were not supplied. The control socket has to wait for the lock.
     pub fn bind(settings: &Settings, activated: Activated) -> Result<Self, ServiceError> {
+        settings.log_ignored_addresses(&activated);
         let shuffle = activated.shuffle.map_or_else(|| bind_shuffle(settings), Ok)?;
         let port = if settings.port == 0 { 0 } else { shuffle.local_addr()?.port() };
         let admin_is_activated = activated.admin.is_some();

@@ -1,13 +1,14 @@
 //! What the operator asked for, with the defaults filled in. Flags beat Spark's keys.
 
 use std::env;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, SocketAddr, TcpListener};
 use std::num::NonZero;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use super::ServiceError;
 use super::control::Access;
+use super::listen::Activated;
 use super::upkeep::sweeper::SweeperOptions;
 use crate::auth::ServerAuth;
 use crate::conf::{ConfError, SparkConf};
@@ -20,6 +21,9 @@ const PORT: &str = "spark.shuffle.service.port";
 const LOCAL_DIR: &str = "spark.local.dir";
 const INDEX_CACHE_SIZE: &str = "spark.shuffle.service.index.cache.size";
 const IDLE_TIMEOUTS: [&str; 2] = ["spark.shuffle.io.connectionTimeout", "spark.network.timeout"];
+
+/// A timeout that is far enough to mean never, and near enough to add to a clock.
+const NEVER: Duration = Duration::from_secs(u32::MAX as u64);
 
 /// Keys under these configure Spark's own service...
 const SERVICE_PREFIXES: [&str; 6] = [
@@ -119,12 +123,39 @@ impl Settings {
         if *yarn { ServerAuth::without_cluster_secret(conf) } else { ServerAuth::from_conf(conf) }
     }
 
+    /// Says which addresses of the settings gave way to a socket that systemd passed.
+    pub fn log_ignored_addresses(&self, activated: &Activated) {
+        let Options { bind, port, admin, conf, .. } = &self.options;
+        let address = |socket: &Option<TcpListener>| socket.as_ref()?.local_addr().ok();
+        let ignore = |setting: &str, actual: SocketAddr| {
+            tracing::warn!(
+                "ignoring {setting}, since systemd passed a socket on {actual}; to change that, \
+                 set ListenStream= in the socket unit"
+            );
+        };
+        if let Some(actual) = address(&activated.shuffle) {
+            let source = port.map(|_| "--port").or(conf.get(PORT).map(|_| PORT));
+            if let Some(source) = source.filter(|_| ![0, actual.port()].contains(&self.port)) {
+                ignore(source, actual);
+            }
+            if bind.is_some_and(|ip| ip != actual.ip()) {
+                ignore("--bind", actual);
+            }
+        }
+        if let Some(actual) = address(&activated.admin)
+            && admin.is_some_and(|asked| asked != actual)
+        {
+            ignore("--admin", actual);
+        }
+    }
+
     /// Call this once every component has read its keys.
     pub fn log_ignored_keys(&self) {
         let is_for_service = |key: &&str| {
             SERVICE_PREFIXES.iter().any(|prefix| key.starts_with(prefix))
                 && !APPLICATION_KEYS.contains(key)
         };
+        self.options.conf.near_misses().for_each(|miss| tracing::warn!("{miss}"));
         for key in self.options.conf.unread_keys().filter(is_for_service) {
             tracing::warn!(key, "ignoring a setting that faro does not use");
         }
@@ -158,9 +189,8 @@ fn roots(options: &Options, variable: Option<&str>) -> Result<Vec<PathBuf>, Serv
 fn idle_timeout(conf: &SparkConf) -> Result<Duration, ServiceError> {
     for key in IDLE_TIMEOUTS {
         match conf.duration(key)? {
-            Some(Duration::ZERO) => return Err(conf.invalid(key, "must be more than zero").into()),
-            // Far enough to mean never, and near enough to add to a clock.
-            Some(timeout) => return Ok(timeout.min(Duration::from_secs(u32::MAX.into()))),
+            Some(Duration::ZERO) => return Ok(NEVER),
+            Some(timeout) => return Ok(timeout.min(NEVER)),
             None => {}
         }
     }
@@ -195,5 +225,14 @@ mod tests {
         let from_keys = Settings::resolve(options(&keys)).unwrap();
         assert_eq!((from_keys.port, from_keys.idle_timeout.as_secs()), (7447, 5));
         assert_eq!(Settings::resolve(Options { port: Some(1), ..options(&keys) }).unwrap().port, 1);
+    }
+
+    #[test]
+    fn a_timeout_of_zero_or_less_is_none() {
+        for key in IDLE_TIMEOUTS {
+            for value in ["0", "0s", "-1", "-1s"] {
+                assert_eq!(idle_timeout(&options(&[(key, value)]).conf).unwrap(), NEVER);
+            }
+        }
     }
 }

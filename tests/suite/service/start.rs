@@ -77,7 +77,7 @@ fn a_wrong_setting_is_named_on_one_line() {
         (&["--io", "aio"], "--io"),
         (&["--conf", "no-equals-sign"], "KEY=VALUE"),
         (&["--conf", "spark.shuffle.service.index.cache.size=big"], "size (--conf): \"big\""),
-        (&["--conf", "spark.network.timeout=0"], "spark.network.timeout"),
+        (&["--conf", "spark.network.timeout=never"], "spark.network.timeout"),
         (&["--conf", "spark.authenticate=yes"], "spark.authenticate"),
         (&["--properties-file", "/dev/zero"], "/dev/zero is larger"),
         (&["--control-group", "no such group"], "no group \"no such group\""),

@@ -47,3 +47,13 @@ fn the_main_pid_follows_a_takeover() {
     new.stop();
     assert_eq!(next(), "STOPPING=1\n");
 }
+
+#[test]
+fn a_port_that_gives_way_to_the_passed_socket_is_named() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port().to_string();
+    let launcher = Launcher::default().socket_activated(listener);
+    let log = |port| launcher.clone().args(["--port", port]).start().log();
+    assert!(log("1").contains("ignoring --port, since systemd passed a socket on 127.0.0.1"));
+    assert!(!log(&port).contains("ignoring"));
+}

@@ -1,16 +1,13 @@
-//! Spark's settings: its keys, its units and its properties file syntax.
+//! Spark's settings: their values, their units, and where each was written.
+
+mod file;
+mod keys;
+mod references;
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
-use std::fs::File;
-use std::io::Read;
-use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::OnceLock;
 use std::time::Duration;
-
-use java_properties::{LineContent, PropertiesIter};
-
-use crate::limits::service::PROPERTIES_FILE_BYTES_MAX;
 
 /// Spark keys from a properties file and from `--conf`. A later value replaces an earlier one.
 #[derive(Default)]
@@ -19,10 +16,11 @@ pub struct SparkConf {
 }
 
 struct Entry {
-    value: String,
+    written: String,
     /// Where the operator wrote it: a file and line, or `--conf`.
     origin: String,
-    was_read: AtomicBool,
+    /// With its references replaced. Set when the key is first read.
+    value: OnceLock<String>,
 }
 
 /// A setting that cannot be used. The message says where it was written.
@@ -30,55 +28,31 @@ struct Entry {
 #[error("{0}")]
 pub struct ConfError(String);
 
+/// A key that faro passes over, and that was probably meant as one which it uses.
+#[derive(Debug, thiserror::Error)]
+#[error("{what} has no effect; did you mean {meant}?")]
+pub struct NearMiss {
+    what: String,
+    pub meant: &'static str,
+    /// Whether it would have turned on a protection that is off.
+    pub leaves_unprotected: bool,
+}
+
 impl SparkConf {
-    pub fn from_file(path: &Path) -> Result<Self, ConfError> {
-        let name = path.display();
-        let mut bytes = Vec::new();
-        File::open(path)
-            .and_then(|file| file.take(PROPERTIES_FILE_BYTES_MAX + 1).read_to_end(&mut bytes))
-            .map_err(|error| ConfError(format!("cannot read {name}: {error}")))?;
-        if bytes.len() as u64 > PROPERTIES_FILE_BYTES_MAX {
-            return Err(ConfError(format!(
-                "{name} is larger than the {PROPERTIES_FILE_BYTES_MAX} bytes that a properties \
-                 file may have"
-            )));
-        }
-        Self::from_properties(&bytes, &name.to_string())
-    }
-
-    fn from_properties(bytes: &[u8], name: &str) -> Result<Self, ConfError> {
-        // Without a final line break the parser drops a last line that ends in a backslash.
-        let text = encoding_rs::UTF_8.decode(bytes).0 + "\n";
-        let mut conf = Self::default();
-        for line in PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8) {
-            let line = line.map_err(|error| {
-                let number = error.line_number().unwrap_or_default();
-                ConfError(format!(
-                    "{name} line {number}: malformed \\u escape; write a backslash as \\\\"
-                ))
-            })?;
-            let origin = format!("{name} line {}", line.line_number());
-            if let LineContent::KVPair(key, value) = line.consume_content() {
-                conf.insert(&key, &value, origin);
-            }
-        }
-        Ok(conf)
-    }
-
     /// Sets a key as `--conf` does.
     pub fn set(&mut self, key: &str, value: &str) {
         self.insert(key, value, "--conf".into());
     }
 
     fn insert(&mut self, key: &str, value: &str, origin: String) {
-        let entry = Entry { value: value.trim().into(), origin, was_read: false.into() };
+        let entry = Entry { written: value.trim().into(), origin, value: OnceLock::new() };
         self.entries.insert(key.trim().into(), entry);
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {
         let entry = self.entries.get(key)?;
-        entry.was_read.store(true, Ordering::Relaxed);
-        Some(&entry.value)
+        let written = |key: &str| self.entries.get(key).map(|entry| entry.written.as_str());
+        Some(entry.value.get_or_init(|| references::expand(key, &entry.written, &written)))
     }
 
     /// `true` or `false`, in any letter case.
@@ -97,16 +71,25 @@ impl SparkConf {
     pub fn bytes(&self, key: &str) -> Result<Option<u64>, ConfError> {
         self.typed(key, "a size such as 4096, 64k, 100m or 2g", |text| {
             let (count, unit) = split_unit(text)?;
-            let prefix = unit.strip_suffix('b').unwrap_or(unit);
-            let power = ["", "k", "m", "g", "t", "p"].iter().position(|each| *each == prefix)?;
+            let power = match unit {
+                "" | "b" => 0,
+                "k" | "kb" | "ki" | "kib" => 1,
+                "m" | "mb" | "mi" | "mib" => 2,
+                "g" | "gb" | "gi" | "gib" => 3,
+                "t" | "tb" | "ti" | "tib" => 4,
+                "p" | "pb" | "pi" | "pib" => 5,
+                _ => return None,
+            };
             count.checked_mul(1 << (10 * power))
         })
     }
 
-    /// A time such as `120s`. A bare number counts seconds.
+    /// A time such as `120s`. A bare number counts seconds. As in Spark, a negative time is zero.
     pub fn duration(&self, key: &str) -> Result<Option<Duration>, ConfError> {
         self.typed(key, "a time such as 500ms, 120s, 10min or 1h", |text| {
-            let (count, unit) = split_unit(text)?;
+            let magnitude = text.strip_prefix('-');
+            let (count, unit) = split_unit(magnitude.unwrap_or(text))?;
+            let count = if magnitude.is_some() { 0 } else { count };
             let micros = match unit {
                 "us" => 1,
                 "ms" => 1_000,
@@ -127,9 +110,11 @@ impl SparkConf {
         parse: impl FnOnce(&str) -> Option<T>,
     ) -> Result<Option<T>, ConfError> {
         let Some(value) = self.get(key) else { return Ok(None) };
+        // A reference may have brought in a secret, so the message quotes what was written.
+        let written = &self.entries[key].written;
         parse(&value.to_ascii_lowercase())
             .map(Some)
-            .ok_or_else(|| self.invalid(key, format_args!("{value:?} is not {expected}")))
+            .ok_or_else(|| self.invalid(key, format_args!("{written:?} is not {expected}")))
     }
 
     /// An error that names the key and where it was set. It leaves out the value, which may be a
@@ -143,8 +128,23 @@ impl SparkConf {
 
     /// The keys that nothing has asked for so far.
     pub fn unread_keys(&self) -> impl Iterator<Item = &str> {
-        let unread = self.entries.iter().filter(|(_, e)| !e.was_read.load(Ordering::Relaxed));
+        let unread = self.entries.iter().filter(|(_, e)| e.value.get().is_none());
         unread.map(|(key, _)| key.as_str())
+    }
+
+    pub fn near_misses(&self) -> impl Iterator<Item = NearMiss> {
+        self.unread_keys().filter(|key| !keys::is_used(key)).filter_map(|key| {
+            let Entry { written, origin, .. } = &self.entries[key];
+            // Where a line has lost its separator, its key holds the value, which may be a secret.
+            let (meant, what) = match keys::misspelt_by(key) {
+                Some(meant) => (meant, format!("{key:?} ({origin})")),
+                None => (keys::buried_in(key, written)?, origin.clone()),
+            };
+            let leaves_unprotected = keys::PROTECTIONS.contains(&meant)
+                && !written.eq_ignore_ascii_case("false")
+                && !self.entries.contains_key(meant);
+            Some(NearMiss { what, meant, leaves_unprotected })
+        })
     }
 }
 
@@ -172,45 +172,23 @@ impl fmt::Debug for SparkConf {
 mod tests {
     use super::*;
 
-    fn file(text: &str) -> SparkConf {
-        SparkConf::from_properties(text.as_bytes(), "spark.conf").unwrap()
-    }
-
     fn one(value: &str) -> SparkConf {
         SparkConf::from_iter([("k", value)])
     }
 
     #[test]
-    fn reads_files_as_people_save_them() {
-        let conf =
-            file("\u{feff}a=1\r\n# note\r\n\r\n  b\t\t2 \t\r\nc : TRUE\rd /x,\\\n  /é\ne 5\\");
-        assert_eq!(conf.int("a"), Ok(Some(1)));
-        assert_eq!(conf.int("b"), Ok(Some(2)));
-        assert_eq!(conf.bool("c"), Ok(Some(true)));
-        assert_eq!(conf.get("d"), Some("/x,/é"));
-        assert_eq!(conf.get("e"), Some("5"));
-    }
-
-    #[test]
-    fn errors_name_the_line() {
-        assert_eq!(
-            file("# note\nflag yes\n").bool("flag").unwrap_err().to_string(),
-            r#"flag (spark.conf line 2): "yes" is not true or false"#
-        );
-        let error = SparkConf::from_properties(b"a 1\nb C:\\users\n", "spark.conf").unwrap_err();
-        assert!(error.to_string().starts_with("spark.conf line 2: "), "{error}");
-    }
-
-    #[test]
     fn units_are_sparks() {
-        for (text, bytes) in [("7", 7), ("7b", 7), ("2K", 2048), ("3mb", 3 << 20), ("1p", 1 << 50)]
+        for (text, bytes) in
+            [("7", 7), ("7b", 7), ("2K", 2048), ("3mb", 3 << 20), ("1PiB", 1 << 50)]
         {
             assert_eq!(one(text).bytes("k"), Ok(Some(bytes)));
         }
-        for (text, millis) in [("2", 2000), ("5ms", 5), ("1M", 60_000), ("2min", 120_000)] {
+        for (text, millis) in
+            [("2", 2000), ("5ms", 5), ("1M", 60_000), ("2min", 120_000), ("-1", 0), ("-5s", 0)]
+        {
             assert_eq!(one(text).duration("k"), Ok(Some(Duration::from_millis(millis))));
         }
-        for text in ["", "m", "1.5m", "-1", "1 m", "1x", "99999999999999999p", "99999999999999d"] {
+        for text in ["", "m", "1.5m", "--1", "1 m", "1x", "99999999999999999p", "99999999999999d"] {
             assert!(one(text).bytes("k").is_err(), "{text}");
             assert!(one(text).duration("k").is_err(), "{text}");
         }
@@ -219,9 +197,24 @@ mod tests {
 
     #[test]
     fn remembers_which_keys_were_read() {
-        let mut conf = file("a 1\nb 2\n");
+        let mut conf = SparkConf::from_iter([("a", "1"), ("b", "2")]);
         conf.set("a", "3");
         assert_eq!(conf.get("a"), Some("3"));
         assert_eq!(conf.unread_keys().collect::<Vec<_>>(), ["b"]);
+    }
+
+    #[test]
+    fn a_near_miss_never_shows_a_value() {
+        let conf = SparkConf::from_iter([
+            ("--conf", "spark.authenticate.secret=hunter2"),
+            ("-Dspark.authenticate.secret,hunter2", ""),
+            ("spark.authenticate.secrte", "hunter2"),
+            ("spark.driver.extraJavaOptions", "-Dspark.authenticate=true"),
+        ]);
+        let said: Vec<_> = conf.near_misses().map(|miss| miss.to_string()).collect();
+        assert_eq!(said.len(), 3);
+        for text in said {
+            assert!(text.ends_with("spark.authenticate.secret?") && !text.contains("hunter2"));
+        }
     }
 }
