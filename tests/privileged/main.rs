@@ -3,6 +3,7 @@
 
 mod cgroup;
 mod cold_disk;
+mod doctor;
 mod fuse;
 mod greedy;
 mod hung_disk;

@@ -10,10 +10,13 @@ use nix::unistd::{Uid, User, geteuid};
 use serde::Serialize;
 
 use super::control::{self, ControlError, Request};
+use super::effective::EffectiveSettings;
 use super::reports::NodeReport;
 use super::settings::Settings;
+use super::state_dir::planned;
 use super::upkeep::LiveList;
 use super::{DEFAULT_PORT, Options, ServiceError};
+use crate::conf::{NearMiss, SparkConf};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -67,7 +70,7 @@ pub async fn run(options: Options) -> Vec<Check> {
     let report = running.map(|(_, report)| report);
     checks.push(host::descriptors(report, settings.threads));
     checks.push(host::backlog());
-    checks.push(Check::ok("settings", "all are valid"));
+    checks.extend(spelling(&settings.options.conf));
     match &found {
         Ok(Some((dir, report))) => checks.extend(places::running(dir, report)),
         Ok(None) => checks.extend(places::ports(&settings)),
@@ -76,6 +79,8 @@ pub async fn run(options: Options) -> Vec<Check> {
     if matches!(found, Ok(None)) {
         checks.push(places::state_dir(&settings));
     }
+    let state_dir = running.map(|(dir, _)| dir.clone()).or_else(|| planned(&settings));
+    checks.extend(state_dir.and_then(|dir| places::shared_state_dir(&dir)));
     let roots = match report {
         Some(report) if settings.options.local_dirs.is_empty() => {
             let in_use = report.disks.iter().filter(|disk| disk.state != "fenced");
@@ -83,7 +88,7 @@ pub async fn run(options: Options) -> Vec<Check> {
         }
         _ => settings.roots.clone(),
     };
-    checks.extend(local_dirs::check_all(roots, geteuid()));
+    checks.extend(local_dirs::check_all(roots, geteuid(), settings.options.yarn));
     if let Some(sweeper) = &settings.options.sweeper {
         checks.push(match LiveList::read(&sweeper.list, sweeper.max_age) {
             Ok(_) => Check::ok("live list", format_args!("{} is fresh", sweeper.list.display())),
@@ -95,8 +100,21 @@ pub async fn run(options: Options) -> Vec<Check> {
 
 fn resolve(options: Options) -> Result<Settings, ServiceError> {
     let settings = Settings::resolve(options)?;
-    settings.auth()?;
+    EffectiveSettings::foreseen(&settings)?;
     Ok(settings)
+}
+
+fn spelling(conf: &SparkConf) -> Vec<Check> {
+    let judge = |miss: NearMiss| {
+        let fix = format!("write the key as {}, at the start of its line", miss.meant);
+        if miss.leaves_unprotected {
+            Check::fail("settings", miss, format_args!("{fix}; until then that protection is off"))
+        } else {
+            Check::warn("settings", miss, fix)
+        }
+    };
+    let checks: Vec<_> = conf.near_misses().map(judge).collect();
+    if checks.is_empty() { vec![Check::ok("settings", "all are valid")] } else { checks }
 }
 
 /// An error if one seems to run and cannot be asked.

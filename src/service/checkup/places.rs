@@ -4,6 +4,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use nix::sys::statfs::statfs;
 use nix::sys::statvfs::statvfs;
 use nix::unistd::{AccessFlags, eaccess, geteuid};
 
@@ -16,6 +17,24 @@ use crate::service::state_dir::planned;
 
 /// The store of 10,000 executors takes a few MiB, and its log as much again.
 const FREE_BYTES_WANTED: u64 = 64 << 20;
+
+/// File systems that several hosts may mount, by the numbers that `statfs` gives them.
+const NETWORK_FILE_SYSTEMS: [(u32, &str); 13] = [
+    (0x6969, "NFS"),
+    (0x517b, "SMB"),
+    (0xfe53_4d42, "SMB"),
+    (0xff53_4d42, "SMB"),
+    (0x00c3_6400, "CephFS"),
+    (0x0bd0_0bd0, "Lustre"),
+    (0x4750_4653, "GPFS"),
+    (0x1983_0326, "BeeGFS"),
+    (0x0116_1970, "GFS2"),
+    (0x7461_636f, "OCFS2"),
+    (0x5346_414f, "AFS"),
+    (0x0102_1997, "9P"),
+    // As GlusterFS, SSHFS and the mounts of object stores are.
+    (0x6573_5546, "FUSE"),
+];
 
 pub fn running(state_dir: &Path, report: &NodeReport) -> Vec<Check> {
     let NodeReport { pid, version, shuffle_address, admin_address, .. } = report;
@@ -90,4 +109,17 @@ pub fn state_dir(settings: &Settings) -> Check {
     } else {
         Check::ok(NAME, format_args!("{shown} is writable"))
     }
+}
+
+/// A warning if other hosts may see the state directory, which need not exist yet.
+pub fn shared_state_dir(path: &Path) -> Option<Check> {
+    let path = std::path::absolute(path).ok()?;
+    let kind = path.ancestors().find_map(|dir| statfs(dir).ok())?.filesystem_type().0 as u32;
+    let (_, name) = NETWORK_FILE_SYSTEMS.iter().find(|(number, _)| *number == kind)?;
+    let found = format!(
+        "{} is on {name}, which may be a network file system. faro's lock does not keep out \
+         other hosts there, and every registration waits for the network",
+        path.display()
+    );
+    Some(Check::warn("state dir", found, "choose a --state-dir on a local disk"))
 }

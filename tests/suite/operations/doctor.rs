@@ -56,3 +56,23 @@ fn a_running_faro_is_asked_for_its_ports_and_disks() {
         .expect(0, &format!("it serves Spark on {}", faro.shuffle))
         .expect(0, faro.launcher.roots[0].to_str().unwrap());
 }
+
+#[test]
+fn a_misspelt_protection_fails_and_another_slip_warns() {
+    let launcher = Launcher::default();
+    let with = |setting| doctor(&launcher, 0, &["--conf", setting]);
+    with("spark.authenticat=true").expect(NO, "did you mean spark.authenticate?");
+    with("spark.network.timeuot=9s").expect(0, "did you mean spark.network.timeout?");
+    with("spark.executor.memory=4g").expect(0, "all are valid");
+    with("spark.shuffle.push.server.mergedShuffleFileManagerImpl=Merger").expect(NO, "must be");
+}
+
+#[test]
+fn a_root_that_executors_cannot_write_fails() {
+    let launcher = Launcher::default().unprivileged();
+    let set_mode = |mode| fs::set_permissions(&launcher.roots[0], Permissions::from_mode(mode));
+    set_mode(0o555).unwrap();
+    doctor(&launcher, 0, &[]).expect(NO, "cannot write to");
+    set_mode(0o777).unwrap();
+    doctor(&launcher, 0, &[]).expect(0, "no executor's directory yet");
+}
