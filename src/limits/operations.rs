@@ -32,6 +32,9 @@ pub const DISK_STUCK_AFTER: Duration = Duration::from_secs(10);
 /// How long `faro status` reports a budget that has had no room for somebody.
 pub const SHORTAGE_SHOWN_FOR: Duration = Duration::from_secs(10);
 
+/// For `faro status` to learn whether the roots are there. After it, the last answer stands.
+pub const ROOT_LOOK_DEADLINE: Duration = Duration::from_secs(1);
+
 /// Directories within each other, beneath a registered one. Spark makes one level.
 pub const TREE_DEPTH_MAX: usize = 16;
 

@@ -12,6 +12,7 @@ mod lifecycle;
 mod listen;
 mod node;
 pub mod reports;
+mod root_watch;
 mod runtime;
 mod settings;
 mod start;

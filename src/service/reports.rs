@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::budgets::MemoryReport;
 use super::effective::EffectiveSettings;
+use super::yarn::Yarn;
 use super::{Node, Phase, Status};
 use crate::limits::operations::DISK_STUCK_AFTER;
 use crate::metrics::{DiskSample, process};
@@ -56,7 +57,7 @@ pub struct NodeReport {
 #[serde(default)]
 pub struct DiskReport {
     pub dir: String,
-    /// `ok`, `stuck` or `fenced`.
+    /// `ok`, `stuck`, `fenced`, `missing` or `unreadable`.
     pub state: String,
     pub served_bytes: u64,
     pub served_blocks: u64,
@@ -129,7 +130,13 @@ pub struct DrainReport {
 }
 
 impl NodeReport {
+    /// It waits briefly for the roots, so run it off any runtime.
     pub fn of(node: &Node, status: &Status) -> Self {
+        node.upkeep.roots.refresh(&node.shuffle.disks);
+        Self::from_memory(node, status)
+    }
+
+    fn from_memory(node: &Node, status: &Status) -> Self {
         let (metrics, shuffle) = (&node.metrics, &node.shuffle);
         let [served_blocks, served_bytes] = metrics.served_totals();
         let (shuffle_address, admin_address) =
@@ -165,6 +172,13 @@ impl NodeReport {
             sweeper: node.upkeep.sweeper(),
         };
         report.problems = report.find_problems(status.phase, node.store.degraded());
+        for (disk, fault) in report.disks.iter_mut().zip(node.upkeep.roots.faults()) {
+            if let Some(fault) = fault.filter(|_| disk.state == "ok") {
+                disk.state = fault.state().into();
+                report.problems.push(fault.describe(disk.dir.as_ref()));
+            }
+        }
+        report.problems.extend(node.yarn.iter().flat_map(Yarn::mismatches));
         report
     }
 
@@ -266,6 +280,6 @@ impl Activity {
         let registry = &node.shuffle.registry;
         let fetched = registry.apps().into_iter().filter(|app| app.meter.last_fetch().is_some());
         let apps = fetched.map(|app| AppReport::of(&app, registry.executors_of(&app.id).len()));
-        Self { node: NodeReport::of(node, status), apps: apps.collect() }
+        Self { node: NodeReport::from_memory(node, status), apps: apps.collect() }
     }
 }

@@ -341,3 +341,19 @@ fn a_read_error_is_a_failure_reply_only_if_it_lasts() {
         node.ask(&mut connection, node.maps[3], block).assert_served(&mut connection);
     }
 }
+
+#[test]
+fn a_hung_disk_that_is_fenced_does_not_keep_the_node_from_going() {
+    let node = Node::new(Launcher::default());
+    let disk = FaultyDisk::over(node.bad_root());
+    let faro = node.start();
+    let on_healthy_disks = &node.outputs.executor.registration.local_dirs[..2];
+    on_healthy_disks.iter().for_each(|dir| fs::remove_dir_all(dir).unwrap());
+    let _stall = disk.stall(&EVERY_CALL);
+    assert_eq!(faro.get("/status").0, 200);
+
+    node.fence(&[]);
+    let mut decommission = node.launcher.command();
+    decommission.args(["decommission", "--timeout", "0", "--state-dir"]);
+    run(decommission.arg(&node.launcher.state_dir));
+}

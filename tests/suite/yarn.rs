@@ -10,6 +10,7 @@ use std::process::{Child, Stdio};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use faro::internals::auth::ClientAuth;
 use faro::internals::conf::SparkConf;
+use faro::internals::shuffle::merge::{IMPLEMENTATION_KEY, MERGING_IMPLEMENTATION};
 use serde_json::{Value, json};
 
 use crate::support::{ExecutorDirs, Faro, Launcher, NOBODY, RawConnection, Signal, faro_command};
@@ -335,4 +336,21 @@ fn the_relay_answers_whatever_state_faro_is_in_and_ends_with_its_parent() {
 
     drop(relay.stdin.take());
     assert!(relay.wait().unwrap().success());
+}
+
+#[test]
+fn a_merger_or_cipher_that_only_the_node_manager_has_is_a_problem_until_faro_is_told() {
+    let site =
+        [(IMPLEMENTATION_KEY, MERGING_IMPLEMENTATION), ("spark.network.crypto.cipher", "AES/GCM")];
+    let problems = |launcher: Launcher| {
+        let faro = launcher.start();
+        let mut line = NodeManager::new(&faro.launcher, &[]).line(&[], &[]);
+        line["site"] = Value::from_iter(site);
+        assert_eq!(faro.control(line)["ok"], true);
+        assert_eq!(check(&faro.launcher), Ok(()));
+        let status: Value = serde_json::from_str(&faro.get("/status").1).unwrap();
+        site.map(|(key, _)| status["problems"].to_string().contains(key))
+    };
+    assert_eq!(problems(plain()), [true, true]);
+    assert_eq!(problems(plain().conf(IMPLEMENTATION_KEY, MERGING_IMPLEMENTATION)), [false, true]);
 }

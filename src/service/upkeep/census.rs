@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use futures_util::future::join_all;
@@ -11,6 +12,7 @@ use tokio::time::timeout;
 use super::{Upkeep, newest_of};
 use crate::limits::operations::COUNT_DEADLINE;
 use crate::service::Node;
+use crate::service::root_watch::RootFault;
 use crate::shuffle::tree::{Contents, Walk};
 use crate::shuffle::{App, Disk, DiskId, Executor, Shuffle};
 
@@ -35,8 +37,17 @@ impl Count {
             unreadable: HashSet::new(),
             first_error: None,
         };
-        let dirs = executors.iter().flat_map(|executor| {
-            let here = executor.dirs().iter().filter(|dir| dir.disk == disk);
+        // Beneath a root that is away every directory looks deleted, which proves nothing.
+        let path = shuffle.disks[disk].path();
+        count.first_error = RootFault::of(path).map(|fault| fault.describe(path));
+        if count.first_error.is_some() {
+            return count;
+        }
+        let mergers: Vec<_> =
+            executors.iter().map(|e| shuffle.merger.app(&e.app.id).ok()).collect();
+        let dirs = executors.iter().zip(&mergers).flat_map(|(executor, merger)| {
+            let merged = merger.iter().flat_map(|merger| merger.executor.dirs());
+            let here = executor.dirs().iter().chain(merged).filter(|dir| dir.disk == disk);
             here.map(|dir| (executor.app.key, &dir.relative))
         });
         let mut walk = Walk::measure();
@@ -52,23 +63,34 @@ impl Count {
     }
 }
 
-/// The latest count of each disk that is not fenced.
+/// The latest count of each disk.
 pub struct Census {
     disks: HashMap<DiskId, Option<Arc<Count>>>,
+    /// A fenced disk that answers is still served, so what is found on it counts. What cannot be
+    /// counted there is given up.
+    fenced: HashMap<DiskId, Arc<Count>>,
     not_before: Instant,
     late: Vec<String>,
 }
 
 impl Upkeep {
     pub async fn count(&self, node: &Node, not_before: Instant) -> Census {
-        let disks = node.shuffle.disks.iter().filter(|disk| !disk.is_fenced());
+        let disks = node.shuffle.disks.iter().filter(|disk| !self.is_given_up(disk));
         let counts = disks.map(|disk| async move {
             let counting = self.count_disk(&node.shuffle, disk, not_before);
             (disk, timeout(COUNT_DEADLINE, counting).await.is_ok())
         });
-        let mut census = Census { disks: HashMap::new(), not_before, late: Vec::new() };
+        let mut census =
+            Census { disks: HashMap::new(), fenced: HashMap::new(), not_before, late: Vec::new() };
         for (disk, is_in_time) in join_all(counts).await {
-            census.disks.insert(disk.id(), self.disks[disk.id().index()].last_count.lock().clone());
+            let work = &self.disks[disk.id().index()];
+            work.was_late.store(!is_in_time, Ordering::Relaxed);
+            let count = work.last_count.lock().clone();
+            if disk.is_fenced() {
+                census.fenced.extend(count.filter(|_| is_in_time).map(|count| (disk.id(), count)));
+                continue;
+            }
+            census.disks.insert(disk.id(), count);
             if !is_in_time {
                 let dir = disk.path().display();
                 census.late.push(format!(
@@ -78,6 +100,13 @@ impl Upkeep {
             }
         }
         census
+    }
+
+    /// Whether it is fenced, and a count that has already been waited for is still under way.
+    fn is_given_up(&self, disk: &Disk) -> bool {
+        let work = &self.disks[disk.id().index()];
+        let is_overdue = work.was_late.load(Ordering::Relaxed) && work.counting.try_lock().is_err();
+        disk.is_fenced() && is_overdue
     }
 
     async fn count_disk(&self, shuffle: &Arc<Shuffle>, disk: &Disk, not_before: Instant) {
@@ -117,6 +146,9 @@ impl Census {
             held += contents;
             is_whole &= !count.unreadable.contains(&app.key);
             is_current &= count.began >= self.not_before && count.last_executor >= newest;
+        }
+        for contents in self.fenced.values().filter_map(|count| count.by_app.get(&app.key)) {
+            held += *contents;
         }
         let has_blocks = held.block_files > 0;
         let is_sure = has_blocks || (is_whole && is_current);

@@ -9,11 +9,13 @@ pub mod removal;
 pub mod sweeper;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 
 pub use self::live_list::LiveList;
 use super::reports::SweeperReport;
+use super::root_watch::RootWatch;
 use crate::limits::DISKS_MAX;
 use crate::shuffle::Executor;
 
@@ -26,6 +28,7 @@ pub struct Upkeep {
     /// By the disk's index.
     disks: Box<[DiskWork]>,
     sweeper: Mutex<Option<SweeperReport>>,
+    pub(super) roots: RootWatch,
 }
 
 /// A thread holds its lock for as long as it runs, though whoever asked may have given up.
@@ -33,13 +36,15 @@ pub struct Upkeep {
 struct DiskWork {
     counting: Arc<tokio::sync::Mutex<()>>,
     deleting: Arc<tokio::sync::Mutex<()>>,
+    /// Whether the last one who asked for a count gave up waiting.
+    was_late: AtomicBool,
     last_count: Arc<Mutex<Option<Arc<census::Count>>>>,
 }
 
 impl Default for Upkeep {
     fn default() -> Self {
         let disks = (0..DISKS_MAX).map(|_| DiskWork::default()).collect();
-        Self { disks, sweeper: Mutex::default() }
+        Self { disks, sweeper: Mutex::default(), roots: RootWatch::default() }
     }
 }
 

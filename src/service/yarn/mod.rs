@@ -3,6 +3,7 @@
 mod ledger;
 mod records;
 mod report;
+mod site;
 
 use std::collections::HashSet;
 use std::io;
@@ -38,6 +39,9 @@ pub struct Yarn {
     shuffle: Arc<Shuffle>,
     /// Those of [`PROTECTIONS`] that are on here.
     protections: Vec<&'static str>,
+    defaults: site::Defaults,
+    /// Where the NodeManager's settings differ from those defaults.
+    mismatches: Mutex<Vec<String>>,
     ledger: Mutex<Ledger>,
     /// How the last report fared.
     verdict: Mutex<Option<Result<(), String>>>,
@@ -59,6 +63,8 @@ impl Yarn {
             shuffle,
             ledger: Mutex::new(Ledger::new(protections.contains(&AUTHENTICATE))),
             protections,
+            defaults: site::Defaults::of(conf),
+            mismatches: Mutex::default(),
             verdict: Mutex::default(),
             stored_demands: Mutex::default(),
             stored_roots: Mutex::default(),
@@ -95,6 +101,7 @@ impl Yarn {
     pub(super) async fn take_report(&self, node: &Node, report: Report) -> Result<(), Refusal> {
         let mut roots = self.reported_roots.lock().await;
         self.judge(&report).map_err(Refusal::Because)?;
+        self.compare(&report);
         let new_roots: Vec<_> =
             report.local_dirs.iter().filter(|dir| !roots.contains(*dir)).cloned().collect();
         let mut changes = self.add_roots(&new_roots).await;
@@ -116,6 +123,17 @@ impl Yarn {
     /// health check before it starts its auxiliary services.
     pub(super) fn check(&self) -> Result<(), Refusal> {
         self.verdict.lock().clone().unwrap_or(Ok(())).map_err(Refusal::Because)
+    }
+
+    pub(super) fn mismatches(&self) -> Vec<String> {
+        self.mismatches.lock().clone()
+    }
+
+    /// Refusing the NodeManager over these would cost it all its containers, so they are only shown.
+    fn compare(&self, report: &Report) {
+        let (found, mut known) = (self.defaults.mismatches(&report.site), self.mismatches.lock());
+        found.iter().filter(|line| !known.contains(line)).for_each(|line| warn!("{line}"));
+        *known = found;
     }
 
     /// A successor that lacks a protection must leave the running faro in place.

@@ -35,7 +35,8 @@ use crate::wire::{MERGER_ID, MergeDir, MergeRef, RegisterExecutor};
 
 pub const IMPLEMENTATION_KEY: &str = "spark.shuffle.push.server.mergedShuffleFileManagerImpl";
 pub const MERGING_IMPLEMENTATION: &str = "org.apache.spark.network.shuffle.RemoteBlockPushResolver";
-const IDLE_IMPLEMENTATION: &str = "org.apache.spark.network.shuffle.NoOpMergedShuffleFileManager";
+pub const IDLE_IMPLEMENTATION: &str =
+    "org.apache.spark.network.shuffle.NoOpMergedShuffleFileManager";
 const CHUNK_SIZE_KEY: &str = "spark.shuffle.push.server.minChunkSizeInMergedShuffleFile";
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

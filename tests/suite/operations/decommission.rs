@@ -39,3 +39,16 @@ fn a_count_from_before_an_executor_came_never_frees_the_node() {
     application(&faro, "new");
     assert_eq!(page(&faro, "/apps")["apps_with_data"], 2);
 }
+
+#[test]
+fn data_on_a_fenced_disk_is_awaited_for_as_long_as_the_disk_answers() {
+    let faro = Faro::start();
+    application(&faro, "app");
+    for root in &faro.launcher.roots {
+        run(&faro, &["fence", root.to_str().unwrap()]).expect(0, "fenced");
+    }
+    let ask = || run(&faro, &["decommission", "--timeout", "0"]);
+    assert_eq!(ask().status, NO);
+    faro.launcher.roots.iter().for_each(|root| std::fs::remove_dir_all(root).unwrap());
+    ask().expect(0, "The node can go");
+}

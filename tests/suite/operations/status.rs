@@ -1,9 +1,12 @@
 //! `faro status`, `faro top`, `faro drain`, and how commands find the running faro.
 
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+
 use serde_json::json;
 
 use super::{BLOCK, NO, Said, application, command, fetch, page, run};
-use crate::support::{Faro, Launcher, Process, RawConnection, wait_for};
+use crate::support::{Faro, Launcher, Process, RawConnection, wait_for, wait_until};
 
 #[test]
 fn the_command_and_the_page_report_traffic_errors_and_disks() {
@@ -28,7 +31,7 @@ fn a_port_picks_the_faro_that_serves_on_it() {
     let mut under_systemd = Faro::start();
     let wanted = Faro::start();
     let (home, port) = (wanted.launcher.scratch(), wanted.shuffle.port().to_string());
-    std::fs::create_dir(home.join("faro")).unwrap();
+    fs::create_dir(home.join("faro")).unwrap();
     std::os::unix::fs::symlink(&wanted.launcher.state_dir, home.join("faro").join(&port)).unwrap();
     let finder = Launcher::default()
         .env("STATE_DIRECTORY", &under_systemd.launcher.state_dir)
@@ -84,7 +87,7 @@ fn drain_waits_for_the_open_stream_and_for_the_exit() {
     drop(connection);
     assert!(drain.wait().success() && drain.log().contains("No stream was cut"));
     // The state directory is free by then.
-    std::fs::File::open(&faro.launcher.state_dir).unwrap().try_lock().unwrap();
+    fs::File::open(&faro.launcher.state_dir).unwrap().try_lock().unwrap();
     assert!(faro.wait().success());
 }
 
@@ -94,4 +97,30 @@ fn drain_says_when_the_grace_period_cut_a_stream() {
     let _open = open_stream(&faro);
     let report = run(&faro, &["drain", "--json"]).expect(NO, "stopped").json();
     assert_eq!(report["cut_streams"], 1);
+}
+
+#[test]
+fn a_root_that_is_away_or_closed_is_a_problem_and_never_counts_as_empty() {
+    let faro = Launcher::default().unprivileged().start();
+    fetch(&faro, &application(&faro, "app"));
+    let (root, away) = (&faro.launcher.roots[0], faro.launcher.scratch().join("away"));
+    let wait_for_state = |state: &str| {
+        wait_until(state, || page(&faro, "/status")["disks"][0]["state"] == state);
+    };
+    let assert_reported = |state, problem| {
+        wait_for_state(state);
+        run(&faro, &["status"]).expect(NO, problem);
+        let apps = run(&faro, &["apps", "--json"]).expect(NO, problem).json();
+        assert!(apps["apps"][0]["held_bytes"].is_null() && apps["apps_with_data"] == 1, "{apps}");
+    };
+    fs::rename(root, &away).unwrap();
+    assert_reported("missing", "does not exist");
+
+    fs::rename(&away, root).unwrap();
+    fs::set_permissions(root, Permissions::from_mode(0o000)).unwrap();
+    assert_reported("unreadable", "cannot enter");
+
+    fs::set_permissions(root, Permissions::from_mode(0o755)).unwrap();
+    wait_for_state("ok");
+    run(&faro, &["status"]).expect(0, "is serving");
 }

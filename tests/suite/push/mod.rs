@@ -3,6 +3,7 @@
 mod bounds;
 mod client;
 mod declined;
+mod held;
 mod merging;
 mod recovery;
 mod security;

@@ -5,7 +5,10 @@ import java.io.IOException;
 import java.net.URL;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.LinkedHashMap;
 import java.util.List;
+import java.util.Map;
 import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.fs.Path;
 import org.apache.hadoop.yarn.conf.YarnConfiguration;
@@ -25,11 +28,17 @@ public final class FaroShuffleService extends AuxiliaryService {
   private static final String OVERLAY = "spark-shuffle-site.xml";
 
   private static final String AUTHENTICATE_KEY = "spark.authenticate";
+  private static final String CRYPTO_KEY = "spark.network.crypto.enabled";
   private static final String TLS_KEY = "spark.ssl.rpc.enabled";
 
   /** These do nothing without authentication. */
   private static final String[] ENCRYPTION_KEYS = {
-    "spark.network.crypto.enabled", "spark.network.sasl.serverAlwaysEncrypt"
+    CRYPTO_KEY, "spark.network.sasl.serverAlwaysEncrypt"
+  };
+
+  private static final String MERGER_KEY = "spark.shuffle.push.server.mergedShuffleFileManagerImpl";
+  private static final String[] CIPHER_KEYS = {
+    "spark.network.crypto.cipher", "spark.network.crypto.authEngineVersion"
   };
 
   private NodeState state;
@@ -47,7 +56,7 @@ public final class FaroShuffleService extends AuxiliaryService {
     if (overlay != null) {
       conf.addResource(overlay);
     }
-    state = new NodeState(localDirs(conf), demands(conf));
+    state = new NodeState(localDirs(conf), demands(conf), site(conf));
     String binary = conf.getTrimmed(BINARY_KEY, "/usr/bin/faro");
     String stateDir = conf.getTrimmed(STATE_DIR_KEY, "/var/lib/faro");
     reporter = new Reporter(state, new Relay(binary, stateDir));
@@ -102,6 +111,23 @@ public final class FaroShuffleService extends AuxiliaryService {
       }
     }
     return dirs;
+  }
+
+  /** Other settings that Spark's own service would heed here, for faro to compare with its own. */
+  private static Map<String, String> site(Configuration conf) {
+    List<String> keys = new ArrayList<>();
+    keys.add(MERGER_KEY);
+    if (demands(conf).contains(CRYPTO_KEY)) {
+      keys.addAll(Arrays.asList(CIPHER_KEYS));
+    }
+    Map<String, String> site = new LinkedHashMap<>();
+    for (String key : keys) {
+      String value = conf.getTrimmed(key, "");
+      if (!value.isEmpty()) {
+        site.put(key, value);
+      }
+    }
+    return site;
   }
 
   /** The protections that Spark's own service would turn on with these settings. */

@@ -42,6 +42,7 @@ final class NodeState {
 
   private final List<String> localDirs;
   private final List<String> demands;
+  private final Map<String, String> site;
 
   /** Application id to its service data in base64. Only faro interprets the data. */
   private final Map<String, String> running = new LinkedHashMap<>();
@@ -54,9 +55,10 @@ final class NodeState {
 
   private boolean changed;
 
-  NodeState(List<String> localDirs, List<String> demands) {
+  NodeState(List<String> localDirs, List<String> demands, Map<String, String> site) {
     this.localDirs = localDirs;
     this.demands = demands;
+    this.site = site;
   }
 
   void start(String appId, ByteBuffer serviceData) {
@@ -94,13 +96,12 @@ final class NodeState {
 
   synchronized Report report() {
     changed = false;
-    StringJoiner apps = new StringJoiner(",", "{", "}");
-    running.forEach((appId, data) -> apps.add(quote(appId) + ":" + quote(data)));
     String line =
         "{\"op\":\"yarn_report\""
             + (",\"local_dirs\":" + array(localDirs))
             + (",\"demands\":" + array(demands))
-            + (",\"running\":" + apps)
+            + (",\"site\":" + object(site))
+            + (",\"running\":" + object(running))
             + (",\"ended\":" + array(ended))
             + "}";
     return new Report(line, new ArrayList<>(ended));
@@ -118,6 +119,12 @@ final class NodeState {
   private static String array(Collection<String> items) {
     StringJoiner json = new StringJoiner(",", "[", "]");
     items.forEach(item -> json.add(quote(item)));
+    return json.toString();
+  }
+
+  private static String object(Map<String, String> members) {
+    StringJoiner json = new StringJoiner(",", "{", "}");
+    members.forEach((name, value) -> json.add(quote(name) + ":" + quote(value)));
     return json.toString();
   }
 
