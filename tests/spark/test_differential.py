@@ -85,6 +85,11 @@ def short_data_file(p):
     p.fetch([0], [[1]]).chunks(0)
 
 
+def long_data_file(p):
+    p.data.write_bytes(A + B + C + b"more")
+    p.fetch([0], [[1]]).chunks(0)
+
+
 def missing_data_file(p):
     p.data.unlink()
     p.fetch([0], [[1]]).chunks(0)
@@ -192,6 +197,7 @@ DIFFERENT = {
         [ONE, B, ONE, b"eeeeeeee"],
     ),
     "A data file is shorter than its index says": (short_data_file, [ONE, CLOSES], [ONE, FAILS]),
+    "A data file is longer than its index says": (long_data_file, [ONE, B], [ONE, FAILS]),
     "A data file is missing": (missing_data_file, [ONE, CLOSES], [ONE, FAILS]),
     "A shuffle file is a symbolic link": (link_within_the_directory, [ONE, A], [ONE, FAILS]),
     "A registered directory is a symbolic link": (linked_directory, [OK, ONE, A], [OK, ONE, FAILS]),
