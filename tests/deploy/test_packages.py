@@ -7,22 +7,12 @@ import re
 import shlex
 import signal
 import socket
-import sys
 import zipfile
 
 import pytest
 from common import DEPLOY, REPOSITORY, attempt, fetch_checked_blocks, output
 
-from sparklab import Faro, Process, faro_binary
-
-
-@pytest.fixture(scope="module")
-def dist(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("dist")
-    tool = REPOSITORY / "tools/package.py"
-    # Nothing of the builder's umask may reach a package.
-    output(sys.executable, tool, "--binary", faro_binary(), "--out", folder, umask=0o077)
-    return folder
+from sparklab import Faro, Process
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,6 @@
 """faro under a real ResourceManager and NodeManager. `yarn_fixtures` describes the cluster."""
 
+import os
 import re
 import stat
 import subprocess
@@ -10,10 +11,11 @@ import pytest
 from yarn_cluster import FARO_SERVICE, HEALTH_SCRIPT, NodeManager, faro_jar, faro_settings
 from yarn_fixtures import SECURE, yarn_faro
 
-from sparklab import SPARK_4, SparkClient, ToolError, wait_until
+from sparklab import SPARK_4, SparkClient, ToolError, manual, wait_until
 
 OPT_OUT = {"spark.yarn.shuffle.server.recovery.disabled": "true"}
 SHUFFLE = {"maps": 4, "reducers": 3, "block_bytes": 100_000}
+HEALTH_CHECK = manual.site("yarn", "Health check")
 FIRST_BLOCK = ("1", ["shuffle_0_0_0"])
 
 
@@ -50,10 +52,16 @@ def files_holding(text, folder):
     return [f for f in folder.rglob("*") if f.is_file() and text.encode() in f.read_bytes()]
 
 
+def on_this_host(text, faro):
+    """The manual's text with this test's paths, and with no wait."""
+    text = text.replace("/usr/share/faro", str(HEALTH_SCRIPT.parent))
+    return text.replace("/var/lib/faro", str(faro.state_dir)).replace("30s", "0s")
+
+
 def test_one_application_uses_faro_and_another_stock(yarn, tmp_path):
     node, faro = yarn.node, yarn.plain
     with (
-        node.application(tmp_path / "on-faro", faro, "faro_shuffle") as on_faro,
+        node.application(tmp_path / "on-faro", faro) as on_faro,
         node.application(tmp_path / "on-stock", yarn.stock, "stock") as on_stock,
     ):
         start_writing(on_faro, on_stock)
@@ -156,8 +164,7 @@ def test_the_node_is_unhealthy_while_faro_is_down(resource_manager, tmp_path):
         checker = "yarn.nodemanager.health-checker"
         site = {
             **faro_settings(faro),
-            f"{checker}.script.path": HEALTH_SCRIPT,
-            f"{checker}.script.opts": f"--state-dir={faro.state_dir},--wait=0s",
+            **{key: on_this_host(value, faro) for key, value in HEALTH_CHECK.items()},
             f"{checker}.interval-ms": 500,
             # Too small for any container of the other tests.
             "yarn.nodemanager.resource.memory-mb": 128,
@@ -165,10 +172,31 @@ def test_the_node_is_unhealthy_while_faro_is_down(resource_manager, tmp_path):
         services, env = {"spark_shuffle": (FARO_SERVICE, {})}, {"FARO_BIN": str(faro.binary)}
         with NodeManager(tmp_path / "node", resource_manager, services, site, env) as node:
             node.await_registration()
-            assert "cannot reach faro" in node.await_state("UNHEALTHY")["healthReport"]
+            report = node.await_state("UNHEALTHY")["healthReport"]
+            assert "cannot reach faro" in report and str(faro.state_dir) in report
             faro.start()
             node.await_state("RUNNING")
             faro.process.wait_for("the NodeManager is reporting")
+
+
+def test_only_a_faro_that_is_down_makes_the_health_script_say_error(tmp_path):
+    with yarn_faro(tmp_path / "faro") as faro:
+
+        def check(opts):
+            # Hadoop splits the setting at commas, and trims nothing.
+            command = [HEALTH_SCRIPT, *on_this_host(opts, faro).split(",")]
+            env = {**os.environ, "FARO_BIN": str(faro.binary)}
+            return subprocess.run(command, env=env, capture_output=True, text=True).stdout
+
+        opts = HEALTH_CHECK["yarn.nodemanager.health-checker.script.opts"]
+        spaced = opts.replace("=", " ")
+        forms = [opts, spaced, spaced.replace(",", " "), opts.replace(",", " ")]
+        forms += [opts.replace("=", ","), f"\n  {opts}\n".replace(",", ", ")]
+        assert [check(form) for form in forms] == [""] * len(forms)
+        for wrong in ("--wiat=1s", "--wait=soon", "--state-dir"):
+            assert check(wrong).startswith("faro was not checked: ")
+        faro.process.kill()
+        assert all(check(form).startswith("ERROR faro: cannot reach") for form in forms)
 
 
 def test_the_health_script_reports_a_missing_binary(tmp_path):

@@ -11,12 +11,18 @@ from functools import cache
 from pathlib import Path
 from xml.sax.saxutils import escape
 
-from sparklab import SPARK_4, Application, Process, wait_until
+from sparklab import SPARK_4, Application, Process, manual, wait_until
 from sparklab.cache import cached, run
 from sparklab.servers import REPOSITORY
 from sparklab.toolchain import QUICK_START
 
-FARO_SERVICE = "faro.yarn.FaroShuffleService"
+BESIDE_STOCK = "Start beside Spark's own service"
+SERVICES = "yarn.nodemanager.aux-services"
+# What the manual tells an operator to put in `yarn-site.xml`, and an application to set.
+MANUAL_SITE = manual.site("yarn", BESIDE_STOCK)
+MANUAL_CONF = manual.conf("yarn", BESIDE_STOCK)
+FARO_NAME = MANUAL_SITE[SERVICES].split(",")[-1]
+FARO_SERVICE = MANUAL_SITE[f"{SERVICES}.{FARO_NAME}.class"]
 STOCK_SERVICE = "org.apache.spark.network.yarn.YarnShuffleService"
 HEALTH_SCRIPT = REPOSITORY / "tools/yarn/faro-yarn-health"
 
@@ -49,6 +55,11 @@ def _maven_target(project):
 
 def faro_jar():
     return _maven_target(REPOSITORY / "tools/yarn") / "faro-yarn.jar"
+
+
+def _faro_class_path():
+    installed = MANUAL_SITE[f"{SERVICES}.{FARO_NAME}.classpath"]
+    return installed.replace("/usr/share/faro", str(faro_jar().parent))
 
 
 def _daemon_class_path():
@@ -175,7 +186,7 @@ class NodeManager(_Daemon):
         }
         for name, (main, own) in services.items():
             node[f"aux-services.{name}.class"] = main
-            class_path = [str(faro_jar())] if main == FARO_SERVICE else []
+            class_path = [_faro_class_path()] if main == FARO_SERVICE else []
             if own:
                 write_site(folder / name / "spark-shuffle-site.xml", own)
                 class_path.append(f"{folder / name}/")
@@ -210,12 +221,16 @@ class NodeManager(_Daemon):
 
         wait_until(f"an executor of {app_id} to log {text!r}", probe)
 
-    def application(self, folder, server, service, conf=None):
+    def application(self, folder, server, service=None, conf=None):
         """Submit Spark in client mode. Its one executor is released whenever it is idle.
 
-        `server` gives the shuffle port, and `service` is the auxiliary service's name.
+        `server` gives the shuffle port, and `service` is the auxiliary service's name, if that is
+        not the one in the manual.
         """
         settings = {
+            **MANUAL_CONF,
+            "spark.shuffle.service.port": str(server.port),
+            **({"spark.shuffle.service.name": service} if service else {}),
             "spark.master": "yarn",
             "spark.yarn.jars": f"local:{SPARK_4.home}/jars/*",
             "spark.yarn.stagingDir": (folder / "staging").as_uri(),
@@ -230,7 +245,6 @@ class NodeManager(_Daemon):
             "spark.dynamicAllocation.maxExecutors": "1",
             "spark.dynamicAllocation.executorIdleTimeout": "1s",
             "spark.dynamicAllocation.schedulerBacklogTimeout": "1s",
-            "spark.shuffle.service.name": service,
             # The default gives a restart of faro 10 s, which a busy machine can exceed.
             "spark.shuffle.registration.maxAttempts": "20",
             "spark.shuffle.readHostLocalDisk": "false",

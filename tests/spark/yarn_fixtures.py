@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 from yarn_cluster import (
+    FARO_NAME,
     FARO_SERVICE,
     STOCK_SERVICE,
     NodeManager,
@@ -18,8 +19,7 @@ from yarn_cluster import (
     free_port,
 )
 
-from sparklab import Faro
-from sparklab.push import MERGING
+from sparklab import Faro, manual
 from sparklab.servers import faro_binary
 
 SECURE = {
@@ -28,6 +28,7 @@ SECURE = {
     "spark.network.crypto.cipher": "AES/GCM/NoPadding",
     "spark.network.crypto.saslFallback": "false",
 }
+MERGING = manual.conf("push", "Turn it on", "faro serve")
 NOBODY = 65534
 
 
@@ -37,7 +38,7 @@ class Cluster:
 
     node: NodeManager
     secure: Faro
-    """In stock's place, as `spark_shuffle`, with the settings in `SECURE`."""
+    """In stock's place, as `spark_shuffle`, with the settings in `SECURE`. It does not merge."""
     plain: Faro
     """As `faro_shuffle`, without authentication, and merging what is pushed."""
     stock: SimpleNamespace
@@ -65,10 +66,10 @@ def _faro_as_another_user(folder, conf=None):
 
 
 @contextmanager
-def _folder_open_to_group(keep_in):
+def _open_folder(keep_in):
     """pytest's own folders are closed to other users, so this one moves there only afterwards."""
     folder = Path(tempfile.mkdtemp(prefix="faro-yarn-")).resolve()
-    folder.chmod(0o750)
+    folder.chmod(0o755)
     try:
         yield folder
     finally:
@@ -84,15 +85,15 @@ def resource_manager(tmp_path_factory):
 @pytest.fixture(scope="session")
 def yarn(resource_manager, tmp_path_factory):
     with (
-        _folder_open_to_group(tmp_path_factory.mktemp("yarn")) as folder,
+        _open_folder(tmp_path_factory.mktemp("yarn")) as folder,
         _faro_as_another_user(folder / "secure", SECURE) as secure,
         _faro_as_another_user(folder / "plain", MERGING) as plain,
     ):
         stock = SimpleNamespace(port=free_port(), local_dir=folder / "stock")
         open_to_all = {"spark.authenticate": "false"}
         services = {
-            "spark_shuffle": (FARO_SERVICE, {}),
-            "faro_shuffle": (FARO_SERVICE, {**open_to_all, **faro_settings(plain)}),
+            "spark_shuffle": (FARO_SERVICE, MERGING),
+            FARO_NAME: (FARO_SERVICE, {**open_to_all, **MERGING, **faro_settings(plain)}),
             "stock": (STOCK_SERVICE, {**open_to_all, "spark.shuffle.service.port": stock.port}),
         }
         site = {**SECURE, **faro_settings(secure)}
