@@ -20,5 +20,5 @@ PUSHING = {
 }
 """For an application on one host, whose shuffles are small."""
 
-WITHOUT_YARN = {"spark.testing": "true", "spark.plugins": "sparklab.OneMerger"}
+WITHOUT_YARN = {"spark.testing": "true", "spark.plugins": "sparklab.NamedMergers"}
 """The plugin is in the helper "merger"."""

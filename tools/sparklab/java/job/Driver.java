@@ -45,6 +45,7 @@ public final class Driver {
       case "persist" -> job(() -> persist(name, records(arguments)));
       case "query" -> job(() -> query(name, arguments));
       case "rank" -> job(() -> rank(name, records(arguments)));
+      case "sql" -> job(() -> sql(arguments.get("rows").asLong(), arguments.get("tasks").asInt()));
       case "read" -> job(named.get(name).read());
       case "remove" -> job(() -> remove(named.remove(name).rdd()));
       case "secret" -> Map.of("secret", spark.env().securityManager().getSecretKey());
@@ -120,6 +121,24 @@ public final class Driver {
     JavaRDD<Long> checks = ranking.start(SparkSession.builder().getOrCreate());
     named.put(name, new Named(checks.rdd(), () -> checks.fold(0L, Long::sum) == ranking.rows()));
     return true;
+  }
+
+  /**
+   * Runs a whole SQL query. Its middle stage fetches one shuffle while it writes the next. The
+   * windows keep the optimizer from dropping a shuffle.
+   */
+  private boolean sql(long rows, int tasks) {
+    return SparkSession.builder()
+            .getOrCreate()
+            .range(0, rows, 1, tasks)
+            .repartition(tasks, functions.col("id"))
+            .selectExpr("max(id) over (partition by id) * 2 as twice")
+            .repartition(tasks, functions.col("twice"))
+            .selectExpr("max(twice) over (partition by twice) as kept")
+            .agg(functions.sum("kept"))
+            .first()
+            .getLong(0)
+        == rows * (rows - 1);
   }
 
   private boolean remove(RDD<?> rdd) {

@@ -11,12 +11,15 @@ import org.apache.spark.api.plugin.PluginContext;
 import org.apache.spark.api.plugin.SparkPlugin;
 import org.apache.spark.scheduler.SchedulerBackend;
 import org.apache.spark.storage.BlockManagerId;
+import scala.Option;
+import scala.collection.immutable.List;
+import scala.collection.immutable.List$;
 
 /**
- * Only YARN's scheduler backend offers mergers. This makes any other offer one: the shuffle
- * service, under the host name that the driver's system property {@code merger.host} gives.
+ * Only YARN's scheduler backend offers mergers. This makes any other offer the shuffle
+ * service on each host in the driver's system property {@code merger.host}, a list with commas.
  */
-public final class OneMerger implements SparkPlugin, DriverPlugin {
+public final class NamedMergers implements SparkPlugin, DriverPlugin {
   private SparkContext spark;
 
   @Override
@@ -45,7 +48,7 @@ public final class OneMerger implements SparkPlugin, DriverPlugin {
       InvocationHandler handler =
           (proxy, method, arguments) ->
               method.getName().equals("getShufflePushMergerLocations")
-                  ? scala.collection.immutable.Nil$.MODULE$.$colon$colon(merger())
+                  ? mergers()
                   : method.invoke(backend, arguments);
       Class<?>[] interfaces = {SchedulerBackend.class};
       field.set(spark, Proxy.newProxyInstance(getClass().getClassLoader(), interfaces, handler));
@@ -54,9 +57,13 @@ public final class OneMerger implements SparkPlugin, DriverPlugin {
     }
   }
 
-  private BlockManagerId merger() {
+  private List<BlockManagerId> mergers() {
     int port = spark.conf().getInt("spark.shuffle.service.port", 0);
-    String host = System.getProperty("merger.host");
-    return BlockManagerId.apply("shuffle-push-merger", host, port, scala.Option.empty());
+    List<BlockManagerId> mergers = List$.MODULE$.empty();
+    for (String host : System.getProperty("merger.host").split(",")) {
+      BlockManagerId merger = BlockManagerId.apply("shuffle-push-merger", host, port, Option.empty());
+      mergers = mergers.$colon$colon(merger);
+    }
+    return mergers;
   }
 }
