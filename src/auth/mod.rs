@@ -25,5 +25,6 @@ pub use client::{ClientHandshake, HandshakeError};
 pub use gate::{Gate, Step, is_handshake};
 pub use secret::Secret;
 pub use server::ServerAuth;
+pub use settings::idle_encryption;
 pub use tls::is_tls_greeting;
 pub use tls_config::TlsError;

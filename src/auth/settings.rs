@@ -30,10 +30,9 @@ impl Settings {
         let (authenticate, tls) = (is_on(AUTHENTICATE)?, is_on(TLS)?);
         if !authenticate {
             for key in SASL_ENCRYPTION.into_iter().chain([CRYPTO]) {
-                if is_on(key)? {
-                    warn!("{key} encrypts nothing without {AUTHENTICATE}");
-                }
+                is_on(key)?;
             }
+            idle_encryption(conf).for_each(|why| warn!("{why}"));
             return Ok(Self { tls, ..Self::default() });
         }
         let crypto = is_on(CRYPTO)?;
@@ -63,6 +62,14 @@ impl Settings {
     pub fn serves_sasl(&self) -> bool {
         self.suite.is_none() || self.sasl_fallback == Some(true)
     }
+}
+
+/// A line for each kind of encryption that is on and has no effect.
+pub fn idle_encryption(conf: &SparkConf) -> impl Iterator<Item = String> {
+    let is_on = |key| conf.bool(key) == Ok(Some(true));
+    let keys = SASL_ENCRYPTION.into_iter().chain([CRYPTO]);
+    keys.filter(move |key| is_on(key) && !is_on(AUTHENTICATE))
+        .map(|key| format!("{key} encrypts nothing without {AUTHENTICATE}"))
 }
 
 fn suite(conf: &SparkConf) -> Result<Suite, ConfError> {

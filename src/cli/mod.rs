@@ -180,6 +180,13 @@ impl ConfArgs {
         self.conf.iter().for_each(|(key, value)| conf.set(key, value));
         Ok(conf)
     }
+
+    /// For a client. The service names its near misses when it starts.
+    pub fn load_and_warn(&self) -> Result<SparkConf, ConfError> {
+        let conf = self.load()?;
+        conf.near_misses().for_each(|miss| tracing::warn!("{miss}"));
+        Ok(conf)
+    }
 }
 
 fn key_and_value(text: &str) -> Result<(String, String), &'static str> {

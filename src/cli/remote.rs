@@ -31,7 +31,7 @@ pub struct RemoteArgs {
 
 impl RemoteArgs {
     pub fn client(&self) -> Result<Client, Box<dyn Error + Send + Sync>> {
-        let conf = self.conf.load()?;
+        let conf = self.conf.load_and_warn()?;
         let port: u16 = conf.int("spark.shuffle.service.port")?.unwrap_or(7337);
         let address = self.server.clone().unwrap_or_else(|| format!("127.0.0.1:{port}"));
         let mut builder = Client::builder(address, &self.app);

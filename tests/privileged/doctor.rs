@@ -62,3 +62,10 @@ fn under_the_linux_container_executor_only_the_directories_opened_to_the_group_n
     give(&dir.join("00"), JOB_USER, 0o775);
     assert!(complaints(&launcher, "local dir").contains("may not delete shuffle files in"));
 }
+
+#[test]
+fn at_the_limit_on_threads_it_says_what_it_could_not_check() {
+    // A user with no other process, and room for the main thread and the log's.
+    let launcher = Launcher::default().user(64_002).rlimit("nproc", 2);
+    assert!(complaints(&launcher, "local dir").contains("no thread could be started"));
+}

@@ -122,7 +122,7 @@ pub fn run(args: BenchArgs) -> Outcome {
     if let Some(BenchCommand::Plot { logs, output }) = &args.command {
         return plot(logs, output);
     }
-    let conf = args.conf.load()?;
+    let conf = args.conf.load_and_warn()?;
     let ClientArgs { app, client_threads, client_cpus, timeout, retries } = args.client;
     let workload = args.workload.resolve()?;
     let reader_rate = workload.reader_bytes_per_second;

@@ -1,6 +1,7 @@
 //! Whether Spark can write under the roots, and this user may read and delete what it puts there.
 
 use std::collections::VecDeque;
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
@@ -20,12 +21,16 @@ pub fn check_all(roots: Vec<PathBuf>, user: Uid, is_yarn: bool) -> Vec<Check> {
     let deadline = Instant::now() + DOCTOR_DISK_DEADLINE;
     let start = |root: &PathBuf| {
         let ((sender, receiver), root) = (mpsc::channel(), root.clone());
-        std::thread::spawn(move || _ = sender.send(check(&root, user, is_yarn)));
-        receiver
+        let work = move || _ = sender.send(check(&root, user, is_yarn));
+        std::thread::Builder::new().spawn(work).map(|_| receiver)
     };
     let results: Vec<_> = roots.iter().map(start).collect();
-    let finish = |(root, result): (&PathBuf, mpsc::Receiver<Check>)| {
+    let finish = |(root, result): (&PathBuf, io::Result<mpsc::Receiver<Check>>)| {
         let root = root.display();
+        let Ok(result) = result else {
+            let found = format!("{root} was not checked, since no thread could be started");
+            return Check::fail(NAME, found, "raise this user's limit on processes");
+        };
         result.recv_timeout(deadline.saturating_duration_since(Instant::now())).unwrap_or_else(
             |_| {
                 let found = format!("{root} did not answer in {DOCTOR_DISK_DEADLINE:?}");

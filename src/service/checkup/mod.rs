@@ -16,6 +16,7 @@ use super::settings::Settings;
 use super::state_dir::planned;
 use super::upkeep::LiveList;
 use super::{DEFAULT_PORT, Options, ServiceError};
+use crate::auth::idle_encryption;
 use crate::conf::{NearMiss, SparkConf};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -70,7 +71,7 @@ pub async fn run(options: Options) -> Vec<Check> {
     let report = running.map(|(_, report)| report);
     checks.push(host::descriptors(report, settings.threads));
     checks.push(host::backlog());
-    checks.extend(spelling(&settings.options.conf));
+    checks.extend(slips(&settings.options.conf));
     match &found {
         Ok(Some((dir, report))) => checks.extend(places::running(dir, report)),
         Ok(None) => checks.extend(places::ports(&settings)),
@@ -104,7 +105,7 @@ fn resolve(options: Options) -> Result<Settings, ServiceError> {
     Ok(settings)
 }
 
-fn spelling(conf: &SparkConf) -> Vec<Check> {
+fn slips(conf: &SparkConf) -> Vec<Check> {
     let judge = |miss: NearMiss| {
         let fix = format!("write the key as {}, at the start of its line", miss.meant);
         if miss.leaves_unprotected {
@@ -113,7 +114,9 @@ fn spelling(conf: &SparkConf) -> Vec<Check> {
             Check::warn("settings", miss, fix)
         }
     };
-    let checks: Vec<_> = conf.near_misses().map(judge).collect();
+    let idle = |why| Check::fail("settings", why, "turn on both, here and in the applications");
+    let checks: Vec<_> =
+        conf.near_misses().map(judge).chain(idle_encryption(conf).map(idle)).collect();
     if checks.is_empty() { vec![Check::ok("settings", "all are valid")] } else { checks }
 }
 

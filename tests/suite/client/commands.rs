@@ -86,3 +86,12 @@ fn failures_are_one_line() {
     }
     mock.verify();
 }
+
+#[test]
+fn a_misspelt_key_is_named() {
+    let (_reserved, nobody) = refusing_address();
+    let mut fetch = faro("fetch", nobody);
+    fetch.args([BLOCKS[0], "--retries=0", "--conf", "spark.network.crypto.enable=true"]);
+    let said = String::from_utf8(fetch.output().unwrap().stderr).unwrap();
+    assert!(said.contains("did you mean spark.network.crypto.enabled?"), "{said}");
+}

@@ -63,6 +63,7 @@ fn a_misspelt_protection_fails_and_another_slip_warns() {
     let with = |setting| doctor(&launcher, 0, &["--conf", setting]);
     with("spark.authenticat=true").expect(NO, "did you mean spark.authenticate?");
     with("spark.network.timeuot=9s").expect(0, "did you mean spark.network.timeout?");
+    with("spark.network.crypto.enabled=true").expect(NO, "encrypts nothing without");
     with("spark.executor.memory=4g").expect(0, "all are valid");
     with("spark.shuffle.push.server.mergedShuffleFileManagerImpl=Merger").expect(NO, "must be");
 }
