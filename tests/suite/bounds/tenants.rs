@@ -3,10 +3,10 @@
 use std::io::Write;
 
 use faro::internals::limits::{FETCH_BLOCKS_MAX, FRAME_BYTES_MAX};
-use faro::internals::wire::{Message, Names};
+use faro::internals::wire::{Frame, Message, Names};
 
 use super::resident_bytes;
-use crate::support::{Faro, Launcher, RawConnection, wait_until};
+use crate::support::{Faro, LEN_FOR_EACH_PATH, Launcher, Outputs, RawConnection, wait_until};
 
 fn open(app_id: &str, blocks: usize) -> Message {
     let block_ids = std::iter::repeat_n("shuffle_0_0_0", blocks).collect();
@@ -70,4 +70,20 @@ fn idle_connections_make_way_for_a_new_one() {
     let _idle: Vec<RawConnection> = (0..count).map(|_| faro.connect()).collect();
     // The idle timeout is twice the test's patience.
     assert_eq!(faro.connect().fetch(&open("app", 1)).unwrap(), [b"served"]);
+}
+
+#[test]
+fn refused_uploads_that_never_end_leave_their_loop_to_the_others() {
+    std::thread::scope(|scope| {
+        // Its end is the end of the uploads.
+        let faro = Launcher::default().args(["--threads", "1"]).start();
+        let outputs = Outputs::write(faro.executor("app", "1"), [LEN_FOR_EACH_PATH]);
+        for mut peer in (0..4).map(|_| faro.connect()) {
+            peer.send(&Frame::UploadStream { request_id: 1, meta: "".into(), body_len: 1 << 50 });
+            peer.receive_rpc(1).unwrap_err();
+            scope.spawn(move || while peer.socket.write_all(&[0; 1 << 16]).is_ok() {});
+        }
+        (0..10).for_each(|_| outputs.assert_served(&mut faro.connect()));
+        faro.wait_for_metric("faro_connections", 4.0);
+    });
 }
