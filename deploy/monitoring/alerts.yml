@@ -13,6 +13,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.disk }} on {{ $labels.instance }} hangs. If it is dead, run faro fence"
+      - alert: FaroLoopStuck
+        expr: faro_stuck_loops > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "A core loop of faro on {{ $labels.instance }} does not answer; restart faro"
       - alert: FaroLosingBlocks
         expr: increase(faro_errors_total{cause=~"block_broken|file_damaged|io_error|permission_denied"}[5m]) > 0
         labels: {severity: critical}

@@ -178,7 +178,13 @@ impl NodeReport {
                 report.problems.push(fault.describe(disk.dir.as_ref()));
             }
         }
-        report.problems.extend(node.yarn.iter().flat_map(Yarn::mismatches));
+        if let stuck @ 1.. = node.engine.stuck_loops() {
+            report.problems.push(format!(
+                "{stuck} of the core loops do not answer, so their connections wait; if that \
+                 lasts, restart faro"
+            ));
+        }
+        report.problems.extend(node.yarn.iter().flat_map(Yarn::problems));
         report
     }
 

@@ -151,7 +151,7 @@ impl Daemon {
         let node =
             self.start_node(predecessor.records().await.map_err(ServiceError::Takeover)?).await?;
         let exchange = async {
-            let offer = predecessor.negotiate(&node, &settings.options, dir).await;
+            let offer = predecessor.negotiate(&node, settings, dir).await;
             let mut offer = offer.map_err(ServiceError::Takeover)?;
             let admin_to_move = offer.listeners.adapt_to(settings)?;
             predecessor.accept().await.map_err(ServiceError::Takeover)?;

@@ -1,11 +1,12 @@
 //! The state directory on a disk that is read-only or shared, and its control socket between users.
 
 use std::fs;
+use std::io::Write;
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use serde_json::json;
 
@@ -135,4 +136,39 @@ time.sleep(600)";
         assert_eq!(faro.control(json!({"op": "status"}))["ok"], true);
         faro.successor();
     }
+}
+
+#[test]
+fn a_takeover_does_not_shut_the_node_manager_out() {
+    let launcher = Launcher::default().args(["--yarn", "--takeover"]);
+    let admitting = |flag: &str| launcher.clone().args([flag, &NOBODY.to_string()]);
+    let report = json!({
+        "op": "yarn_report", "local_dirs": [], "demands": [], "running": {}, "ended": [],
+    });
+    let node_manager = Launcher::default().user(NOBODY);
+    let is_heard = || {
+        let mut relay = node_manager.command();
+        relay.args(["yarn", "relay", "--state-dir"]).arg(&launcher.state_dir);
+        let mut relay = relay.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        writeln!(relay.stdin.take().unwrap(), "{report}").unwrap();
+        relay.wait_with_output().unwrap().stdout.starts_with(b"accepted")
+    };
+    let first = admitting("--control-user").start();
+    assert!(is_heard());
+    let said = launcher.refusal();
+    assert!(said.contains("the NodeManager's user") && said.ends_with("yarn\n"), "{said}");
+    first.wait_for_log("serving on");
+
+    let _second = admitting("--control-group").start();
+    assert!(is_heard());
+    let _third = launcher.clone().args(["--allow-change", "yarn"]).start();
+    assert!(!is_heard());
+}
+
+#[test]
+fn a_takeover_by_another_user_says_so() {
+    let launcher = Launcher::default();
+    let _old = launcher.clone().user(NOBODY).start();
+    let new = launcher.args(["--takeover"]).start();
+    assert!(new.log().contains("the user changes from nobody to root"));
 }

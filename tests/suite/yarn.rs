@@ -354,3 +354,13 @@ fn a_merger_or_cipher_that_only_the_node_manager_has_is_a_problem_until_faro_is_
     assert_eq!(problems(plain()), [true, true]);
     assert_eq!(problems(plain().conf(IMPLEMENTATION_KEY, MERGING_IMPLEMENTATION)), [false, true]);
 }
+
+#[test]
+fn a_node_manager_that_is_refused_is_a_problem_in_the_status() {
+    let faro = plain().start();
+    let refused = NodeManager::new(&faro.launcher, &[AUTHENTICATE]).line(&[], &[]);
+    assert_eq!(faro.control(refused)["ok"], false);
+    assert!(faro.get("/status").1.contains("the NodeManager has spark.authenticate on"));
+    NodeManager::new(&faro.launcher, &[]).report(&faro, &[], &[]);
+    assert_eq!(faro.control(json!({"op": "status"}))["problems"], json!([]));
+}

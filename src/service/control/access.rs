@@ -3,9 +3,28 @@
 use std::ffi::CString;
 
 use nix::unistd::{Gid, Group, Uid, User, geteuid, getgrouplist};
+use serde::{Deserialize, Serialize};
 use tokio::net::unix::UCred;
 
 use crate::service::ServiceError;
+
+/// The user and group of a process that has connected.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Caller {
+    pub uid: u32,
+    gid: u32,
+}
+
+impl Caller {
+    pub fn of(peer: &UCred) -> Self {
+        Self { uid: peer.uid(), gid: peer.gid() }
+    }
+
+    /// Whether it could read faro's files anyway.
+    pub fn is_owner(self) -> bool {
+        self.uid == 0 || self.uid == geteuid().as_raw()
+    }
+}
 
 /// The users and groups that the operator named, besides faro's own user and root.
 #[derive(Clone)]
@@ -27,14 +46,9 @@ impl Access {
         !(self.users.is_empty() && self.groups.is_empty())
     }
 
-    /// Whether the peer could read faro's files anyway.
-    pub fn is_owner(peer: &UCred) -> bool {
-        peer.uid() == 0 || peer.uid() == geteuid().as_raw()
-    }
-
-    pub async fn admits(&self, peer: &UCred) -> bool {
-        let (uid, gid) = (Uid::from_raw(peer.uid()), Gid::from_raw(peer.gid()));
-        if Self::is_owner(peer) || self.users.contains(&uid) || self.groups.contains(&gid) {
+    pub async fn admits(&self, caller: Caller) -> bool {
+        let (uid, gid) = (Uid::from_raw(caller.uid), Gid::from_raw(caller.gid));
+        if caller.is_owner() || self.users.contains(&uid) || self.groups.contains(&gid) {
             return true;
         }
         if self.groups.is_empty() {

@@ -12,6 +12,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 pub use access::Access;
+pub(super) use access::Caller;
 pub(super) use client::into_result;
 pub use client::{ControlError, Replies, ask, find_state_dir};
 pub(super) use server::{Control, Refusal};

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use tracing::warn;
 
 use super::shares::{Peer, Share, Shares};
-use super::{Access, Request, operator};
+use super::{Access, Caller, Request, operator};
 use crate::auth::Secret;
 use crate::limits::ID_BYTES_MAX;
 use crate::limits::service::{CONTROL_LINE_BYTES_MAX, OPERATOR_DEADLINE};
@@ -103,7 +103,7 @@ impl Control {
                     }
                 }
                 Ok(Request::Drain) => self.drain(&sender).await?,
-                Ok(request) => self.handle(request).await,
+                Ok(request) => self.handle(request, Caller::of(&peer)).await,
             };
             timeout(OPERATOR_DEADLINE, sender.send(&reply(outcome))).await??;
             if !goes_on {
@@ -113,7 +113,8 @@ impl Control {
     }
 
     async fn admit(&self, credentials: &UCred) -> Result<Share, &'static str> {
-        let peer = match Access::is_owner(credentials) {
+        let caller = Caller::of(credentials);
+        let peer = match caller.is_owner() {
             true => Peer::Owner { pid: credentials.pid() },
             false => Peer::Guest { uid: credentials.uid() },
         };
@@ -121,7 +122,7 @@ impl Control {
         let share = self.shares.take(peer);
         let share =
             share.ok_or("too many connections to the control socket are open; close some")?;
-        if !self.access.admits(credentials).await {
+        if !self.access.admits(caller).await {
             return Err("this user may not control faro; see --control-user and --control-group");
         }
         Ok(share)
@@ -134,7 +135,7 @@ impl Control {
         loaded.ok().and_then(|status| status.node.clone()).ok_or(Refusal::Retry)
     }
 
-    async fn handle(&self, request: Request) -> Result<Value, Refusal> {
+    async fn handle(&self, request: Request, caller: Caller) -> Result<Value, Refusal> {
         let node = self.node().await?;
         let status = self.status.borrow().clone();
         let change = match request {
@@ -160,7 +161,9 @@ impl Control {
                 Change::remove(&SecretRecord { app: app_id, secret: String::new() })
             }
             Request::YarnReport(report) => {
-                return Yarn::of(&node)?.take_report(&node, report).await.map(|()| json!({}));
+                let yarn = Yarn::of(&node)?;
+                *yarn.reporter.lock() = Some(caller);
+                return yarn.take_report(&node, report).await.map(|()| json!({}));
             }
             Request::YarnCheck => return Yarn::of(&node)?.check().map(|()| json!({})),
             Request::Takeover { .. } | Request::Drain => {
@@ -172,7 +175,7 @@ impl Control {
     }
 
     async fn begin_takeover(&self, peer: &UCred, versions: &[u32]) -> Result<Takeover, Refusal> {
-        if !Access::is_owner(peer) {
+        if !Caller::of(peer).is_owner() {
             return refuse("only faro's own user or root may take over");
         }
         let node = self.node().await?;

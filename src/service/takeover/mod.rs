@@ -17,6 +17,7 @@ pub use old_process::{Outcome, Successor, Takeover};
 pub use promises::Promise;
 
 use super::channel::Receiver;
+use super::control::Caller;
 use crate::limits::service::TAKEOVER_LINE_BYTES_MAX;
 use crate::shuffle::store::Change;
 
@@ -38,6 +39,9 @@ pub struct Terms {
     sends_records: bool,
     #[serde(default)]
     admin_is_activated: bool,
+    /// Who sent the NodeManager's last report. The successor must admit that user too.
+    #[serde(default)]
+    node_manager: Option<Caller>,
 }
 
 /// The lines that follow that answer, in their order.

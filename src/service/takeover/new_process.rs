@@ -17,12 +17,13 @@ use super::{ADMIN, CONTROL, LOCK, SHUFFLE, Step, Terms, VERSIONS, next_step, out
 use crate::engine::PassedConnection;
 use crate::limits::RETRY_DELAY;
 use crate::limits::service::{CONTROL_LINE_BYTES_MAX, STOP_STAGE_DEADLINE, TAKEOVER_LOAD_DEADLINE};
+use crate::service::Node;
 use crate::service::channel::{self, Receiver, Sender};
 use crate::service::control::{Request, into_result};
 use crate::service::listen::Listeners;
+use crate::service::settings::Settings;
 use crate::service::state_dir::connect_control;
 use crate::service::yarn::Yarn;
-use crate::service::{Node, Options};
 use crate::shuffle::store::Change;
 
 /// The old process, as the new one sees it.
@@ -98,18 +99,10 @@ impl Predecessor {
     pub async fn negotiate(
         &mut self,
         node: &Node,
-        options: &Options,
+        Settings { options, access, .. }: &Settings,
         state_dir: &Path,
     ) -> io::Result<Offer> {
         node.yarn.as_ref().map_or(Ok(()), Yarn::serves_all)?;
-        // A forgotten flag would otherwise fail every job on the node.
-        let is_outside = |dir: &&String| node.shuffle.disks.containing(dir.as_ref()).is_none();
-        if let Some(dir) = self.terms.dirs.iter().find(is_outside) {
-            return Err(io::Error::other(format!(
-                "the running faro serves {dir:?}, which is under none of this one's roots; add its \
-                 root with --local-dir"
-            )));
-        }
         let (ours, mut executors) = (Promises::of(node), 0);
         let mut theirs = self.terms.promises.take();
         if theirs.is_none() {
@@ -119,8 +112,19 @@ impl Predecessor {
             }
         }
         let has_apps = !self.terms.dirs.is_empty();
-        let differences = theirs.map(|theirs| theirs.differences(&ours, has_apps));
-        judge(&differences.unwrap_or_default(), &options.allowed_changes)?;
+        let mut differences = theirs.map_or(Vec::new(), |t| t.differences(&ours, has_apps));
+        let is_outside = |dir: &&String| node.shuffle.disks.containing(dir.as_ref()).is_none();
+        let outside: Vec<_> = self.terms.dirs.iter().filter(is_outside).collect();
+        differences.extend(Difference::dropped_roots(&outside));
+        if let Some((yarn, caller)) = node.yarn.as_ref().zip(self.terms.node_manager) {
+            if access.admits(caller).await {
+                // The next takeover may come before the next report.
+                *yarn.reporter.lock() = Some(caller);
+            } else {
+                differences.push(Difference::shut_out_node_manager(caller.uid));
+            }
+        }
+        judge(&differences, &options.allowed_changes)?;
 
         let offer = self.receive_offer().await?;
         let shortfall = shortfall(node, &offer.journal, executors);

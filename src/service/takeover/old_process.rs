@@ -58,6 +58,7 @@ impl Takeover {
             promises: Some(Promises::of(node)),
             sends_records: true,
             admin_is_activated: status.admin_is_activated,
+            node_manager: node.yarn.as_ref().and_then(|yarn| *yarn.reporter.lock()),
         };
         let (removals, records) = (node.store.unwritten_removals(), node.store.start_journal());
         Ok(Self { terms, store: node.store.clone(), records, removals, _permit: permit })

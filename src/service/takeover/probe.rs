@@ -37,6 +37,7 @@ pub async fn probe(state_dir: &Path, conf: &SparkConf, ours: &Promises) -> Optio
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
     let mut promises = ours.clone();
+    promises.uid = Some(report.uid);
     promises.settings.io = report.io;
     promises.settings.yarn = !yarn.is_err_and(|error| error.to_string().contains("without --yarn"));
     probe_security(address, conf, &mut promises).await;

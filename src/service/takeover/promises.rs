@@ -1,9 +1,11 @@
-//! Compares what the old process promises with what the new one would. No I/O.
+//! Compares what the old process promises with what the new one would.
 
+use nix::unistd::geteuid;
 use serde::{Deserialize, Serialize};
 
 use crate::auth::ServerAuth;
 use crate::service::Node;
+use crate::service::checkup::user_name;
 use crate::service::effective::EffectiveSettings;
 
 /// What a takeover changes only when it is told to.
@@ -15,8 +17,10 @@ pub enum Promise {
     Cipher,
     /// Change the cluster's secret under running applications
     Secret,
-    /// Drop --yarn, or add it under running applications
+    /// Drop --yarn, add it under running applications, or shut the NodeManager's user out
     Yarn,
+    /// Drop a local directory that executors use
+    Roots,
     /// Lose the executors that an earlier release knows and its state store lacks
     Executors,
 }
@@ -33,12 +37,32 @@ impl Promise {
 pub struct Promises {
     pub settings: EffectiveSettings,
     pub secret_digest: Option<String>,
+    /// The user that faro runs as.
+    pub uid: Option<u32>,
 }
 
 pub struct Difference {
     pub text: String,
     /// The promise that it breaks, and how.
     pub breach: Option<(Promise, &'static str)>,
+}
+
+impl Difference {
+    /// `dirs` are registered, and lie under none of the new process's roots.
+    pub fn dropped_roots(dirs: &[&String]) -> Option<Self> {
+        (!dirs.is_empty()).then(|| Self {
+            text: format!("no --local-dir covers {dirs:?} any more"),
+            breach: Some((Promise::Roots, FAILS)),
+        })
+    }
+
+    pub fn shut_out_node_manager(uid: u32) -> Self {
+        let user = user_name(uid);
+        Self {
+            text: format!("no --control-user admits the NodeManager's user, {user}, any more"),
+            breach: Some((Promise::Yarn, "would fail every new application")),
+        }
+    }
 }
 
 const UNPROTECTS: &str = "removes a protection";
@@ -49,6 +73,7 @@ impl Promises {
         Self {
             settings: EffectiveSettings::of(node),
             secret_digest: node.auth.cluster_secret_digest(),
+            uid: Some(geteuid().as_raw()),
         }
     }
 
@@ -87,6 +112,10 @@ impl Promises {
                 breach: fails(Promise::Secret).filter(|_| self.secret_digest.is_some()),
             });
         }
+        if let Some((from, to)) = self.uid.zip(next.uid).filter(|(from, to)| from != to) {
+            let text = format!("the user changes from {} to {}", user_name(from), user_name(to));
+            differences.push(Difference { text, breach: None });
+        }
         differences
     }
 }
@@ -109,10 +138,12 @@ fn turns_away_clients(new: &EffectiveSettings, old: &EffectiveSettings) -> bool 
 /// Why the takeover must not go ahead, if `allowed` does not cover every breach.
 pub fn objection(differences: &[Difference], allowed: &[Promise]) -> Option<String> {
     let breaches = differences.iter().filter_map(|d| Some((&d.text, d.breach?)));
-    let (reasons, names): (Vec<_>, Vec<_>) = breaches
+    let (reasons, mut names): (Vec<_>, Vec<_>) = breaches
         .filter(|(_, (promise, _))| !allowed.contains(promise))
         .map(|(text, (promise, harm))| (format!("{text}, which {harm}"), promise.name()))
         .unzip();
+    names.sort();
+    names.dedup();
     (!reasons.is_empty()).then(|| {
         format!(
             "{}. Give this faro the running one's settings, or if you mean it, add --allow-change {}",
@@ -140,7 +171,7 @@ mod tests {
             yarn: has("yarn"),
             io: if has("epoll") { "epoll" } else { "uring" }.into(),
         };
-        Promises { settings, secret_digest: find("secret").map(Into::into) }
+        Promises { settings, secret_digest: find("secret").map(Into::into), uid: None }
     }
 
     #[test]

@@ -19,7 +19,7 @@ use self::ledger::Ledger;
 use self::records::{AppRecord, DemandsRecord, RootRecord};
 pub use self::report::Report;
 use super::Node;
-use super::control::Refusal;
+use super::control::{Caller, Refusal};
 use crate::conf::{ConfError, SparkConf};
 use crate::limits::DISKS_MAX;
 use crate::shuffle::store::Change;
@@ -43,6 +43,8 @@ pub struct Yarn {
     /// Where the NodeManager's settings differ from those defaults.
     mismatches: Mutex<Vec<String>>,
     ledger: Mutex<Ledger>,
+    /// Who sent the last report.
+    pub(super) reporter: Mutex<Option<Caller>>,
     /// How the last report fared.
     verdict: Mutex<Option<Result<(), String>>>,
     stored_demands: Mutex<Vec<String>>,
@@ -65,6 +67,7 @@ impl Yarn {
             protections,
             defaults: site::Defaults::of(conf),
             mismatches: Mutex::default(),
+            reporter: Mutex::default(),
             verdict: Mutex::default(),
             stored_demands: Mutex::default(),
             stored_roots: Mutex::default(),
@@ -125,8 +128,10 @@ impl Yarn {
         self.verdict.lock().clone().unwrap_or(Ok(())).map_err(Refusal::Because)
     }
 
-    pub(super) fn mismatches(&self) -> Vec<String> {
-        self.mismatches.lock().clone()
+    pub(super) fn problems(&self) -> Vec<String> {
+        let refusal = self.verdict.lock().clone().and_then(Result::err);
+        let refusal = refusal.map(|why| format!("faro takes no new application, since {why}"));
+        refusal.into_iter().chain(self.mismatches.lock().clone()).collect()
     }
 
     /// Refusing the NodeManager over these would cost it all its containers, so they are only shown.

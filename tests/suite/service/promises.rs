@@ -6,7 +6,7 @@ use faro::internals::auth::ClientAuth;
 use serde_json::json;
 
 use super::Job;
-use crate::support::{Faro, Launcher, has_ipv6_or_skips, wait_until};
+use crate::support::{ExecutorDirs, Faro, Launcher, has_ipv6_or_skips, wait_until};
 
 type Conf = Vec<(&'static str, &'static str)>;
 
@@ -134,4 +134,23 @@ fn a_takeover_moves_the_admin_port_and_says_that_it_keeps_the_other() {
     );
     drop((stream, second));
     wait_until("the old address to close", || TcpStream::connect(first.admin).is_err());
+}
+
+#[test]
+fn a_root_in_use_is_dropped_only_on_purpose() {
+    let old = Launcher::default().disks(2).start();
+    let [kept, dropped] = [0, 1].map(|disk| {
+        let roots = &old.launcher.roots[disk..=disk];
+        let job = Job::unregistered(ExecutorDirs::create("app", &disk.to_string(), roots));
+        old.connect().register(&job.executor.registration).unwrap();
+        job
+    });
+    let next = old.launcher.clone().disks(1).args(["--takeover"]);
+    assert!(next.refusal().ends_with("--allow-change roots\n"));
+    old.wait_for_log("serving on");
+    dropped.assert_served(&mut old.connect());
+
+    let new = next.args(["--allow-change", "roots"]).start();
+    kept.assert_served(&mut new.connect());
+    assert!(new.log().contains(&dropped.executor.registration.local_dirs[0]));
 }

@@ -29,6 +29,7 @@ fn a_stuck_loop_makes_faro_unready_and_gets_no_new_connection() {
 
     wait_until("faro to turn unready", || faro.get("/readyz").0 == 503);
     assert!(faro.metric("faro_stuck_loops") >= 1.0);
+    assert!(faro.get("/status").1.contains("core loops do not answer"));
     let mut connections = Vec::from_iter((0..6).map(|_| faro.connect()));
     connections.iter_mut().for_each(|connection| outputs.assert_served(connection));
 
