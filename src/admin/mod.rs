@@ -18,7 +18,7 @@ use tokio::sync::{Semaphore, watch};
 use crate::limits::operations::COUNT_REUSE;
 use crate::limits::service::ADMIN_PAGES_MAX;
 use crate::metrics::CONTENT_TYPE;
-use crate::service::reports::{AppsReport, NodeReport};
+use crate::service::reports::{Activity, AppsReport, NodeReport};
 use crate::service::{Node, Phase, Status};
 
 /// A request is a line and a few headers.
@@ -33,6 +33,7 @@ pub fn answer(socket: TcpStream, status: Watch) -> BoxFuture<'static, ()> {
         .route("/readyz", get(readyz))
         .route("/metrics", get(metrics))
         .route("/status", get(node_status))
+        .route("/activity", get(activity))
         .route("/apps", get(apps))
         .with_state(status);
     let connection = http1::Builder::new()
@@ -88,6 +89,11 @@ async fn metrics(State(status): State<Watch>) -> Result<Response, StatusCode> {
 async fn node_status(State(status): State<Watch>) -> Result<Response, StatusCode> {
     let (node, status) = (loaded(&status)?, status.borrow().clone());
     page(move || Json(NodeReport::of(&node, &status)).into_response()).await
+}
+
+async fn activity(State(status): State<Watch>) -> Result<Response, StatusCode> {
+    let (node, status) = (loaded(&status)?, status.borrow().clone());
+    page(move || Json(Activity::of(&node, &status)).into_response()).await
 }
 
 async fn apps(State(status): State<Watch>) -> Result<Response, StatusCode> {

@@ -5,6 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use serde::Deserialize;
 
+use super::cluster::{self, NodeArgs};
 use super::output::{Format, Table, answer, bytes, count, counted, span};
 use super::{ControlArgs, Outcome, block_on};
 use crate::service::control::Request;
@@ -19,6 +20,8 @@ pub struct AppsArgs {
     control: ControlArgs,
     #[command(flatten)]
     format: Format,
+    #[command(flatten)]
+    nodes: NodeArgs,
 }
 
 #[derive(clap::Subcommand)]
@@ -39,14 +42,20 @@ struct RemoveArgs {
     force: bool,
 }
 
-pub fn run(AppsArgs { command, control, format }: AppsArgs) -> Outcome {
+pub fn run(AppsArgs { command, control, format, nodes }: AppsArgs) -> Outcome {
     match command {
-        None => block_on(list(&control, format)),
+        None => block_on(list(&control, &nodes, format)),
+        Some(Command::Remove(_)) if nodes.names_any() => {
+            Err("the admin ports only read; run faro apps remove on each node".into())
+        }
         Some(Command::Remove(args)) => block_on(remove(args, &control, format)),
     }
 }
 
-async fn list(control: &ControlArgs, format: Format) -> Outcome {
+async fn list(control: &ControlArgs, nodes: &NodeArgs, format: Format) -> Outcome {
+    if let Some(cluster) = nodes.cluster().await? {
+        return cluster::apps::run(&cluster, format).await;
+    }
     let report: AppsReport = control.ask(&Request::Apps).await?;
     format.print(&report, || {
         if report.apps.is_empty() {
@@ -61,9 +70,13 @@ async fn list(control: &ControlArgs, format: Format) -> Outcome {
     Ok(answer(report.problems.is_empty()))
 }
 
-pub fn table<'a>(apps: impl Iterator<Item = &'a AppReport>) -> Vec<String> {
+/// How long it is since a moment, which is in seconds since the Unix epoch.
+pub fn ago(moment: Option<u64>) -> String {
     let now = UNIX_EPOCH.elapsed().unwrap_or_default();
-    let ago = |at| span(now.saturating_sub(Duration::from_secs(at))) + " ago";
+    moment.map_or("-".into(), |at| span(now.saturating_sub(Duration::from_secs(at))) + " ago")
+}
+
+pub fn table<'a>(apps: impl Iterator<Item = &'a AppReport>) -> Vec<String> {
     let mut table = Table::new(&["APPLICATION", "EXECUTORS", "HELD", "SERVED", "LAST FETCH"]);
     for app in apps {
         table.push([
@@ -71,7 +84,7 @@ pub fn table<'a>(apps: impl Iterator<Item = &'a AppReport>) -> Vec<String> {
             count(app.executors),
             app.held_bytes.map_or("?".into(), bytes),
             bytes(app.served_bytes),
-            app.last_fetch.map_or("-".into(), ago),
+            ago(app.last_fetch),
         ]);
     }
     table.lines()

@@ -2,6 +2,7 @@
 
 mod apps;
 mod bench;
+mod cluster;
 mod decommission;
 mod doctor;
 mod drain;
@@ -15,6 +16,7 @@ mod remote;
 mod serve;
 mod status;
 mod top;
+mod why;
 mod yarn;
 
 use std::io::Write;
@@ -32,8 +34,8 @@ use crate::service::control::{self, ControlError, Request};
 type Outcome = Result<ExitCode, Box<dyn std::error::Error + Send + Sync>>;
 
 const EXIT_STATUS: &str = "faro exits with 0 on success, 1 on a failure and 2 on wrong usage. With \
-    3 the command worked and its answer is no: status or doctor found a problem, apps could not \
-    count a disk, drain cut a stream, or decommission ran out of time.";
+    3 the command worked and its answer is no: status, doctor or why found a problem, a node did \
+    not answer, apps could not count a disk, drain cut a stream, or decommission ran out of time.";
 
 /// A replacement for Apache Spark's External Shuffle Service
 #[derive(Parser)]
@@ -49,10 +51,12 @@ struct Cli {
 enum Command {
     /// Run the shuffle service
     Serve(Box<serve::ServeArgs>),
-    /// Show the running faro at a glance, and whatever needs attention
+    /// Show the running faro, or many, at a glance, and whatever needs attention
     Status(status::StatusArgs),
-    /// Watch the busiest applications and disks
+    /// Watch the busiest applications and disks, or the slowest of many nodes
     Top(top::TopArgs),
+    /// Say which nodes slow an application's fetches, why, and what to do
+    Why(why::WhyArgs),
     /// List the applications that have files here, or remove one
     Apps(apps::AppsArgs),
     /// Stop the running faro once its open streams have ended
@@ -86,6 +90,7 @@ impl Command {
             Self::Serve(args) => serve::run(*args),
             Self::Status(args) => status::run(args),
             Self::Top(args) => top::run(args),
+            Self::Why(args) => why::run(args),
             Self::Apps(args) => apps::run(args),
             Self::Drain(args) => drain::run(args),
             Self::Decommission(args) => decommission::run(args),

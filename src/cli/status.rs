@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::cluster::{self, NodeArgs};
 use super::output::{Format, Table, answer, bytes, count, counted, mean_time, span};
 use super::{ControlArgs, Outcome, block_on};
 use crate::service::checkup::user_name;
@@ -14,10 +15,15 @@ pub struct StatusArgs {
     control: ControlArgs,
     #[command(flatten)]
     format: Format,
+    #[command(flatten)]
+    nodes: NodeArgs,
 }
 
-pub fn run(StatusArgs { control, format }: StatusArgs) -> Outcome {
+pub fn run(StatusArgs { control, format, nodes }: StatusArgs) -> Outcome {
     block_on(async {
+        if let Some(cluster) = nodes.cluster().await? {
+            return cluster::status::run(&cluster, format).await;
+        }
         let report: NodeReport = control.ask(&Request::Status).await?;
         format.print(&report, || describe(&report))?;
         Ok(answer(report.problems.is_empty()))

@@ -25,7 +25,9 @@ pub struct Fetch {
 
 impl Drop for Fetch {
     fn drop(&mut self) {
-        self.metrics.fetch_time.observe(self.opened.elapsed());
+        let took = self.opened.elapsed();
+        self.metrics.fetch_time.observe(took);
+        self.executor.get().inspect(|executor| executor.app.meter.fetch_time.observe(took));
         self.metrics.open_streams.dec();
         self.metrics.open_blocks.dec_by(self.blocks.count().into());
     }

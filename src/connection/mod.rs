@@ -188,7 +188,7 @@ impl Connection {
         self.awaits_frame_room()
             || self.awaits_call_room()
             || self.pushes.is_paused()
-            || (self.mode == Mode::Serving && !self.held.is_empty())
+            || self.holds_requests()
     }
 
     pub fn poll_action(&mut self, now: Instant) -> Option<Action> {
@@ -285,7 +285,7 @@ impl Connection {
     /// Counts and logs a failure that the peer is told of.
     pub fn note(&mut self, Failure { cause, text }: &Failure) {
         self.requests_since_read += 1;
-        self.node.metrics.error(cause);
+        self.count_error(cause);
         if self.warnings < WARNINGS_MAX {
             self.warnings += 1;
             tracing::warn!(cause, error = ?text, "request failed");
@@ -325,6 +325,15 @@ impl Connection {
         self.call_bytes.used() > 0
             || self.awaits_frame_room()
             || (!self.held.is_empty() && self.streams.is_empty())
+    }
+
+    pub fn has_streams(&self) -> bool {
+        !self.streams.is_empty()
+    }
+
+    /// Whether requests are waiting for a budget of memory to have room.
+    pub fn holds_requests(&self) -> bool {
+        self.mode == Mode::Serving && !self.held.is_empty()
     }
 
     /// Whether it has no open stream, no call in progress and nothing to send.

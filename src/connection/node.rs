@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 
@@ -10,7 +11,7 @@ use super::shortage::Reclaimer;
 use crate::auth::ServerAuth;
 use crate::limits::{Budget, ID_BYTES_MAX};
 use crate::metrics::Metrics;
-use crate::shuffle::Shuffle;
+use crate::shuffle::{App, Shuffle};
 
 /// The budgets are separate so that none waits on another: an open stream is freed only by further
 /// requests, which must have room to be read.
@@ -114,6 +115,18 @@ impl Drop for Accounts {
 }
 
 impl Connection {
+    /// The application whose shares it draws on, if that has an executor here.
+    pub fn app(&self) -> Option<Arc<App>> {
+        self.node.shuffle.registry.app(self.accounts.app_id.as_deref()?)
+    }
+
+    pub fn count_error(&self, cause: &'static str) {
+        self.node.metrics.error(cause);
+        if let Some(app) = self.app() {
+            app.meter.errors.fetch_add(1, Relaxed);
+        }
+    }
+
     /// A connection draws on the shares of the application that it authenticated as, or else of the
     /// first that it names. An address would not do: executors of many applications share a host.
     pub(super) fn charge_to(&mut self, named_app_id: &str) {

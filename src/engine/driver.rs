@@ -16,6 +16,7 @@ use tokio::time::Sleep;
 use super::core::{Core, LoopEntry};
 use super::loop_host::{LoopHost, PendingWork};
 use super::sys::{self, Linux};
+use super::wait_timer::WaitTimer;
 use super::{PassedConnection, relay};
 use crate::connection::{CloseReason, Connection, Mode};
 use crate::fetch::Sender;
@@ -38,6 +39,7 @@ struct Driver {
     socket: AsyncFd<Arc<TcpStream>>,
     sender: Sender,
     work: PendingWork,
+    waits: WaitTimer,
     trimmed: bool,
     /// The socket leads to a predecessor, which waits for this connection's end to exit.
     relayed: bool,
@@ -50,10 +52,12 @@ pub async fn drive(core: Rc<Core>, entry: LoopEntry, socket: TcpStream, connecti
         Err(error) => return tracing::warn!(%error, "cannot watch a connection"),
     };
     let sender = Sender::new(connection, core.shared.resources.clone(), Instant::now());
-    let mut driver =
-        Driver { core, entry, socket, sender, work: PendingWork::new(), trimmed: true, relayed };
+    let (work, waits) = (PendingWork::new(), WaitTimer::default());
+    let mut driver = Driver { core, entry, socket, sender, work, waits, trimmed: true, relayed };
     let mut timer = pin!(tokio::time::sleep(Duration::ZERO));
-    match poll_fn(|context| driver.poll(context, timer.as_mut())).await {
+    let end = poll_fn(|context| driver.poll(context, timer.as_mut())).await;
+    driver.waits.report(&driver.sender, &driver.core.shared.resources.node, driver.socket.as_fd());
+    match end {
         End::Lost(error) => driver.note_loss(&error),
         End::Close => driver.close().await,
         End::HandOver => driver.hand_over(),
@@ -91,7 +95,10 @@ impl Driver {
     fn turn(&mut self, context: &mut Context, now: Instant) -> io::Result<bool> {
         self.sender.connection.set_mode(self.core.mode());
         let mut host = LoopHost::new(&self.core, &self.socket, &mut self.work, context);
+        self.waits.before_turn(&self.sender, now);
         let more = self.sender.turn(&mut host, now)?;
+        let node = &self.core.shared.resources.node;
+        self.waits.after_turn(&self.sender, node, self.socket.as_fd(), now);
         self.trimmed &= self.sender.active_at() < now;
         Ok(host.end_turn(self.sender.awaits_writable()) | more)
     }
@@ -129,7 +136,8 @@ impl Driver {
         now: Instant,
     ) -> bool {
         let trim_at = (!self.trimmed).then(|| self.sender.active_at() + TRIM_AFTER);
-        let deadlines = [self.sender.deadline(now), self.unportable_deadline(), trim_at];
+        let deadlines =
+            [self.sender.deadline(now), self.unportable_deadline(), self.waits.deadline(), trim_at];
         let Some(deadline) = deadlines.into_iter().flatten().min() else { return false };
         if deadline <= now {
             if trim_at.is_some_and(|at| at <= now) {
@@ -158,7 +166,7 @@ impl Driver {
             None => {}
             Some(CloseReason::Idle) => tracing::debug!("closing a silent connection"),
             Some(reason) => {
-                self.core.shared.metrics().error(reason.cause());
+                self.sender.connection.count_error(reason.cause());
                 tracing::warn!(cause = reason.cause(), error = ?reason.to_string(), "closing the connection");
             }
         }

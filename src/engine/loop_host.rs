@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Instant;
 
 use futures_util::future::{Abortable, LocalBoxFuture};
 use futures_util::stream::FuturesUnordered;
@@ -132,6 +133,9 @@ fn start_load(core: Rc<Core>, mut load: Load) -> impl Future<Output = Outcome> {
     let (lane, resources) = (load.lane, core.shared.resources.clone());
     let ring_room = core.ring.as_ref().map(|ring| ring.room.clone());
     let running = core.shared.lanes.submit_load(lane, load.app, move || {
+        if lane != LaneId::Cache {
+            load.signal.record_time(Instant::now());
+        }
         let has_ring = lane == LaneId::Cache && ring_room.is_some();
         let kernel =
             Linux { ring: has_ring.then_some(&resources.node.metrics.data_path.ring_bytes) };
@@ -176,6 +180,7 @@ fn start_sendfile(
 ) -> impl Future<Output = Outcome> + use<> {
     let (disk, class) = (sendfile.disk(), Class::Data { app: sendfile.app });
     let running = core.shared.lanes.submit(disk, class, move || {
+        sendfile.signal.record_time(Instant::now());
         sys::corked(&socket, || sendfile.run(&Linux::PLAIN, socket.as_fd()))
     });
     async move {

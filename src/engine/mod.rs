@@ -8,6 +8,7 @@ mod loop_host;
 mod relay;
 mod shortages;
 pub mod sys;
+mod wait_timer;
 
 use std::io;
 use std::net::TcpStream;

@@ -1,7 +1,7 @@
 //! Whether a disk answers, and whether work that waits for one should be given up.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 /// A disk is a suspect until this many reviews in a row have found its lane moving.
@@ -40,11 +40,26 @@ impl DiskHealth {
 
 /// Set by the thread that takes a piece of work off its queue.
 #[derive(Clone, Default)]
-pub struct StartSignal(Arc<AtomicBool>);
+pub struct StartSignal(Arc<Start>);
+
+#[derive(Default)]
+struct Start {
+    is_raised: AtomicBool,
+    at: OnceLock<Instant>,
+}
 
 impl StartSignal {
     pub fn raise(&self) {
-        self.0.store(true, Relaxed);
+        self.0.is_raised.store(true, Relaxed);
+    }
+
+    /// For work on a disk's lane, whose wait in the queue is told from its wait for the disk.
+    pub fn record_time(&self, now: Instant) {
+        let _ = self.0.at.set(now);
+    }
+
+    pub(super) fn started_at(&self) -> Option<Instant> {
+        self.0.at.get().copied()
     }
 }
 
@@ -70,7 +85,7 @@ impl Watchdog {
     pub fn is_stuck(&mut self, lane_progress: Option<u64>, now: Instant) -> bool {
         let lane_stands = lane_progress.is_some() && lane_progress == self.lane_progress;
         let is_stuck = self.had_started || lane_stands;
-        self.had_started = self.signal.0.load(Relaxed);
+        self.had_started = self.signal.0.is_raised.load(Relaxed);
         (self.checked_at, self.lane_progress) = (now, lane_progress);
         is_stuck
     }

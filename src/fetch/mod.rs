@@ -32,7 +32,7 @@ pub use load::{LaneId, Load, Loaded, Loading};
 pub use path::Transfer;
 use pool::{Buffers, Pipes};
 use prefetch::Prefetcher;
-pub use sender::Sender;
+pub use sender::{Awaited, Sender};
 
 use crate::connection::Node;
 use crate::limits::DISKS_MAX;

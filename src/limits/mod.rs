@@ -3,6 +3,7 @@
 pub mod auth;
 mod budget;
 pub mod client;
+pub mod cluster;
 mod data_path;
 mod memory;
 pub mod operations;

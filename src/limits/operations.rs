@@ -9,6 +9,14 @@ pub const APP_LABELS_MAX: usize = 20;
 /// Of an application's id, in a label. Spark's own ids are under 40 characters.
 pub const APP_LABEL_CHARS_MAX: usize = 128;
 
+/// How often a connection that is fetching reports what it has waited for: at the first of these
+/// while it makes progress, and at least at the second. Each report asks the kernel twice.
+pub const WAIT_REPORT_INTERVALS: (Duration, Duration) =
+    (Duration::from_millis(500), Duration::from_secs(4));
+
+/// Within a cluster, only packets that stand in a queue take this long. A delayed ACK takes 40 ms.
+pub const CONGESTED_ROUND_TRIP: Duration = Duration::from_millis(100);
+
 /// Log lines that wait for standard error. Later ones are dropped and counted.
 pub const LOG_BACKLOG_BYTES_MAX: usize = 4 << 20;
 

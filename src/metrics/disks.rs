@@ -6,11 +6,13 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
-use prometheus_client::registry::{Metric, Registry};
+use prometheus_client::registry::Registry;
 
 use super::histogram::{Histogram, Seconds};
-use super::{ByText, Served, printable};
+use super::waits::WaitMeter;
+use super::{ByText, SecondsCounter, Served, add_metric, printable, set_micros};
 
 /// What one disk has done. The disk owns it, so recording needs no lookup.
 #[derive(Debug, Default)]
@@ -21,6 +23,8 @@ pub struct DiskMeter {
     pub read_ahead_used_bytes: AtomicU64,
     pub queue_wait: Histogram<Seconds>,
     pub job_time: Histogram<Seconds>,
+    /// What it cost the connections that fetched from it.
+    pub waits: WaitMeter,
 }
 
 impl DiskMeter {
@@ -54,6 +58,7 @@ pub(super) struct DiskSeries {
     read_ahead_used: ByText<Counter>,
     queue_wait: ByText<Histogram<Seconds>>,
     job_time: ByText<Histogram<Seconds>>,
+    waits: Family<[(&'static str, String); 2], SecondsCounter>,
     queued: ByText<Gauge>,
     longest_job: ByText<Gauge<f64, AtomicU64>>,
     fenced: ByText<Gauge>,
@@ -61,27 +66,39 @@ pub(super) struct DiskSeries {
 
 impl DiskSeries {
     pub fn register(registry: &mut Registry) -> Self {
-        fn add<M: Metric + Clone + Default>(to: &mut Registry, name: &str, help: &str) -> M {
-            let metric = M::default();
-            to.register(name, help, metric.clone());
-            metric
-        }
         let disk = registry.sub_registry_with_prefix("disk");
         Self {
-            bytes: add(disk, "served_bytes", "Block bytes sent, by disk"),
-            blocks: add(disk, "served_blocks", "Blocks sent, by disk"),
-            misses: add(disk, "misses", "Blocks that were not cached, and started a read"),
-            read_ahead: add(disk, "read_ahead_bytes", "Bytes read around them for later reducers"),
-            read_ahead_used: add(disk, "read_ahead_used_bytes", "Of those, the bytes asked for"),
-            queue_wait: add(
+            bytes: add_metric(disk, "served_bytes", "Block bytes sent, by disk"),
+            blocks: add_metric(disk, "served_blocks", "Blocks sent, by disk"),
+            misses: add_metric(disk, "misses", "Blocks that were not cached, and started a read"),
+            read_ahead: add_metric(
+                disk,
+                "read_ahead_bytes",
+                "Bytes read around them for later reducers",
+            ),
+            read_ahead_used: add_metric(
+                disk,
+                "read_ahead_used_bytes",
+                "Of those, the bytes asked for",
+            ),
+            queue_wait: add_metric(
                 disk,
                 "queue_wait_seconds",
-                "Time that a job waited for the disk's lane",
+                "Time that a trip to the disk waited its turn",
             ),
-            job_time: add(disk, "job_seconds", "Time that a job ran on the disk's lane"),
-            queued: add(disk, "queued_jobs", "Jobs waiting for the disk's lane"),
-            longest_job: add(disk, "longest_job_seconds", "Age of the oldest job under way"),
-            fenced: add(disk, "fenced", "1 while the disk is fenced"),
+            job_time: add_metric(disk, "job_seconds", "Time that a trip to the disk took"),
+            waits: add_metric(
+                disk,
+                "wait_seconds",
+                "Time that connections waited for it, by cause",
+            ),
+            queued: add_metric(disk, "queued_jobs", "Trips to the disk that wait their turn"),
+            longest_job: add_metric(
+                disk,
+                "longest_job_seconds",
+                "Age of the oldest trip under way",
+            ),
+            fenced: add_metric(disk, "fenced", "1 while the disk is fenced"),
         }
     }
 
@@ -96,8 +113,13 @@ impl DiskSeries {
         ] {
             series.get_or_create(&label).inner().store(count.load(Relaxed), Relaxed);
         }
-        self.queue_wait.get_or_create(&label).copy_from(&meter.queue_wait);
-        self.job_time.get_or_create(&label).copy_from(&meter.job_time);
+        self.queue_wait.get_or_create(&label).write(&meter.queue_wait.read());
+        self.job_time.get_or_create(&label).write(&meter.job_time.read());
+        let [queue, disk, ..] = meter.waits.micros();
+        for (cause, micros) in [("queue", queue), ("disk", disk)] {
+            let labels = [label[0].clone(), ("cause", cause.into())];
+            set_micros(&self.waits.get_or_create(&labels), micros);
+        }
         self.queued.get_or_create(&label).set(queued as i64);
         self.longest_job.get_or_create(&label).set(longest_job.as_secs_f64());
         self.fenced.get_or_create(&label).set(fenced.into());

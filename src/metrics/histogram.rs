@@ -12,6 +12,9 @@ use prometheus_client::metrics::{MetricType, TypedMetric};
 /// Each bound is four times the one before, and the last bucket has none.
 const BUCKETS: usize = 12;
 
+/// The count in each bucket, and then the sum.
+pub(super) type Reading = [u64; BUCKETS + 1];
+
 pub trait Scale {
     const FIRST_BOUND: u64;
     /// Observed values in one exported unit.
@@ -83,11 +86,16 @@ impl<S: Scale> Histogram<S> {
         self.cells.sum.fetch_add(tally.sum, Relaxed);
     }
 
-    pub(super) fn copy_from(&self, other: &Self) {
-        for (cell, source) in self.cells.counts.iter().zip(&other.cells.counts) {
-            cell.store(source.load(Relaxed), Relaxed);
-        }
-        self.cells.sum.store(other.cells.sum.load(Relaxed), Relaxed);
+    fn cell(&self, at: usize) -> &AtomicU64 {
+        self.cells.counts.get(at).unwrap_or(&self.cells.sum)
+    }
+
+    pub(super) fn read(&self) -> Reading {
+        std::array::from_fn(|at| self.cell(at).load(Relaxed))
+    }
+
+    pub(super) fn write(&self, reading: &Reading) {
+        reading.iter().enumerate().for_each(|(at, value)| self.cell(at).store(*value, Relaxed));
     }
 
     pub fn count(&self) -> u64 {

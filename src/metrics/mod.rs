@@ -10,6 +10,7 @@ mod disks;
 mod histogram;
 pub mod process;
 mod push;
+mod waits;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -22,16 +23,17 @@ pub use prometheus_client::encoding::prometheus_text::CONTENT_TYPE;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
-use prometheus_client::registry::Registry;
+use prometheus_client::registry::{Metric, Registry};
 
 pub use self::apps::AppMeter;
-use self::apps::AppSeries;
+use self::apps::{AppSeries, Counts};
 use self::budgets::BudgetSeries;
 pub use self::data_path::{DataPathMetrics, RingBytes};
 use self::disks::DiskSeries;
 pub use self::disks::{DiskMeter, DiskSample};
 use self::histogram::{Bytes, Histogram, Seconds, Tally};
 pub use self::push::{PushMetrics, PushOutcome};
+pub use self::waits::{WaitMeter, WaitTimes};
 use crate::limits::memory_limit_bytes;
 
 /// The log belongs to the process, so its counter does too.
@@ -101,7 +103,18 @@ impl TransferPath {
 
 type Labelled = Family<[(&'static str, &'static str); 1], Counter>;
 type ByText<M> = Family<[(&'static str, String); 1], M>;
+type SecondsCounter = Counter<f64, AtomicU64>;
 type Sampler = Box<dyn Fn(&Metrics) + Send>;
+
+fn add_metric<M: Metric + Clone + Default>(to: &mut Registry, name: &str, help: &str) -> M {
+    let metric = M::default();
+    to.register(name, help, metric.clone());
+    metric
+}
+
+fn set_micros(counter: &SecondsCounter, micros: u64) {
+    counter.inner().store((micros as f64 / 1e6).to_bits(), Relaxed);
+}
 
 pub struct Metrics {
     registry: Registry,
@@ -112,6 +125,7 @@ pub struct Metrics {
     /// The same counts, since a family cannot be listed.
     errors_by_cause: Mutex<BTreeMap<&'static str, u64>>,
     block_size: Histogram<Bytes>,
+    wait_series: Family<[(&'static str, &'static str); 1], SecondsCounter>,
     apps: AppSeries,
     disks: DiskSeries,
     phase: Family<[(&'static str, &'static str); 1], Gauge>,
@@ -121,6 +135,7 @@ pub struct Metrics {
     pub data_path: DataPathMetrics,
     pub started: SystemTime,
     pub fetch_time: Histogram<Seconds>,
+    pub waits: WaitMeter,
     pub index_cache_loads: Counter,
     pub removed_applications: Counter,
     pub removed_bytes: Counter,
@@ -179,6 +194,8 @@ impl Metrics {
         registry.register("phase", "1 for the phase that faro is in", phase.clone());
         registry.register("build_info", "The version and the I/O back end", info.clone());
         let (apps, disks) = (AppSeries::register(registry), DiskSeries::register(registry));
+        let help = "Time that connections with a fetch under way waited, by cause";
+        let wait_series = add_metric(registry, "wait_seconds", help);
         let data_path = DataPathMetrics::register(registry);
         let push = PushMetrics::register(registry);
         let budgets = BudgetSeries::register(registry);
@@ -193,6 +210,7 @@ impl Metrics {
             errors,
             errors_by_cause: Mutex::default(),
             block_size,
+            wait_series,
             apps,
             disks,
             phase,
@@ -202,6 +220,7 @@ impl Metrics {
             data_path,
             started,
             fetch_time,
+            waits: WaitMeter::default(),
             index_cache_loads,
             removed_applications,
             removed_bytes,
@@ -255,7 +274,10 @@ impl Metrics {
 
     /// Takes every registered application.
     pub fn set_apps<'a>(&self, apps: impl Iterator<Item = (&'a str, &'a AppMeter)>) {
-        self.apps.update(self.served_totals(), apps);
+        let ([blocks, bytes], wait_micros) = (self.served_totals(), self.waits.micros());
+        let (errors, fetch_time) =
+            (self.errors_by_cause.lock().values().sum(), self.fetch_time.read());
+        self.apps.update(Counts { blocks, bytes, errors, wait_micros, fetch_time }, apps);
     }
 
     pub fn set_phase(&self, phase: &'static str, is_current: bool) {
@@ -274,6 +296,9 @@ impl Metrics {
     /// Takes time in proportion to the applications and descriptors, so keep it off any runtime.
     pub fn encode(&self) -> String {
         self.samplers.lock().iter().for_each(|sample| sample(self));
+        for (cause, micros) in waits::CAUSES.into_iter().zip(self.waits.micros()) {
+            set_micros(&self.wait_series.get_or_create(&[("cause", cause)]), micros);
+        }
         let mut page = String::new();
         prometheus_text::encode(&mut page, &self.registry)
             .expect("writing to a string cannot fail");

@@ -21,6 +21,7 @@ mod status;
 mod supervisor;
 mod takeover;
 pub mod upkeep;
+pub mod waits;
 mod yarn;
 
 pub use error::ServiceError;

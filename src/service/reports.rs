@@ -4,17 +4,19 @@
 //! command may meet a faro of another release, so every field has a default.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
 use super::budgets::MemoryReport;
 use super::effective::EffectiveSettings;
+use super::waits::{DiskWaits, Waits};
 use super::yarn::Yarn;
 use super::{Node, Phase, Status};
 use crate::limits::operations::DISK_STUCK_AFTER;
-use crate::metrics::{DiskSample, process};
-use crate::shuffle::App;
+use crate::metrics::{DiskSample, WaitTimes, process};
+use crate::shuffle::{App, Disks};
 
 #[derive(Default, Clone, Serialize, Deserialize)]
 #[serde(default)]
@@ -42,6 +44,7 @@ pub struct NodeReport {
     pub fetches: u64,
     /// Summed over all fetches.
     pub fetch_seconds: f64,
+    pub waits: Waits,
     /// By cause.
     pub errors: BTreeMap<String, u64>,
     pub cpu_seconds: f64,
@@ -107,6 +110,13 @@ pub struct AppReport {
     pub served_blocks: u64,
     /// In seconds since the Unix epoch. Absent if this process has served it nothing.
     pub last_fetch: Option<u64>,
+    pub fetches: u64,
+    /// Summed over all its fetches.
+    pub fetch_seconds: f64,
+    pub errors: u64,
+    pub waits: Waits,
+    /// The disks that it has waited for.
+    pub disk_waits: Vec<DiskWaits>,
 }
 
 /// What `faro top` samples. It touches no disk.
@@ -114,7 +124,7 @@ pub struct AppReport {
 #[serde(default)]
 pub struct Activity {
     pub node: NodeReport,
-    /// Those that have been fetched from.
+    /// Those that have fetched, or tried to.
     pub apps: Vec<AppReport>,
 }
 
@@ -162,6 +172,7 @@ impl NodeReport {
             served_blocks,
             fetches: metrics.fetch_time.count(),
             fetch_seconds: metrics.fetch_time.sum(),
+            waits: metrics.waits.get().into(),
             errors: metrics.errors_by_cause(),
             cpu_seconds: process::cpu_seconds().unwrap_or_default(),
             resident_bytes: process::resident_bytes().unwrap_or_default(),
@@ -240,7 +251,12 @@ impl DiskReport {
 
 impl AppReport {
     /// With nothing known of its files.
-    fn of(app: &App, executors: usize) -> Self {
+    fn of(app: &App, executors: usize, disks: &Disks) -> Self {
+        let of_disk = |(index, times): (usize, WaitTimes)| {
+            let dir = disks.iter().nth(index)?.path().to_string_lossy().into();
+            let Waits { queue_seconds, disk_seconds, .. } = times.into();
+            Some(DiskWaits { dir, queue_seconds, disk_seconds })
+        };
         let last_fetch = app.meter.last_fetch().and_then(|at| at.duration_since(UNIX_EPOCH).ok());
         Self {
             id: app.id.clone(),
@@ -250,6 +266,11 @@ impl AppReport {
             served_bytes: app.meter.served.bytes(),
             served_blocks: app.meter.served.blocks(),
             last_fetch: last_fetch.map(|since| since.as_secs()),
+            fetches: app.meter.fetch_time.count(),
+            fetch_seconds: app.meter.fetch_time.sum(),
+            errors: app.meter.errors.load(Relaxed),
+            waits: app.meter.waits.get().into(),
+            disk_waits: app.meter.disk_waits().into_iter().filter_map(of_disk).collect(),
         }
     }
 
@@ -270,8 +291,8 @@ impl AppsReport {
             for app in shuffle.registry.apps() {
                 let executors = shuffle.registry.executors_of(&app.id);
                 let (held_bytes, has_data) = census.holding(&app, &executors);
-                let app =
-                    AppReport { held_bytes, has_data, ..AppReport::of(&app, executors.len()) };
+                let app = AppReport::of(&app, executors.len(), &shuffle.disks);
+                let app = AppReport { held_bytes, has_data, ..app };
                 report.apps_with_data += u64::from(app.may_have_data());
                 report.apps.push(app);
             }
@@ -284,8 +305,10 @@ impl AppsReport {
 impl Activity {
     pub fn of(node: &Node, status: &Status) -> Self {
         let registry = &node.shuffle.registry;
-        let fetched = registry.apps().into_iter().filter(|app| app.meter.last_fetch().is_some());
-        let apps = fetched.map(|app| AppReport::of(&app, registry.executors_of(&app.id).len()));
+        let fetched = registry.apps().into_iter().filter(|app| app.meter.has_been_active());
+        let apps = fetched.map(|app| {
+            AppReport::of(&app, registry.executors_of(&app.id).len(), &node.shuffle.disks)
+        });
         Self { node: NodeReport::from_memory(node, status), apps: apps.collect() }
     }
 }

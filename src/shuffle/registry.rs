@@ -278,6 +278,10 @@ impl Registry {
         state.apps.get(app_id).into_iter().flat_map(|e| e.executors.values().cloned()).collect()
     }
 
+    pub fn app(&self, app_id: &str) -> Option<Arc<App>> {
+        self.state.read().apps.get(app_id).map(|entry| entry.app.clone())
+    }
+
     pub fn apps(&self) -> Vec<Arc<App>> {
         self.state.read().apps.values().map(|entry| entry.app.clone()).collect()
     }

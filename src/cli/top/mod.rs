@@ -1,7 +1,9 @@
 //! `faro top`: the busiest applications and disks, live.
 
+mod cluster;
 mod rates;
 mod view;
+mod waiting;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
@@ -12,13 +14,19 @@ use crossterm::event::{self, Event, KeyCode, KeyModifiers};
 use crossterm::style::{Attribute, Print, SetAttribute};
 use crossterm::terminal::{self, Clear, ClearType};
 use crossterm::{cursor, execute, queue};
+use serde::Serialize;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 use tokio::time::sleep;
 
-use self::rates::Rates;
+use self::cluster::ClusterRates;
+pub use self::cluster::Sampler;
+pub use self::rates::{AppRates, Rates};
 use self::view::Line;
-use super::output::Format;
+pub use self::view::flow;
+pub use self::waiting::{Cause, Waiting};
+use super::cluster::{Cluster, NodeArgs};
+use super::output::{Format, answer};
 use super::{ControlArgs, Outcome, block_on};
 use crate::service::control::{self, ControlError, Request};
 use crate::service::reports::Activity;
@@ -37,11 +45,17 @@ pub struct TopArgs {
     control: ControlArgs,
     #[command(flatten)]
     format: Format,
+    #[command(flatten)]
+    nodes: NodeArgs,
 }
 
 fn interval(text: &str) -> Result<Duration, String> {
+    time_from(INTERVAL_MIN, text)
+}
+
+pub fn time_from(shortest: Duration, text: &str) -> Result<Duration, String> {
     match super::serve::time(text).map_err(|error| error.to_string())? {
-        time if time < INTERVAL_MIN => Err(format!("it must be at least {INTERVAL_MIN:?}")),
+        time if time < shortest => Err(format!("it must be at least {shortest:?}")),
         time => Ok(time),
     }
 }
@@ -50,24 +64,29 @@ async fn sample(dir: &Path) -> Result<Activity, ControlError> {
     control::ask(dir, &Request::Activity).await
 }
 
-pub fn run(TopArgs { interval, once, control, format }: TopArgs) -> Outcome {
+pub fn run(TopArgs { interval, once, control, format, nodes }: TopArgs) -> Outcome {
+    let once = (once || format.json || !io::stdout().is_terminal()).then_some(format);
     block_on(async {
-        let dir = control.state_dir().await?;
-        let first = sample(&dir).await?;
-        if !(once || format.json) && io::stdout().is_terminal() {
-            return live(&dir, first, interval).await;
+        match nodes.cluster().await? {
+            Some(cluster) => watch_cluster(&cluster, interval, once).await,
+            None => watch_node(&control.state_dir().await?, interval, once).await,
         }
-        sleep(interval).await;
-        let rates = Rates::between(&first, &sample(&dir).await?);
-        let lines = || view::render(&rates, None, usize::MAX, usize::MAX);
-        format.print(&rates, || lines().into_iter().map(|line| line.text).collect())?;
-        Ok(ExitCode::SUCCESS)
     })
 }
 
-/// Samples apart from the keys, so that a faro that hangs does not keep the user from leaving.
-async fn live(dir: &Path, mut last: Activity, interval: Duration) -> Outcome {
-    let (publish, mut shown) = watch::channel((Rates::between(&last, &last), None));
+fn print_once(format: Format, rates: &impl Serialize, lines: Vec<Line>) -> io::Result<()> {
+    format.print(rates, || lines.into_iter().map(|line| line.text).collect())
+}
+
+async fn watch_node(dir: &Path, interval: Duration, once: Option<Format>) -> Outcome {
+    let mut last = sample(dir).await?;
+    if let Some(format) = once {
+        sleep(interval).await;
+        let rates = Rates::between(&last, &sample(dir).await?);
+        print_once(format, &rates, view::render(&rates, None, usize::MAX, usize::MAX))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let (publish, shown) = watch::channel((Rates::between(&last, &last), None::<String>));
     let sampling = async {
         loop {
             sleep(interval).await;
@@ -80,6 +99,39 @@ async fn live(dir: &Path, mut last: Activity, interval: Duration) -> Outcome {
             }
         }
     };
+    live(sampling, shown, |(rates, lost), width, height| {
+        view::render(rates, lost.as_deref(), width, height)
+    })
+    .await
+}
+
+async fn watch_cluster(nodes: &Cluster, interval: Duration, once: Option<Format>) -> Outcome {
+    let mut sampler = Sampler::new(nodes);
+    let (first, ()) =
+        tokio::join!(sampler.next(), sleep(once.map_or(Duration::ZERO, |_| interval)));
+    if let Some(format) = once {
+        let answers = sampler.next().await;
+        let is_whole = answers.not_answering.is_empty();
+        let rates = ClusterRates::from(answers);
+        print_once(format, &rates, cluster::render(&rates, usize::MAX, usize::MAX))?;
+        return Ok(answer(is_whole));
+    }
+    let (publish, shown) = watch::channel(ClusterRates::from(first));
+    let sampling = async {
+        loop {
+            sleep(interval).await;
+            publish.send_replace(sampler.next().await.into());
+        }
+    };
+    live(sampling, shown, cluster::render).await
+}
+
+/// Samples apart from the keys, so that a faro that hangs does not keep the user from leaving.
+async fn live<T>(
+    sampling: impl Future<Output = ()>,
+    mut shown: watch::Receiver<T>,
+    render: impl Fn(&T, usize, usize) -> Vec<Line>,
+) -> Outcome {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let _screen = Screen::enter()?;
@@ -90,10 +142,7 @@ async fn live(dir: &Path, mut last: Activity, interval: Duration) -> Outcome {
     let mut sampling = std::pin::pin!(sampling);
     loop {
         let (width, height) = terminal::size()?;
-        let lines = {
-            let (rates, lost) = &*shown.borrow_and_update();
-            view::render(rates, lost.as_deref(), width.into(), height.into())
-        };
+        let lines = render(&shown.borrow_and_update(), width.into(), height.into());
         draw(&lines, height)?;
         tokio::select! {
             () = &mut sampling => {}

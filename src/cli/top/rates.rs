@@ -4,7 +4,10 @@ use std::collections::HashMap;
 
 use serde::Serialize;
 
+use super::waiting::{Waiting, growth, waits_between};
+use crate::cli::cluster::sum;
 use crate::service::reports::{Activity, AppReport, DiskReport, NodeReport};
+use crate::service::waits::DiskWaits;
 
 #[derive(Serialize)]
 pub struct Rates {
@@ -13,6 +16,7 @@ pub struct Rates {
     pub blocks_per_second: f64,
     pub errors_per_second: f64,
     pub mean_fetch_seconds: Option<f64>,
+    pub waiting: Waiting,
     /// In cores.
     pub cpu: f64,
     /// The busiest first, as are the disks.
@@ -29,6 +33,13 @@ pub struct AppRates {
     pub blocks_per_second: f64,
     pub executors: u64,
     pub served_bytes: u64,
+    /// Between the samples, as are the waits.
+    pub errors: u64,
+    pub waiting: Waiting,
+    pub disk_waits: Vec<DiskWaits>,
+    /// Since faro started.
+    #[serde(skip)]
+    pub so_far: Waiting,
 }
 
 #[derive(Serialize)]
@@ -44,6 +55,29 @@ pub struct DiskRates {
 
 fn mean(before: f64, after: f64, count: u64) -> Option<f64> {
     (count > 0).then(|| (after - before).max(0.0) / count as f64)
+}
+
+/// How an application's fetches fared between two of its reports, and at which disks they waited.
+fn app_waiting(old: &AppReport, new: &AppReport, seconds: f64) -> (Waiting, Vec<DiskWaits>) {
+    let old_disks: HashMap<_, _> = old.disk_waits.iter().map(|disk| (&disk.dir, disk)).collect();
+    let no_disk = DiskWaits::default();
+    let on_disk = |new: &DiskWaits| {
+        let old = old_disks.get(&new.dir).copied().unwrap_or(&no_disk);
+        DiskWaits {
+            dir: new.dir.clone(),
+            queue_seconds: growth(old.queue_seconds, new.queue_seconds),
+            disk_seconds: growth(old.disk_seconds, new.disk_seconds),
+        }
+    };
+    let disks: Vec<_> = new.disk_waits.iter().map(on_disk).collect();
+    let waiting = Waiting {
+        fetches: new.fetches.saturating_sub(old.fetches),
+        fetch_seconds: growth(old.fetch_seconds, new.fetch_seconds),
+        waits: waits_between(&old.waits, &new.waits),
+        disk_queue_seconds: disks.iter().fold(0.0, |sum, disk| sum + disk.queue_seconds),
+        seconds,
+    };
+    (waiting, disks)
 }
 
 impl Rates {
@@ -62,16 +96,22 @@ impl Rates {
         let (no_app, no_disk) = (AppReport::default(), DiskReport::default());
         let app_rates = |new: &AppReport| {
             let old = old_apps.get(&new.id).copied().unwrap_or(&no_app);
+            let (waiting, disk_waits) = app_waiting(old, new, seconds);
             AppRates {
                 id: new.id.clone(),
                 bytes_per_second: rate(old.served_bytes, new.served_bytes),
                 blocks_per_second: rate(old.served_blocks, new.served_blocks),
                 executors: new.executors,
                 served_bytes: new.served_bytes,
+                errors: new.errors.saturating_sub(old.errors),
+                waiting,
+                disk_waits,
+                so_far: app_waiting(&no_app, new, 0.0).0,
             }
         };
+        let old_disks: HashMap<_, _> = old.disks.iter().map(|disk| (&disk.dir, disk)).collect();
         let disk_rates = |new: &DiskReport| {
-            let old = old.disks.iter().find(|old| old.dir == new.dir).unwrap_or(&no_disk);
+            let old = old_disks.get(&new.dir).copied().unwrap_or(&no_disk);
             let jobs = new.jobs.saturating_sub(old.jobs);
             DiskRates {
                 dir: new.dir.clone(),
@@ -95,12 +135,21 @@ impl Rates {
             sicker.then(b.bytes_per_second.total_cmp(&a.bytes_per_second))
         });
         let fetches = new.fetches.saturating_sub(old.fetches);
+        let errors = |report: &NodeReport| sum(report.errors.values().copied());
+        let waiting = Waiting {
+            fetches,
+            fetch_seconds: growth(old.fetch_seconds, new.fetch_seconds),
+            waits: waits_between(&old.waits, &new.waits),
+            disk_queue_seconds: apps.iter().fold(0.0, |s, app| s + app.waiting.disk_queue_seconds),
+            seconds,
+        };
         Self {
             seconds,
             bytes_per_second: rate(old.served_bytes, new.served_bytes),
             blocks_per_second: rate(old.served_blocks, new.served_blocks),
-            errors_per_second: rate(old.errors.values().sum(), new.errors.values().sum()),
+            errors_per_second: rate(errors(old), errors(new)),
             mean_fetch_seconds: mean(old.fetch_seconds, new.fetch_seconds, fetches),
+            waiting,
             cpu: per_second(new.cpu_seconds - old.cpu_seconds),
             apps,
             disks,

@@ -4,6 +4,7 @@ use crossterm::style::Attribute;
 use unicode_width::UnicodeWidthStr;
 
 use super::rates::Rates;
+use super::waiting::{Cause, Waiting};
 use crate::bench::units;
 use crate::cli::output::{Table, bytes, count, counted, mean_time, shorten};
 use crate::cli::status::uptime;
@@ -16,7 +17,7 @@ pub struct Line {
     pub style: Attribute,
 }
 
-fn styled(style: Attribute) -> impl Fn(String) -> Line {
+pub fn styled(style: Attribute) -> impl Fn(String) -> Line {
     move |text| Line { text, style }
 }
 
@@ -61,7 +62,7 @@ pub fn render(rates: &Rates, lost: Option<&str>, width: usize, height: usize) ->
 }
 
 /// Fills each line with as many whole parts as fit.
-fn flow(
+pub fn flow(
     parts: impl IntoIterator<Item = String>,
     gap: &str,
     width: usize,
@@ -78,7 +79,7 @@ fn flow(
     lines.into_iter()
 }
 
-fn section(table: Table, total: usize, width: usize) -> Vec<Line> {
+pub fn section(table: Table, total: usize, width: usize) -> Vec<Line> {
     let mut lines: Vec<_> =
         table.lines_within(width).into_iter().map(styled(Attribute::Reset)).collect();
     lines[0].style = Attribute::Reverse;
@@ -91,15 +92,27 @@ fn section(table: Table, total: usize, width: usize) -> Vec<Line> {
 }
 
 fn apps(rates: &Rates, rows: usize) -> Table {
-    let titles = ["APPLICATION", "BYTES/S", "BLOCKS/S", "SHARE", "BLOCK", "SERVED", "EXECUTORS"];
+    let titles = [
+        "APPLICATION",
+        "BYTES/S",
+        "FETCH",
+        "WAITS FOR",
+        "SHARE",
+        "BLOCKS/S",
+        "BLOCK",
+        "SERVED",
+        "EXECUTORS",
+    ];
     let mut table = Table::new(&titles);
     for app in rates.apps.iter().take(rows) {
         let block = app.bytes_per_second / app.blocks_per_second;
         table.push([
             app.id.clone(),
             padded(byte_rate(app.bytes_per_second)),
-            units::count(app.blocks_per_second),
+            padded(time(app.waiting.mean_fetch_seconds())),
+            cause(&app.waiting),
             share(app.bytes_per_second, rates.bytes_per_second),
+            units::count(app.blocks_per_second),
             padded(if block.is_finite() { byte_rate(block) } else { "-".into() }),
             padded(bytes(app.served_bytes)),
             count(app.executors),
@@ -109,7 +122,7 @@ fn apps(rates: &Rates, rows: usize) -> Table {
 }
 
 fn disks(rates: &Rates, rows: usize) -> Table {
-    let mut table = Table::new(&["DISK", "BYTES/S", "BLOCKS/S", "WAIT", "JOB", "QUEUED", "SHARE"]);
+    let mut table = Table::new(&["DISK", "BYTES/S", "BLOCKS/S", "WAIT", "TRIP", "QUEUED", "SHARE"]);
     for disk in rates.disks.iter().take(rows) {
         table.push([
             match disk.state.as_str() {
@@ -128,15 +141,20 @@ fn disks(rates: &Rates, rows: usize) -> Table {
 }
 
 /// As wide as such a figure gets, so that the columns stand still.
-fn padded(figure: String) -> String {
+pub fn padded(figure: String) -> String {
     format!("{figure:>8}")
 }
 
-fn byte_rate(rate: f64) -> String {
+pub fn byte_rate(rate: f64) -> String {
     units::bytes(rate.round())
 }
 
-fn time(seconds: Option<f64>) -> String {
+/// What holds the fetches up, if anything does.
+pub fn cause(waiting: &Waiting) -> String {
+    waiting.cause().map_or("-", Cause::name).into()
+}
+
+pub fn time(seconds: Option<f64>) -> String {
     mean_time(seconds.unwrap_or_default(), seconds.is_some().into())
 }
 

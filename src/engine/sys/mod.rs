@@ -10,6 +10,7 @@ use std::io;
 use std::net::TcpStream;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use linux::Linux;
 use socket2::SockRef;
@@ -71,6 +72,51 @@ pub fn watch(socket: TcpStream) -> io::Result<AsyncFd<Arc<TcpStream>>> {
 pub fn watch_readable(fd: BorrowedFd) -> io::Result<AsyncFd<BorrowedFd>> {
     // SAFETY: the borrow keeps the descriptor open for as long as the watcher lives.
     Ok(unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }?)
+}
+
+/// What the kernel has timed of a socket's sending.
+#[derive(Debug, Default, Clone, Copy)]
+pub struct SendTimes {
+    /// For how long it has had bytes that were unsent or unacknowledged.
+    pub busy: Duration,
+    /// The part of that in which the peer's receive window was full.
+    pub window_full: Duration,
+    /// Its present estimate.
+    pub round_trip: Duration,
+}
+
+impl SendTimes {
+    pub fn since(&self, earlier: &Self) -> Self {
+        Self {
+            busy: self.busy.saturating_sub(earlier.busy),
+            window_full: self.window_full.saturating_sub(earlier.window_full),
+            round_trip: self.round_trip,
+        }
+    }
+}
+
+/// `None` before Linux 4.10, and for a socket that is not TCP.
+pub fn send_times(socket: BorrowedFd) -> Option<SendTimes> {
+    /// The start of the kernel's `tcp_info`, which is longer than that of older C libraries.
+    #[derive(Default)]
+    #[repr(C)]
+    struct TcpInfo {
+        _before_rtt: [u32; 17],
+        rtt: u32,
+        _before_busy_time: [u64; 12],
+        busy_time: u64,
+        rwnd_limited: u64,
+    }
+    const _: () = assert!(std::mem::offset_of!(TcpInfo, busy_time) == 168);
+    let (mut info, mut len) = (TcpInfo::default(), size_of::<TcpInfo>() as libc::socklen_t);
+    let (fd, into) = (socket.as_raw_fd(), (&raw mut info).cast());
+    // SAFETY: the kernel writes at most `len` bytes, which `info` has, and any bytes are valid in it.
+    let result = unsafe { libc::getsockopt(fd, libc::SOL_TCP, libc::TCP_INFO, into, &raw mut len) };
+    (result == 0 && len as usize == size_of::<TcpInfo>()).then(|| SendTimes {
+        busy: Duration::from_micros(info.busy_time),
+        window_full: Duration::from_micros(info.rwnd_limited),
+        round_trip: Duration::from_micros(info.rtt.into()),
+    })
 }
 
 /// Bytes written to the socket that the peer has not acknowledged.

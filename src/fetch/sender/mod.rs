@@ -6,11 +6,13 @@
 mod deadlines;
 mod loading;
 mod sending;
+mod waiting;
 
 use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
+pub use self::waiting::Awaited;
 use super::disk_health::Watchdog;
 use super::queue::{ChunkQueue, QueueKey};
 use super::window::Window;

@@ -8,10 +8,10 @@ use super::{application, fetch, has_dirs, run};
 use crate::support::{Launcher, RawConnection};
 
 /// Quotes, a forged sample and log line, terminal codes in both widths, and reversed text.
-const HOSTILE: &str = "a\"} 1\nforged 1\r\x1b[2J\x1b]0;title\x07\u{9b}31m\u{202e}\\";
+pub const HOSTILE: &str = "a\"} 1\nforged 1\r\x1b[2J\x1b]0;title\x07\u{9b}31m\u{202e}\\";
 
 #[track_caller]
-fn assert_only_text(text: &str) {
+pub fn assert_only_text(text: &str) {
     let acts = |c: char| c != '\n' && c.is_control() || c == '\u{202e}';
     assert!(text.contains("forged") && !text.contains(acts), "{text:?}");
     assert!(!text.lines().any(|line| line.starts_with("forged")), "{text}");

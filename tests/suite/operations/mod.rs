@@ -1,13 +1,17 @@
 //! What an operator sees and does: the commands, the HTTP pages, the metrics and the sweeper.
 
 mod apps;
+mod cluster;
 mod decommission;
 mod doctor;
 mod labels;
 mod manual;
+mod mock_node;
 mod settings_files;
 mod status;
 mod sweeper;
+mod waits;
+mod why;
 
 use std::path::Path;
 use std::process::Command;

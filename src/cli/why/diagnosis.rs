@@ -1,0 +1,240 @@
+//! From every node's rates to a verdict on one application. As JSON it is promised.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use crate::cli::cluster::{Answer, Answers, Silent};
+use crate::cli::top::{AppRates, Cause, Rates, Waiting};
+use crate::metrics::printable;
+
+/// An application that takes less of a resource than this is not worth moving.
+const NEIGHBOUR_SHARE_MIN: f64 = 0.1;
+const NEIGHBOURS_MAX: usize = 3;
+/// A link that carries this many times the bytes of another, and is about as slow, is the full one.
+const FULL_LINK_FACTOR: f64 = 4.0;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    SlowNodes,
+    FailingRequests,
+    /// The nodes that answered are not the cause, and the others may be.
+    Incomplete,
+    SlowReaders,
+    NotFaro,
+    /// It has fetched before, and did not while it was watched.
+    NotFetching,
+    NeverFetched,
+}
+
+impl Verdict {
+    pub fn clears_faro(self) -> bool {
+        match self {
+            Self::SlowNodes | Self::FailingRequests | Self::Incomplete => false,
+            Self::SlowReaders | Self::NotFaro | Self::NotFetching | Self::NeverFetched => true,
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Diagnosis {
+    pub app: String,
+    pub verdict: Verdict,
+    /// For which it was watched.
+    pub seconds: f64,
+    /// That it fetched from meanwhile.
+    pub nodes: u64,
+    pub bytes_per_second: f64,
+    /// The slowest first.
+    pub slow_nodes: Vec<SlowNode>,
+    /// Nodes that wait for the network only as far as a slow node's full link explains.
+    pub slowed_in_turn: Vec<String>,
+    /// Of the other nodes' means.
+    pub longest_other_fetch_seconds: Option<f64>,
+    pub failures: Vec<Failures>,
+    /// Where its fetches have taken longest, since each faro started.
+    pub slowest_so_far: Option<History>,
+    pub not_answering: Vec<Silent>,
+}
+
+#[derive(Serialize)]
+pub struct SlowNode {
+    pub node: String,
+    pub cause: Cause,
+    /// Of the application's waits there.
+    pub cause_share: f64,
+    /// Absent if no fetch ended.
+    pub mean_fetch_seconds: Option<f64>,
+    /// What the node sends, to all applications.
+    pub node_bytes_per_second: f64,
+    /// If a disk is the cause.
+    pub disk: Option<SlowDisk>,
+    /// If the queue is the cause, and it is one for memory: the name of the budget.
+    pub budget: Option<String>,
+    /// The other applications that use the same resource, the largest first.
+    pub neighbours: Vec<Neighbour>,
+    pub waiting: Waiting,
+}
+
+#[derive(Serialize)]
+pub struct SlowDisk {
+    pub dir: String,
+    pub state: String,
+    pub mean_trip_seconds: Option<f64>,
+}
+
+#[derive(Serialize)]
+pub struct Neighbour {
+    pub id: String,
+    /// Of the disk's time if a disk is the cause, and otherwise of the node's bytes.
+    pub share: f64,
+}
+
+#[derive(Serialize)]
+pub struct Failures {
+    pub node: String,
+    pub count: u64,
+}
+
+#[derive(Serialize)]
+pub struct History {
+    pub node: String,
+    pub mean_fetch_seconds: f64,
+    /// What those fetches mostly waited for, if they were slow.
+    pub cause: Option<Cause>,
+}
+
+/// An id with invisible characters can also be given the way that tables show it.
+fn find<'a>(rates: &'a Rates, id: &str) -> Option<&'a AppRates> {
+    let exact = rates.apps.iter().find(|app| app.id == id);
+    exact.or_else(|| rates.apps.iter().find(|app| printable(&app.id) == id))
+}
+
+impl Diagnosis {
+    pub fn of(id: &str, watched: Duration, answers: Answers<Rates>) -> Self {
+        let mut known: Vec<_> = (answers.nodes.iter())
+            .filter_map(|answer| Some((answer, find(&answer.page, id)?)))
+            .collect();
+        known.sort_by(|(_, a), (_, b)| a.waiting.slower(&b.waiting));
+        let is_fetching = |app: &AppRates| app.waiting.fetches > 0 || app.waiting.total() > 0.0;
+        let fetching: Vec<_> = known.iter().filter(|(_, app)| is_fetching(app)).collect();
+        let others = fetching.iter().map(|(_, app)| app.waiting).filter(|each| !each.is_slow());
+        let mut slow_nodes: Vec<_> =
+            fetching.iter().filter_map(|(answer, app)| SlowNode::of(answer, app)).collect();
+        let slowed_in_turn = take_slowed_in_turn(&mut slow_nodes);
+        let failures: Vec<_> = (known.iter().filter(|(_, app)| app.errors > 0))
+            .map(|(answer, app)| Failures { node: answer.node.clone(), count: app.errors })
+            .collect();
+        let histories = known.iter().filter_map(|(answer, app)| {
+            let mean_fetch_seconds = app.so_far.mean_fetch_seconds()?;
+            Some(History {
+                node: answer.node.clone(),
+                mean_fetch_seconds,
+                cause: app.so_far.cause(),
+            })
+        });
+        // A node that gave only its second sample has shown nothing.
+        let unwatched = answers.nodes.iter().filter(|answer| answer.page.seconds <= 0.0);
+        let unwatched = unwatched.map(|Answer { node, .. }| Silent {
+            node: node.clone(),
+            error: "it gave only one of two samples".into(),
+        });
+        let not_answering: Vec<_> =
+            answers.not_answering.iter().cloned().chain(unwatched).collect();
+        let verdict = if !slow_nodes.is_empty() {
+            Verdict::SlowNodes
+        } else if !failures.is_empty() {
+            Verdict::FailingRequests
+        } else if !not_answering.is_empty() {
+            Verdict::Incomplete
+        } else if known.is_empty() {
+            Verdict::NeverFetched
+        } else if fetching.is_empty() {
+            Verdict::NotFetching
+        } else if others.clone().any(|waiting| waiting.has_slow_readers()) {
+            Verdict::SlowReaders
+        } else {
+            Verdict::NotFaro
+        };
+        Self {
+            app: id.into(),
+            verdict,
+            seconds: watched.as_secs_f64(),
+            nodes: fetching.len() as u64,
+            bytes_per_second: known.iter().fold(0.0, |sum, (_, app)| sum + app.bytes_per_second),
+            slow_nodes,
+            slowed_in_turn,
+            longest_other_fetch_seconds: others
+                .filter_map(|w| w.mean_fetch_seconds())
+                .reduce(f64::max),
+            failures,
+            slowest_so_far: histories
+                .max_by(|a, b| a.mean_fetch_seconds.total_cmp(&b.mean_fetch_seconds)),
+            not_answering,
+        }
+    }
+}
+
+/// Reducers on a node whose link is full fetch slowly from everywhere, because their requests and
+/// acknowledgements queue on that link too. The nodes that answer them are not at fault.
+fn take_slowed_in_turn(slow_nodes: &mut Vec<SlowNode>) -> Vec<String> {
+    let link = |slow: &SlowNode| {
+        let figures = (slow.node_bytes_per_second, slow.waiting.seconds_per_fetch());
+        (slow.cause == Cause::Network).then_some(figures)
+    };
+    let busiest = slow_nodes.iter().filter_map(link).max_by(|a, b| a.0.total_cmp(&b.0));
+    let is_explained = |slow: &mut SlowNode| {
+        link(slow).zip(busiest).is_some_and(|((bytes, wait), (most_bytes, its_wait))| {
+            most_bytes > FULL_LINK_FACTOR * bytes && 2.0 * its_wait >= wait
+        })
+    };
+    slow_nodes.extract_if(.., is_explained).map(|slow| slow.node).collect()
+}
+
+impl SlowNode {
+    fn of(Answer { node, page: rates }: &Answer<Rates>, app: &AppRates) -> Option<Self> {
+        let waiting = app.waiting;
+        let cause = waiting.cause().filter(|_| waiting.is_slow())?;
+        let disk = (cause == Cause::Disk).then(|| SlowDisk::of(rates, app)).flatten();
+        let usage = |app: &AppRates| match &disk {
+            Some(SlowDisk { dir, .. }) => {
+                app.disk_waits.iter().find(|each| each.dir == *dir).map_or(0.0, |d| d.disk_seconds)
+            }
+            None => app.bytes_per_second,
+        };
+        let all_usage: f64 = rates.apps.iter().map(usage).sum();
+        let mut neighbours: Vec<_> = (rates.apps.iter().filter(|other| other.id != app.id))
+            .map(|other| Neighbour { id: other.id.clone(), share: usage(other) / all_usage })
+            .filter(|neighbour| neighbour.share >= NEIGHBOUR_SHARE_MIN)
+            .collect();
+        neighbours.sort_by(|a, b| b.share.total_cmp(&a.share));
+        neighbours.truncate(NEIGHBOURS_MAX);
+        let budget = rates.node.memory.budgets.iter().find(|budget| {
+            let concerns_it = budget.app_at_share.as_ref().is_none_or(|id| *id == app.id);
+            cause == Cause::Queue && budget.is_short && concerns_it
+        });
+        Some(Self {
+            node: node.clone(),
+            cause,
+            cause_share: waiting.of(cause) / waiting.total(),
+            mean_fetch_seconds: waiting.mean_fetch_seconds(),
+            node_bytes_per_second: rates.bytes_per_second,
+            disk,
+            budget: budget.map(|budget| budget.name.clone()),
+            neighbours,
+            waiting,
+        })
+    }
+}
+
+impl SlowDisk {
+    fn of(rates: &Rates, app: &AppRates) -> Option<Self> {
+        let worst = app.disk_waits.iter().max_by(|a, b| {
+            (a.queue_seconds + a.disk_seconds).total_cmp(&(b.queue_seconds + b.disk_seconds))
+        })?;
+        let disk = rates.disks.iter().find(|disk| disk.dir == worst.dir)?;
+        let (dir, state) = (disk.dir.clone(), disk.state.clone());
+        Some(Self { dir, state, mean_trip_seconds: disk.mean_job_seconds })
+    }
+}

@@ -1,0 +1,73 @@
+//! `faro why`: which nodes slow an application's fetches, with what, and who else is there.
+
+mod diagnosis;
+mod sentences;
+
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use self::diagnosis::{Diagnosis, Verdict};
+use super::cluster::{Answer, Answers, NodeArgs};
+use super::output::{Format, answer};
+use super::top::{Rates, Sampler};
+use super::{ControlArgs, Outcome, block_on};
+use crate::service::control::{ControlError, Request};
+
+/// Connections report their waits twice a second.
+const INTERVAL_MIN: Duration = Duration::from_secs(1);
+
+#[derive(clap::Args)]
+pub struct WhyArgs {
+    /// The application's id, as Spark's UI and faro apps show it
+    app: String,
+    /// How long to watch its fetches
+    #[arg(long, value_name = "TIME", value_parser = interval, default_value = "5s")]
+    interval: Duration,
+    #[command(flatten)]
+    control: ControlArgs,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    nodes: NodeArgs,
+}
+
+fn interval(text: &str) -> Result<Duration, String> {
+    super::top::time_from(INTERVAL_MIN, text)
+}
+
+pub fn run(WhyArgs { app, interval, control, format, nodes }: WhyArgs) -> Outcome {
+    block_on(async {
+        let rates = match nodes.cluster().await? {
+            Some(cluster) => {
+                let mut sampler = Sampler::new(&cluster);
+                tokio::join!(sampler.next(), sleep(interval));
+                sampler.next().await
+            }
+            None => watch_this_node(&control, interval).await?,
+        };
+        let diagnosis = Diagnosis::of(&app, interval, rates);
+        if diagnosis.verdict == Verdict::NeverFetched {
+            return Err(format!(
+                "no node has served {app} anything. Check the id with faro apps; if it is right, \
+                 the application has not fetched through faro, so faro does not slow it"
+            )
+            .into());
+        }
+        format.print(&diagnosis, || sentences::explain(&diagnosis))?;
+        Ok(answer(diagnosis.verdict.clears_faro()))
+    })
+}
+
+async fn watch_this_node(
+    control: &ControlArgs,
+    time: Duration,
+) -> Result<Answers<Rates>, ControlError> {
+    let before = control.ask(&Request::Activity).await?;
+    sleep(time).await;
+    let page = Rates::between(&before, &control.ask(&Request::Activity).await?);
+    Ok(Answers {
+        nodes: vec![Answer { node: "this node".into(), page }],
+        not_answering: Vec::new(),
+    })
+}

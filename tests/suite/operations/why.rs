@@ -1,0 +1,126 @@
+//! What `faro why` makes of given figures. `tests/cluster` gives it real ones.
+
+use serde_json::{Value, json};
+
+use super::cluster::over;
+use super::labels::{HOSTILE, assert_only_text};
+use super::mock_node::showing;
+use super::{NO, application, fetch, run};
+use crate::support::Faro;
+
+const MIB: u64 = 1 << 20;
+
+/// Ten fetches in the five seconds between the samples.
+fn app(id: &str, mebibytes: u64, cause: &str, seconds_each: f64) -> Value {
+    json!({
+        "id": id, "served_bytes": mebibytes * MIB, "fetches": 10,
+        "fetch_seconds": 10.0 * seconds_each,
+        "waits": {format!("{cause}_seconds"): 10.0 * seconds_each},
+    })
+}
+
+fn on_disk(id: &str, dir: &str, queue: f64, disk: f64) -> Value {
+    let mut app = app(id, 1, "disk", (queue + disk) / 10.0);
+    app["waits"] = json!({"queue_seconds": queue, "disk_seconds": disk});
+    app["disk_waits"] = json!([{"dir": dir, "queue_seconds": queue, "disk_seconds": disk}]);
+    app
+}
+
+fn node_with(apps: &[Value], mut node: Value) -> String {
+    node["uptime_seconds"] = 6.into();
+    node["served_bytes"] =
+        apps.iter().filter_map(|a| a["served_bytes"].as_u64()).sum::<u64>().into();
+    let before = json!({"apps": [], "node": {"disks": [], "uptime_seconds": 1}});
+    showing([before, json!({"apps": apps, "node": node})])
+}
+
+fn node(apps: &[Value]) -> String {
+    node_with(
+        apps,
+        json!({"disks": [{"dir": "/d1", "state": "ok"}, {"dir": "/d2", "state": "ok"}]}),
+    )
+}
+
+fn sound() -> String {
+    node(&[app("job", 5, "network", 0.004), app("busy", 5000, "network", 0.05)])
+}
+
+/// Expects the status and the phrases, and returns the JSON.
+#[track_caller]
+fn why(nodes: &[String], status: i32, phrases: &[&str]) -> Value {
+    let mut said = over(nodes, &["why", "job", "--interval", "1s"]);
+    said.out = said.out.replace('\n', " ");
+    phrases.iter().for_each(|phrase| _ = said.expect(status, phrase));
+    over(nodes, &["why", "job", "--interval", "1s", "--json"]).expect(status, "").json()
+}
+
+#[test]
+fn a_full_link_is_blamed_with_its_user_and_not_the_nodes_that_answer_its_reducers() {
+    let apps = [
+        app("job", 1, "network", 8.9),
+        app("greedy", 498, "network", 2.0),
+        app("small", 1, "network", 8.0),
+    ];
+    let nodes = [node(&apps), node(&[app("job", 1, "network", 1.0)]), sound()];
+    let phrases =
+        [&format!("job is slowed by {}.", nodes[0]), "8.90 s", "greedy takes 100%", "100 MiB/s"];
+    let report = why(&nodes, NO, &phrases);
+    assert_eq!(report["slow_nodes"].as_array().unwrap().len(), 1);
+    assert_eq!(report["slow_nodes"][0]["cause"], "network");
+    assert_eq!(report["slow_nodes"][0]["neighbours"].as_array().unwrap().len(), 1);
+    assert_eq!(report["slowed_in_turn"], json!([nodes[1]]));
+
+    let top = over(&nodes, &["top", "--interval", "100ms", "--json"]).json();
+    assert_eq!([0, 1, 2].map(|at| top["nodes"][at]["node"].as_str().unwrap()), nodes);
+}
+
+#[test]
+fn the_queue_at_a_disk_is_that_disks_doing_and_only_its_users_are_named() {
+    let apps = [
+        on_disk("job", "/d2", 20.0, 2.0),
+        on_disk("same", "/d2", 0.0, 8.0),
+        on_disk("other", "/d1", 0.0, 50.0),
+    ];
+    let report = why(&[sound(), node(&apps)], NO, &["the disk /d2", "same takes 80%"]);
+    assert_eq!(report["slow_nodes"][0]["cause"], "disk");
+    assert_eq!(report["slow_nodes"][0]["neighbours"], json!([{"id": "same", "share": 0.8}]));
+}
+
+#[test]
+fn a_disk_that_hangs_is_named_although_no_fetch_ends() {
+    let mut hung = on_disk("job", "/d1", 0.0, 5.0);
+    hung["fetches"] = 0.into();
+    let stuck = node_with(&[hung], json!({"disks": [{"dir": "/d1", "state": "stuck"}]}));
+    why(&[stuck], NO, &["no fetch has ended", "faro fence /d1"]);
+}
+
+#[test]
+fn a_queue_is_for_cpu_unless_a_budget_is_short() {
+    let apps = [app("job", 1, "queue", 1.0)];
+    why(&[node(&apps)], NO, &["faro's queue", "more CPU"]);
+    let short =
+        json!({"disks": [], "memory": {"budgets": [{"name": "streams", "is_short": true}]}});
+    why(&[node_with(&apps, short)], NO, &["streams budget", "more memory"]);
+}
+
+#[test]
+fn quick_fetches_and_slow_readers_clear_faro_and_failures_do_not() {
+    assert_eq!(why(&[sound(), sound()], 0, &["faro is not what slows job"])["verdict"], "not_faro");
+    let reading = node(&[app("job", 1, "reader", 3.0)]);
+    assert_eq!(why(&[reading], 0, &["garbage collection"])["verdict"], "slow_readers");
+    let mut failing = app("job", 1, "network", 0.001);
+    failing["errors"] = 4.into();
+    why(&[node(&[failing])], NO, &["4 requests failed"]);
+}
+
+#[test]
+fn without_a_list_it_asks_this_node_and_a_hostile_id_stays_text() {
+    let faro = Faro::start();
+    fetch(&faro, &application(&faro, HOSTILE));
+    let nodes = [faro.admin.to_string()];
+    for flags in [&[][..], &["--json"]] {
+        let args = [&["why", HOSTILE, "--interval", "1s"], flags].concat();
+        assert_only_text(&run(&faro, &args).expect(0, "").out);
+        assert_only_text(&over(&nodes, &args).expect(0, "").out);
+    }
+}
