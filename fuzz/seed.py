@@ -12,6 +12,8 @@ SECURITY = json.loads((HERE.parent / "tests/vectors/security.json").read_text())
 PUSH = json.loads((HERE.parent / "tests/vectors/push.json").read_text())
 FRAMES = [bytes.fromhex(frame["hex"]) for frame in CORE["frames"]]
 MESSAGES = [bytes.fromhex(message["hex"]) for message in CORE["payloads"] + PUSH["messages"]]
+# What faro-spark.jar sends: a hello, a claim, a renewal and an end.
+MESSAGES += [bytes([kind]) + b"\0\0\0\2/a" for kind in range(100, 104)]
 RPC_HEADER_BYTES = 21
 
 

@@ -1,12 +1,14 @@
 //! The operator's read-only HTTP endpoints.
 
+mod token;
+
 use std::sync::Arc;
 
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use axum::{Json, Router};
+use axum::{Json, Router, middleware};
 use futures_util::future::BoxFuture;
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
@@ -29,12 +31,13 @@ type Watch = watch::Receiver<Status>;
 /// Answers one request and closes, so that the next one reaches whichever faro serves by then.
 pub fn answer(socket: TcpStream, status: Watch) -> BoxFuture<'static, ()> {
     let routes = Router::new()
-        .route("/healthz", get(healthz))
-        .route("/readyz", get(readyz))
         .route("/metrics", get(metrics))
         .route("/status", get(node_status))
         .route("/activity", get(activity))
         .route("/apps", get(apps))
+        .route_layer(middleware::from_fn_with_state(status.clone(), token::require))
+        .route("/healthz", get(healthz))
+        .route("/readyz", get(readyz))
         .with_state(status);
     let connection = http1::Builder::new()
         .keep_alive(false)

@@ -23,6 +23,10 @@ pub struct Gate {
     auth: Arc<ServerAuth>,
     state: State,
     steps: u8,
+    /// What the peer proved.
+    secret: Option<Secret>,
+    /// The server's count of changes when that was last known to be the application's secret.
+    checked_at: u64,
 }
 
 enum State {
@@ -61,7 +65,28 @@ impl Step {
 
 impl Gate {
     pub(super) fn new(auth: Arc<ServerAuth>, app_id: Option<String>) -> Self {
-        Self { auth, state: app_id.map_or(State::Fresh, State::Bound), steps: 0 }
+        let secret = app_id.as_ref().and_then(|app_id| auth.secret_of(app_id));
+        let state = app_id.map_or(State::Fresh, State::Bound);
+        Self { auth, state, steps: 0, secret, checked_at: u64::MAX }
+    }
+
+    /// Shuts the gate if what the peer proved is no longer its application's secret.
+    pub fn shut_if_revoked(&mut self) {
+        let State::Bound(app_id) = &self.state else { return };
+        let changes = self.auth.secret_changes();
+        if self.auth.revokes
+            && mem::replace(&mut self.checked_at, changes) != changes
+            && !self.secret.as_ref().is_some_and(|secret| self.auth.opens(app_id, secret))
+        {
+            self.state = State::Shut;
+        }
+    }
+
+    /// Whether a request that needs no authentication may pass. It counts as a handshake's step.
+    pub fn take_early_request(&mut self) -> bool {
+        let may_pass = matches!(self.state, State::Fresh) && self.steps + 1 < HANDSHAKE_STEPS_MAX;
+        self.steps += u8::from(may_pass);
+        may_pass
     }
 
     /// Whether requests may pass: authentication is off, or done.
@@ -94,6 +119,9 @@ impl Gate {
     pub fn handle_rpc(&mut self, body: &[u8]) -> Step {
         self.steps = self.steps.saturating_add(1);
         let mut step = match (mem::replace(&mut self.state, State::Fresh), body.first()) {
+            (State::Shut, _) if self.secret.is_some() => {
+                Step::fail("the application's secret has been removed or replaced")
+            }
             (State::Shut | State::Bound(_), _) => Step::fail("a handshake step after the last"),
             (State::Challenged { app_id, nonce }, Some(&sasl::TAG)) => {
                 self.finish_sasl(app_id, &nonce, body)
@@ -177,8 +205,8 @@ impl Gate {
         // An unknown application costs the same work as a known one, so that timing shows nothing.
         let (known, decoy) = (self.auth.secret_of(app_id), Secret::unguessable());
         match (check(known.as_ref().unwrap_or(&decoy)), known) {
-            (Ok((reply, cipher)), Some(_)) => {
-                self.state = State::Bound(app_id.to_owned());
+            (Ok((reply, cipher)), secret @ Some(_)) => {
+                (self.state, self.secret) = (State::Bound(app_id.to_owned()), secret);
                 Step::Done { reply, cipher }
             }
             (Err(error), Some(_)) => Step::fail(format_args!("application {app_id:?}: {error}")),

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::{env, fmt};
 
+use aws_lc_rs::constant_time::verify_slices_are_equal;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::primitives::random;
@@ -43,6 +44,13 @@ impl Secret {
         &self.0
     }
 
+    /// The text of a file, without the white space around it. This blocks.
+    pub fn read(path: &Path) -> io::Result<Self> {
+        let text = String::from_utf8(read_bounded(path, SECRET_BYTES_MAX)?);
+        let text = text.map_err(|_| io::Error::other("it is not UTF-8"))?;
+        Self::new(text.trim_start_matches('\u{feff}').trim()).map_err(io::Error::other)
+    }
+
     /// One that no peer holds.
     pub(super) fn unguessable() -> Self {
         Self(hex::encode(random::<32>()).into())
@@ -63,6 +71,13 @@ impl Secret {
             _ => return Ok(None),
         };
         Self::new(&text).map(Some).map_err(|error| conf.invalid(key, error))
+    }
+}
+
+impl PartialEq for Secret {
+    /// The time that it takes shows nothing of the content.
+    fn eq(&self, other: &Self) -> bool {
+        verify_slices_are_equal(self.0.as_bytes(), other.0.as_bytes()).is_ok()
     }
 }
 

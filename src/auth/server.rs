@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use parking_lot::RwLock;
 use rustls::{ServerConfig, ServerConnection};
@@ -19,6 +20,9 @@ pub struct ServerAuth {
     pub(super) settings: Settings,
     pub(super) cluster_secret: Option<Secret>,
     app_secrets: RwLock<HashMap<String, Secret>>,
+    /// Whether a connection loses its rights with the secret that it proved.
+    pub(super) revokes: bool,
+    secret_changes: AtomicU64,
     tls: Option<(Identity, RwLock<Arc<ServerConfig>>)>,
 }
 
@@ -28,6 +32,8 @@ impl ServerAuth {
             settings: Settings::default(),
             cluster_secret: None,
             app_secrets: RwLock::default(),
+            revokes: false,
+            secret_changes: AtomicU64::new(0),
             tls: None,
         }
     }
@@ -46,6 +52,15 @@ impl ServerAuth {
             );
         }
         Ok(Self { cluster_secret, ..auth })
+    }
+
+    /// For a faro that takes secrets from claims. Somebody could claim an id, give it up, and keep
+    /// a connection open until the application that really has that id arrives. So connections
+    /// are shut when their secret goes.
+    pub fn for_claims(conf: &SparkConf) -> Result<Self, ConfError> {
+        let auth = Self::without_cluster_secret(conf)?;
+        let cluster_secret = if auth.is_required() { Secret::from_conf(conf)? } else { None };
+        Ok(Self { cluster_secret, revokes: true, ..auth })
     }
 
     /// For YARN, where every application has a secret of its own and no other may open it.
@@ -98,11 +113,28 @@ impl ServerAuth {
     /// Gives an application a secret of its own. The cluster's secret then no longer opens it.
     pub fn set_app_secret(&self, app_id: &str, secret: Secret) {
         self.app_secrets.write().insert(app_id.to_owned(), secret);
+        self.secret_changes.fetch_add(1, SeqCst);
     }
 
-    /// Returns whether there was one. Connections that have proved it stay open.
+    /// Returns whether there was one. Connections that have proved it stay open, except under
+    /// [`Self::for_claims`].
     pub fn remove_app_secret(&self, app_id: &str) -> bool {
-        self.app_secrets.write().remove(app_id).is_some()
+        let had_one = self.app_secrets.write().remove(app_id).is_some();
+        self.secret_changes.fetch_add(1, SeqCst);
+        had_one
+    }
+
+    pub fn has_app_secret(&self, app_id: &str) -> bool {
+        self.app_secrets.read().contains_key(app_id)
+    }
+
+    /// Whether a peer with this secret could authenticate as the application.
+    pub fn opens(&self, app_id: &str, secret: &Secret) -> bool {
+        self.secret_of(app_id).as_ref() == Some(secret)
+    }
+
+    pub(super) fn secret_changes(&self) -> u64 {
+        self.secret_changes.load(SeqCst)
     }
 
     pub(super) fn secret_of(&self, app_id: &str) -> Option<Secret> {

@@ -11,6 +11,7 @@ use super::{ConfArgs, Outcome, block_on};
 use crate::admin;
 use crate::conf::ConfError;
 use crate::engine::{Io, Transfer};
+use crate::service::upkeep::leases::LeaseOptions;
 use crate::service::upkeep::sweeper::SweeperOptions;
 use crate::service::{Command, Options, Promise, Service};
 
@@ -26,6 +27,9 @@ pub struct ServeArgs {
     /// The address of the read-only HTTP endpoints [default: 127.0.0.1, one port above --port]
     #[arg(long, value_name = "ADDR:PORT", value_parser = host_and_port)]
     admin: Option<SocketAddr>,
+    /// A file with a token. All HTTP endpoints but the two probes then demand it as a bearer token
+    #[arg(long, value_name = "FILE")]
+    admin_token_file: Option<PathBuf>,
     /// Where registrations outlive the process [default: $STATE_DIRECTORY, else
     /// ~/.local/state/faro/PORT, or /var/tmp/faro-UID-PORT if the home is not on a local disk]
     #[arg(long, value_name = "DIR")]
@@ -63,6 +67,14 @@ pub struct ServeArgs {
     /// Take the local directories, the applications and their secrets from a YARN NodeManager
     #[arg(long)]
     yarn: bool,
+    /// Let applications with faro-spark.jar claim their directories and bring their own secrets,
+    /// and delete their files when they end
+    #[arg(long, conflicts_with = "yarn")]
+    leases: bool,
+    /// How long a faro-app-* directory stays if no executor in it ever registers
+    #[arg(long, value_name = "TIME", value_parser = time, default_value = "10m")]
+    #[arg(requires = "leases")]
+    orphans_after: Duration,
     /// A user who may use the control socket, besides faro's own and root. May be repeated
     #[arg(long, value_name = "USER")]
     control_user: Vec<String>,
@@ -125,6 +137,7 @@ pub fn options(args: ServeArgs) -> Result<Options, ConfError> {
         bind: args.bind,
         port: args.port,
         admin: args.admin,
+        admin_token_file: args.admin_token_file,
         state_dir: args.state_dir,
         local_dirs: args.local_dir,
         threads: args.threads,
@@ -139,6 +152,7 @@ pub fn options(args: ServeArgs) -> Result<Options, ConfError> {
         control_users: args.control_user,
         control_groups: args.control_group,
         sweeper: args.sweeper.into_options(),
+        leases: args.leases.then_some(LeaseOptions { orphans_after: args.orphans_after }),
         conf: args.conf.load()?,
         is_daemon: true,
     })

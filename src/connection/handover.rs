@@ -40,7 +40,8 @@ impl Connection {
         self.bytes_to_skip > 0 || self.pushes.is_receiving()
     }
 
-    pub fn into_handover(self) -> Handover {
+    pub fn into_handover(mut self) -> Handover {
+        self.gate.shut_if_revoked();
         let mut unread = Vec::new();
         self.held.into_iter().for_each(|held| held.request.into_frame().encode(&mut unread));
         unread.extend_from_slice(&self.channel.input);

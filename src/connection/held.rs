@@ -111,6 +111,7 @@ impl Connection {
             }
             Message::RegisterExecutor(_)
             | Message::DiagnoseCorruption(_)
+            | Message::Plugin(_)
             | Message::Push(PushMessage::Finalize(_) | PushMessage::Remove(_)) => Kind::ForWriter,
             Message::UploadBlock { .. }
             | Message::UploadBlockStream { .. }

@@ -15,6 +15,7 @@ mod held;
 mod input;
 mod merged;
 mod node;
+mod plugin;
 mod push;
 mod relay;
 mod requests;
@@ -48,7 +49,7 @@ use crate::limits::{
     Budget, CALL_BYTES, CONNECTION_CALL_BYTES_MAX, CONNECTION_REPLY_BYTES_MAX, FAILURE_BYTES_MAX,
     Lease,
 };
-use crate::wire::Frame;
+use crate::wire::{Frame, PluginMessage};
 
 /// A connection's first failures are logged as warnings, and the rest only when debugging.
 const WARNINGS_MAX: u8 = 8;
@@ -194,6 +195,7 @@ impl Connection {
     pub fn poll_action(&mut self, now: Instant) -> Option<Action> {
         while self.has_room() {
             let action = if let Some((request, _memory)) = self.release_held() {
+                self.gate.shut_if_revoked();
                 self.handle_request(request)
             } else {
                 let Some((frame, _memory)) = self.next_frame() else { break };
@@ -213,12 +215,18 @@ impl Connection {
 
     /// The one gate: nothing reaches `handle_admitted` before the peer has authenticated.
     fn handle_frame(&mut self, frame: Frame) -> Option<Action> {
+        self.gate.shut_if_revoked();
         if self.gate.is_open() {
             self.has_asked = true;
             return self.handle_admitted(frame);
         }
         let failure = Failure::new("unauthenticated", "Not authenticated");
         match frame {
+            Frame::RpcRequest { request_id, body }
+                if PluginMessage::precedes_handshake(&body) && self.gate.take_early_request() =>
+            {
+                return self.handle_request(Request { id: Some(request_id), body });
+            }
             Frame::RpcRequest { request_id, body } => {
                 self.handle_handshake(request_id, &body);
                 return None;

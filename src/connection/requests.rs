@@ -24,6 +24,10 @@ pub enum Call {
     Remove(Arc<Executor>, Names),
     Diagnose(Arc<Executor>, DiagnoseCorruption),
     Merge(MergeCall),
+    /// Names a directory that holds a proof.
+    Claim(String),
+    /// Names the application.
+    EndLease(String),
 }
 
 /// The request behind a [`Call`].
@@ -49,7 +53,7 @@ pub enum CallOutcome {
 
 /// What a message leads to, unless it fails.
 pub(super) enum Next {
-    Reply(Message),
+    Reply(Bytes),
     Call(Call),
     Hold(Wait),
 }
@@ -135,7 +139,7 @@ impl Connection {
                 false => Failure::bad_request(error),
             });
         match message.and_then(|message| self.handle_message(message)) {
-            Ok(Next::Reply(reply)) => self.respond(request.id, reply.encode()),
+            Ok(Next::Reply(reply)) => self.respond(request.id, reply),
             Ok(Next::Hold(wait)) => self.hold(request, wait),
             Ok(Next::Call(call)) => return Some(self.call(call, request)),
             Err(failure) => self.refuse(request.id, failure),
@@ -197,6 +201,7 @@ impl Connection {
                 Ok(Next::Call(Call::Diagnose(executor, request)))
             }
             Message::Push(message) => self.handle_push_message(message),
+            Message::Plugin(message) => self.handle_plugin_message(message),
             Message::RegisterDriver { .. } | Message::ShuffleServiceHeartbeat { .. } => {
                 Err(unsupported("Unexpected message: faro does not serve Mesos"))
             }
@@ -215,6 +220,10 @@ impl Connection {
     pub(super) fn authorize(&self, app_id: &str) -> Result<(), Failure> {
         check_id("appId", app_id)?;
         match self.gate.app_id() {
+            // A request that was held can outlast the secret that let it in.
+            None if !self.gate.is_open() => {
+                Err(Failure::new("unauthenticated", "Not authenticated"))
+            }
             Some(bound) if bound != app_id => {
                 let text =
                     format_args!("Client for {bound} not authorized for application {app_id}.");
@@ -260,12 +269,13 @@ impl Connection {
                 _early,
             })
         });
-        Ok(Next::Reply(Message::StreamHandle { stream_id, num_chunks: chunks as i32 }))
+        Ok(Next::Reply(Message::StreamHandle { stream_id, num_chunks: chunks as i32 }.encode()))
     }
 
     fn register(&mut self, registration: RegisterExecutor) -> Result<Next, Failure> {
         let shuffle = &self.node.shuffle;
         let executor = (shuffle.registry.check_room(&registration, self.has_registered))
+            .and_then(|()| Ok(shuffle.app_leases.check(&registration)?))
             .and_then(|()| shuffle.register(registration))
             .map_err(|error| Failure::new("registration_refused", error))?;
         self.has_registered = true;
@@ -286,11 +296,12 @@ impl Connection {
             return Ok(Next::Hold(Wait::ReplyRoom(bytes)));
         }
         let registrations = owners.iter().map(|owner| &owner.registration);
-        Ok(Next::Reply(Message::LocalDirsForExecutors {
+        let reply = Message::LocalDirsForExecutors {
             exec_ids: registrations.clone().map(|r| r.exec_id.clone()).collect(),
             dir_counts: registrations.clone().map(|r| r.local_dirs.len() as i32).collect(),
             dirs: registrations.flat_map(|r| r.local_dirs.iter().cloned()).collect(),
-        }))
+        };
+        Ok(Next::Reply(reply.encode()))
     }
 }
 

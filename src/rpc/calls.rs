@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::future::join_all;
 
-use super::{Shared, merge};
+use super::{Shared, merge, plugin};
 use crate::connection::{Call, CallOutcome, Failure};
 use crate::lanes::{Class, Lanes};
 use crate::limits::{FENCE_PATIENCE, RETRY_DELAY, SENDFILE_JOB_BYTES_MAX};
@@ -22,6 +22,10 @@ pub async fn run(shared: &Arc<Shared>, call: Call) -> CallOutcome {
     let reply = match call {
         Call::Register(executor) => return save(shared, &executor).await,
         Call::Merge(call) => return merge::run(shared, call).await,
+        Call::Claim(dir) => {
+            return plugin::claim(shared, dir).await.unwrap_or_else(CallOutcome::Failed);
+        }
+        Call::EndLease(app_id) => return plugin::end(shared, app_id).await,
         Call::Remove(executor, names) => remove(shared, executor, names).await,
         Call::Diagnose(executor, request) => {
             diagnose(shared, executor, request).await.map(Message::CorruptionCause)

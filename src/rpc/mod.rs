@@ -2,6 +2,7 @@
 
 mod calls;
 mod merge;
+mod plugin;
 
 use std::sync::Arc;
 

@@ -26,6 +26,7 @@ pub struct Node {
     pub shuffle: Arc<Shuffle>,
     pub store: Store,
     pub auth: Arc<ServerAuth>,
+    pub admin_token: Option<Secret>,
     pub metrics: Arc<Metrics>,
     pub engine: Engine,
     pub upkeep: Upkeep,
@@ -44,12 +45,15 @@ impl Node {
     ) -> Result<Self, ServiceError> {
         let started = Instant::now();
         let Options { conf, yarn, .. } = &settings.options;
-        let auth = Arc::new(settings.auth()?);
+        let (auth, admin_token) = (Arc::new(settings.auth()?), settings.admin_token()?);
         let shuffle = Shuffle::new(ShuffleOptions {
             roots: settings.roots.clone(),
             index_cache_bytes: settings.index_cache_bytes,
         });
         shuffle.merger.configure(conf)?;
+        if settings.options.leases.is_some() {
+            shuffle.app_leases.turn_on();
+        }
         let yarn = yarn.then(|| Yarn::new(conf, shuffle.clone())).transpose()?;
         let memory = Memory { shuffle: &shuffle, auth: &auth, yarn: yarn.as_ref(), engine: None };
         let (mut refused, mut cause) = (0, None);
@@ -98,6 +102,7 @@ impl Node {
             shuffle,
             store,
             auth,
+            admin_token,
             metrics,
             engine,
             upkeep: Upkeep::default(),
@@ -228,6 +233,8 @@ impl Memory<'_> {
             registry.remove_app(app);
             self.auth.remove_app_secret(app);
         }
+        // Last, so that an application is confined for as long as its secret opens anything.
+        self.shuffle.app_leases.apply(change);
         Ok(())
     }
 

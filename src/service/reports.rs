@@ -35,6 +35,8 @@ pub struct NodeReport {
     pub admin_address: String,
     pub applications: u64,
     pub executors: u64,
+    /// Applications that hold a lease.
+    pub leases: u64,
     pub connections: u64,
     pub connections_max: u64,
     pub descriptors_max: u64,
@@ -164,6 +166,7 @@ impl NodeReport {
             admin_address,
             applications: shuffle.registry.apps().len() as u64,
             executors: shuffle.registry.executor_count() as u64,
+            leases: shuffle.app_leases.count() as u64,
             connections: node.engine.connections() as u64,
             connections_max: metrics.connections_max.get() as u64,
             descriptors_max: process::descriptors_max().unwrap_or_default(),
@@ -196,6 +199,7 @@ impl NodeReport {
             ));
         }
         report.problems.extend(node.yarn.iter().flat_map(Yarn::problems));
+        report.problems.extend(node.upkeep.lease_problem());
         report
     }
 

@@ -9,8 +9,9 @@ use std::time::Duration;
 use super::ServiceError;
 use super::control::Access;
 use super::listen::Activated;
+use super::upkeep::leases::LeaseOptions;
 use super::upkeep::sweeper::SweeperOptions;
-use crate::auth::ServerAuth;
+use crate::auth::{Secret, ServerAuth};
 use crate::conf::{ConfError, SparkConf};
 use crate::engine::{Io, Transfer};
 use crate::limits::{DISKS_MAX, LOOPS_MAX};
@@ -52,6 +53,7 @@ pub struct Options {
     pub bind: Option<IpAddr>,
     pub port: Option<u16>,
     pub admin: Option<SocketAddr>,
+    pub admin_token_file: Option<PathBuf>,
     pub state_dir: Option<PathBuf>,
     pub local_dirs: Vec<PathBuf>,
     pub threads: Option<usize>,
@@ -66,6 +68,7 @@ pub struct Options {
     pub control_users: Vec<String>,
     pub control_groups: Vec<String>,
     pub sweeper: Option<SweeperOptions>,
+    pub leases: Option<LeaseOptions>,
     pub conf: SparkConf,
     /// Whether faro is the whole process, so that what systemd passes is meant for it.
     pub is_daemon: bool,
@@ -119,8 +122,21 @@ impl Settings {
 
     /// Reads the secret and the certificates, so it blocks.
     pub fn auth(&self) -> Result<ServerAuth, ConfError> {
-        let Options { conf, yarn, .. } = &self.options;
-        if *yarn { ServerAuth::without_cluster_secret(conf) } else { ServerAuth::from_conf(conf) }
+        match &self.options {
+            Options { conf, yarn: true, .. } => ServerAuth::without_cluster_secret(conf),
+            Options { conf, leases: Some(_), .. } => ServerAuth::for_claims(conf),
+            Options { conf, .. } => ServerAuth::from_conf(conf),
+        }
+    }
+
+    /// Reads its file, so it blocks.
+    pub fn admin_token(&self) -> Result<Option<Secret>, ServiceError> {
+        let read = |path: &PathBuf| {
+            Secret::read(path).map_err(|error| {
+                ServiceError::Setting(format!("cannot use --admin-token-file {path:?}: {error}"))
+            })
+        };
+        self.options.admin_token_file.as_ref().map(read).transpose()
     }
 
     /// Says which addresses of the settings gave way to a socket that systemd passed.

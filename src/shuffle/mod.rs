@@ -1,6 +1,7 @@
 //! Spark's files and who wrote them. What touches a disk here blocks, so the loops never call it.
 
 mod absent;
+pub mod app_leases;
 mod beneath;
 pub mod checksum;
 mod disks;
@@ -11,6 +12,7 @@ mod locate;
 pub mod merge;
 mod open_files;
 pub mod placement;
+mod proof;
 mod registry;
 mod removal;
 pub mod store;
@@ -19,6 +21,7 @@ pub mod tree;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use app_leases::AppLeases;
 pub use beneath::{FileIdentity, Stamp};
 pub use disks::{Disk, DiskId, Disks};
 pub use error::ReadError;
@@ -41,6 +44,7 @@ pub struct ShuffleOptions {
 pub struct Shuffle {
     pub disks: Arc<Disks>,
     pub registry: Registry,
+    pub app_leases: AppLeases,
     pub indexes: IndexCache,
     pub merger: Merger,
     pub memory: MemoryPlan,
@@ -66,6 +70,7 @@ impl Shuffle {
         let disks = Arc::new(Disks::new(&options.roots));
         Arc::new(Self {
             registry: Registry::new(disks.clone(), memory.registrations),
+            app_leases: AppLeases::new(disks.clone()),
             disks,
             indexes: IndexCache::new(memory.index_cache as u64),
             merger: Merger::new(&memory),

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 
 use super::absent::AbsentExecutors;
+use super::app_leases::{ClaimError, Place};
 use super::placement::Placement;
 use super::{DiskId, Disks, ReadError};
 use crate::limits::{
@@ -41,6 +42,8 @@ pub enum RegisterError {
     Full,
     #[error("in the settings for push-based shuffle, {0}")]
     Push(DecodeError),
+    #[error(transparent)]
+    Claim(#[from] ClaimError),
 }
 
 /// Where, beneath a root, an application may register directories.
@@ -240,6 +243,11 @@ impl Registry {
         check_bounds(r)?;
         let confinement = self.state.read().confinement_of(&r.app_id)?;
         r.local_dirs.iter().map(|dir| self.local_dir(dir, &r.app_id, confinement)).collect()
+    }
+
+    /// Where a directory lies, going by the text of its path.
+    pub fn place_of(&self, dir: &str) -> Result<Place, RegisterError> {
+        self.local_dir(dir, "", Confinement::Roots).map(|dir| (dir.disk, dir.relative))
     }
 
     fn local_dir(

@@ -34,6 +34,11 @@ impl AddAssign for Contents {
     }
 }
 
+/// Spark leaves the checksums behind when it has a shuffle removed.
+fn is_block_file(name: &str) -> bool {
+    Shuffle::is_removable(name) && !name.contains(".checksum")
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum WalkError {
     #[error(transparent)]
@@ -107,7 +112,7 @@ impl Walk {
             }
             self.unlink(&dir, name, UnlinkatFlags::NoRemoveDir).map_err(failed)?;
             if kind == libc::S_IFREG {
-                let is_block = name.to_str().is_some_and(Shuffle::is_removable);
+                let is_block = name.to_str().is_some_and(is_block_file);
                 *found += Contents { bytes: stat.st_size as u64, block_files: is_block.into() };
             }
         }

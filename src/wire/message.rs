@@ -3,7 +3,7 @@
 use bytes::{BufMut, Bytes};
 
 use super::codec::{DecodeError, Reader, Writer};
-use super::{Names, PushMessage};
+use super::{Names, PluginMessage, PushMessage};
 use crate::limits::ID_BYTES_MAX;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -23,6 +23,7 @@ pub enum Message {
     DiagnoseCorruption(DiagnoseCorruption),
     CorruptionCause(CorruptionCause),
     Push(PushMessage),
+    Plugin(PluginMessage),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -150,6 +151,9 @@ impl Message {
                 _ => return Err(DecodeError::Invalid("cause")),
             }),
             kind @ (12..=15 | 18 | 19) => Self::Push(PushMessage::decode(kind, r)?),
+            kind @ PluginMessage::FIRST..=PluginMessage::LAST => {
+                Self::Plugin(PluginMessage::decode(kind, r)?)
+            }
             kind => return Err(DecodeError::UnknownMessage(kind)),
         })
     }
@@ -250,6 +254,7 @@ impl Message {
                 out.put_u8(*cause as u8);
             }
             Self::Push(message) => message.encode_into(out),
+            Self::Plugin(message) => message.encode_into(out),
         }
     }
 
@@ -266,6 +271,7 @@ impl Message {
             | Self::GetLocalDirsForExecutors { app_id, .. }
             | Self::DiagnoseCorruption(DiagnoseCorruption { app_id, .. }) => Some(app_id),
             Self::Push(message) => message.app_id(),
+            Self::Plugin(message) => message.app_id(),
             Self::StreamHandle { .. }
             | Self::UploadBlockStream { .. }
             | Self::BlocksRemoved { .. }

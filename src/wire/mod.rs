@@ -5,6 +5,7 @@ mod codec;
 mod frame;
 mod message;
 mod names;
+mod plugin;
 mod push;
 
 pub use block_id::{BlockId, ParseBlockIdError};
@@ -14,6 +15,7 @@ pub use message::{
     CorruptionCause, DiagnoseCorruption, FetchShuffleBlocks, Message, RegisterExecutor,
 };
 pub use names::Names;
+pub use plugin::{PluginMessage, Proof};
 pub use push::{
     FetchChunks, MERGER_ID, MergeDir, MergeRef, MergeStatus, MergeStatuses, PushBlock, PushCode,
     PushMessage, decode_chunk_maps,

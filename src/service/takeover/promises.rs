@@ -23,6 +23,10 @@ pub enum Promise {
     Roots,
     /// Lose the executors that an earlier release knows and its state store lacks
     Executors,
+    /// Drop --leases
+    Leases,
+    /// Drop --admin-token-file
+    Token,
 }
 
 impl Promise {
@@ -39,6 +43,8 @@ pub struct Promises {
     pub secret_digest: Option<String>,
     /// The user that faro runs as.
     pub uid: Option<u32>,
+    pub takes_leases: bool,
+    pub has_admin_token: bool,
 }
 
 pub struct Difference {
@@ -74,6 +80,8 @@ impl Promises {
             settings: EffectiveSettings::of(node),
             secret_digest: node.auth.cluster_secret_digest(),
             uid: Some(geteuid().as_raw()),
+            takes_leases: node.shuffle.app_leases.is_on(),
+            has_admin_token: node.admin_token.is_some(),
         }
     }
 
@@ -115,6 +123,16 @@ impl Promises {
         if let Some((from, to)) = self.uid.zip(next.uid).filter(|(from, to)| from != to) {
             let text = format!("the user changes from {} to {}", user_name(from), user_name(to));
             differences.push(Difference { text, breach: None });
+        }
+        for (flag, promise, was_on, is_on) in [
+            ("--leases", Promise::Leases, self.takes_leases, next.takes_leases),
+            ("--admin-token-file", Promise::Token, self.has_admin_token, next.has_admin_token),
+        ] {
+            if was_on != is_on {
+                let text = format!("{flag} is {}", if is_on { "added" } else { "dropped" });
+                let breach = was_on.then_some((promise, UNPROTECTS));
+                differences.push(Difference { text, breach });
+            }
         }
         differences
     }
@@ -171,13 +189,19 @@ mod tests {
             yarn: has("yarn"),
             io: if has("epoll") { "epoll" } else { "uring" }.into(),
         };
-        Promises { settings, secret_digest: find("secret").map(Into::into), uid: None }
+        Promises {
+            settings,
+            secret_digest: find("secret").map(Into::into),
+            uid: None,
+            takes_leases: has("leases"),
+            has_admin_token: has("token"),
+        }
     }
 
     #[test]
     fn only_a_lost_protection_or_a_failed_application_is_a_breach() {
         // The breaches on an idle node, and on one with applications.
-        let cases: [(&str, &str, &[Promise], &[Promise]); 17] = [
+        let cases: [(&str, &str, &[Promise], &[Promise]); 19] = [
             ("auth secret1", "", &[Authentication], &[Authentication]),
             ("", "auth secret1", &[], &[Authentication]),
             ("auth TLS", "", &[Authentication, Cipher], &[Authentication, Cipher]),
@@ -193,6 +217,8 @@ mod tests {
             ("auth", "auth secret1", &[], &[]),
             ("yarn", "", &[Yarn], &[Yarn]),
             ("", "yarn", &[], &[Yarn]),
+            ("leases token", "", &[Leases, Token], &[Leases, Token]),
+            ("", "leases token", &[], &[]),
             ("merger", "epoll", &[], &[]),
             ("epoll", "merger", &[], &[]),
         ];

@@ -4,7 +4,9 @@
 //! thread that counts and one that deletes, so a hung disk holds no more than those.
 
 mod census;
+pub mod leases;
 mod live_list;
+mod orphans;
 pub mod removal;
 pub mod sweeper;
 
@@ -29,6 +31,8 @@ pub struct Upkeep {
     disks: Box<[DiskWork]>,
     sweeper: Mutex<Option<SweeperReport>>,
     pub(super) roots: RootWatch,
+    /// Why the files of an application whose lease has ended are still there.
+    lease_problem: Mutex<Option<String>>,
 }
 
 /// A thread holds its lock for as long as it runs, though whoever asked may have given up.
@@ -44,12 +48,21 @@ struct DiskWork {
 impl Default for Upkeep {
     fn default() -> Self {
         let disks = (0..DISKS_MAX).map(|_| DiskWork::default()).collect();
-        Self { disks, sweeper: Mutex::default(), roots: RootWatch::default() }
+        Self {
+            disks,
+            sweeper: Mutex::default(),
+            roots: RootWatch::default(),
+            lease_problem: Mutex::default(),
+        }
     }
 }
 
 impl Upkeep {
     pub fn sweeper(&self) -> Option<SweeperReport> {
         self.sweeper.lock().clone()
+    }
+
+    pub fn lease_problem(&self) -> Option<String> {
+        self.lease_problem.lock().clone()
     }
 }

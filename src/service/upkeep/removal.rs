@@ -14,6 +14,7 @@ use tokio::time::timeout;
 use super::newest_of;
 use crate::limits::operations::{REMOVAL_DEADLINE, REMOVAL_SLICE};
 use crate::service::Node;
+use crate::shuffle::app_leases::APP_DIR_PREFIX;
 use crate::shuffle::store::{Change, StoreClosed};
 use crate::shuffle::tree::{Contents, Walk, WalkError};
 use crate::shuffle::{DiskId, Shuffle};
@@ -48,7 +49,8 @@ impl Plan {
     /// Touches no disk, but takes time in proportion to all executors.
     ///
     /// Any client can register any directory beneath a root, and a root is often `/tmp`. So only
-    /// what Spark names as its own is deleted, and nothing that another application uses.
+    /// what is named as Spark's or as the application's own is deleted, and nothing that another
+    /// application uses.
     pub fn new(shuffle: &Shuffle, ids: &[String]) -> Self {
         let doomed: HashSet<_> = ids.iter().collect();
         let mut others = shuffle.registry.executors();
@@ -64,11 +66,21 @@ impl Plan {
             let executors = shuffle.registry.executors_of(id);
             let mut removal =
                 Removal { id: id.clone(), executors: executors.len() as u64, ..Removal::default() };
-            let dirs = executors.iter().flat_map(|executor| executor.dirs());
-            for (disk, dir) in dirs.map(|d| (d.disk, &*d.relative)).collect::<BTreeSet<_>>() {
+            let (claimed, app_dir) =
+                (shuffle.app_leases.places_of(id), format!("{APP_DIR_PREFIX}{id}"));
+            let registered = executors.iter().flat_map(|executor| executor.dirs());
+            let dirs: BTreeSet<(DiskId, &Path)> = (registered.map(|d| (d.disk, &*d.relative)))
+                .chain(claimed.iter().map(|(disk, dir)| (*disk, &**dir)))
+                .collect();
+            // These go last, so that the blocks go even if something else in there cannot.
+            let app_dirs: BTreeSet<_> = (dirs.iter())
+                .filter_map(|(disk, dir)| Some((*disk, dir.parent()?)))
+                .filter(|(_, parent)| parent.file_name().is_some_and(|name| *name == *app_dir))
+                .collect();
+            for (disk, dir) in dirs.into_iter().chain(app_dirs) {
                 let name = dir.file_name().unwrap_or_default().to_string_lossy();
                 let shown = shuffle.disks[disk].path().join(dir).to_string_lossy().into_owned();
-                let why_not = if !name.starts_with("blockmgr-") {
+                let why_not = if !name.starts_with("blockmgr-") && name != app_dir {
                     "it is not one of Spark's blockmgr-* directories"
                 } else if in_use.contains(&(disk, dir)) {
                     "another application uses it"

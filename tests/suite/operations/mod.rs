@@ -1,5 +1,6 @@
 //! What an operator sees and does: the commands, the HTTP pages, the metrics and the sweeper.
 
+mod admin_token;
 mod apps;
 mod cluster;
 mod decommission;

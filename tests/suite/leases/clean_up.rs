@@ -1,0 +1,121 @@
+//! An application's files go with its lease, and not before.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::thread::sleep;
+use std::time::Duration;
+
+use super::{App, BLUE, RED, assert_refused, launcher, status};
+use crate::support::{ExecutorDirs, Faro, Signal, wait_until};
+
+const BRIEF: App = App { lease_seconds: 4, ..RED };
+const PAST_BRIEF: Duration = Duration::from_secs(5);
+
+#[track_caller]
+fn wait_for_leases(faro: &Faro, count: u64) {
+    wait_until("the removal", || status(faro)["leases"] == count);
+}
+
+#[test]
+fn the_end_takes_all_of_an_applications_directories_and_its_secret() {
+    let mut faro = launcher().start();
+    let (_, blue) = (RED.start(&faro), BLUE.start(&faro));
+    let never_claimed = RED.executor(&faro, "2");
+    let claimed_elsewhere = faro.launcher.executor(RED.id, "3");
+    RED.claim(&faro, &claimed_elsewhere).unwrap();
+    never_claimed.write("temp_shuffle_1", b"spilled");
+
+    RED.end(&mut RED.connect(&faro).unwrap()).unwrap();
+    // The end was acknowledged, so a crash does not undo it.
+    faro.kill();
+    let faro = faro.launcher.start();
+    wait_for_leases(&faro, 1);
+    assert!(!RED.has_files(&faro.launcher) && RED.connect(&faro).is_err());
+    assert!(!fs::exists(&claimed_elsewhere.registration.local_dirs[1]).unwrap());
+    blue.assert_served(&mut BLUE.connect(&faro).unwrap());
+}
+
+#[test]
+fn renewals_keep_the_files_and_silence_loses_them() {
+    let faro = launcher().start();
+    let outputs = BRIEF.start(&faro);
+    let mut driver = BRIEF.connect(&faro).unwrap();
+    App { lease_seconds: 5, ..BLUE }.claim(&faro, &BLUE.executor(&faro, "1")).unwrap();
+    wait_until("the lease that nobody renews", || {
+        assert_eq!(BRIEF.renew(&mut driver), Ok(true));
+        !BLUE.has_files(&faro.launcher)
+    });
+    outputs.assert_served(&mut driver);
+    wait_for_leases(&faro, 0);
+    assert!(!BRIEF.has_files(&faro.launcher));
+}
+
+#[test]
+fn time_in_which_faro_is_down_or_frozen_does_not_count() {
+    let mut faro = launcher().start();
+    let outputs = BRIEF.start(&faro);
+    let check = |faro: &Faro| {
+        // Long enough for a lease that had run out to be noticed.
+        sleep(Duration::from_millis(500));
+        let mut driver = BRIEF.connect(faro).unwrap();
+        assert_eq!(BRIEF.renew(&mut driver), Ok(true));
+        outputs.assert_served(&mut driver);
+    };
+    faro.signal(Signal::SIGSTOP);
+    sleep(PAST_BRIEF);
+    faro.signal(Signal::SIGCONT);
+    check(&faro);
+    faro.kill();
+    sleep(PAST_BRIEF);
+    let faro = faro.launcher.start();
+    check(&faro);
+    wait_for_leases(&faro, 0);
+}
+
+#[test]
+fn what_cannot_be_deleted_is_reported_and_does_not_keep_the_blocks() {
+    let faro = launcher().start();
+    let executor = RED.start(&faro).executor;
+    fs::create_dir_all(RED.homes(&faro.launcher)[0].join("deep/".repeat(20))).unwrap();
+    let mut connection = RED.connect(&faro).unwrap();
+    RED.end(&mut connection).unwrap();
+    wait_until("the report", || status(&faro)["problems"].to_string().contains("directories deep"));
+    assert!(executor.registration.local_dirs.iter().all(|dir| !fs::exists(dir).unwrap()));
+    assert_eq!(RED.renew(&mut connection), Ok(false));
+    assert_refused(connection.register(&executor.registration), "has ended");
+    assert_refused(RED.claim(&faro, &RED.executor(&faro, "2")), "has ended");
+}
+
+#[test]
+fn an_orphan_goes_and_nothing_that_only_resembles_one() {
+    let faro = launcher().args(["--expiry-interval", "20ms", "--orphans-after", "1s"]).start();
+    let launcher = &faro.launcher;
+    RED.claim(&faro, &RED.executor(&faro, "1")).unwrap();
+    let with_blocks = App { id: "spark-unknown", ..BLUE };
+    with_blocks.executor(&faro, "1").write_map(0, 0, &[b"block"]);
+    let unregistered = launcher.executor("spark-plain", "1");
+    let outside = ExecutorDirs::create("x", "1", &[launcher.scratch().join("faro-app-outside")]);
+    symlink(launcher.scratch(), launcher.roots[0].join("link")).unwrap();
+    symlink(launcher.scratch().join("faro-app-outside"), launcher.roots[0].join("faro-app-link"))
+        .unwrap();
+
+    faro.wait_for_log("it holds blocks");
+    BLUE.executor(&faro, "1");
+    wait_until("the orphan to go", || !BLUE.has_files(launcher));
+    assert!(
+        RED.homes(launcher).iter().all(|home| home.exists()) && with_blocks.has_files(launcher)
+    );
+    for kept in [unregistered, outside] {
+        assert!(fs::exists(&kept.registration.local_dirs[0]).unwrap());
+    }
+}
+
+#[test]
+fn checksums_that_spark_leaves_behind_are_not_data() {
+    let faro = launcher().start();
+    let executor = RED.executor(&faro, "1");
+    RED.claim(&faro, &executor).unwrap();
+    RED.connect(&faro).unwrap().register(&executor.registration).unwrap();
+    executor.write("shuffle_0_0_0.checksum.ADLER32", &[0; 8]);
+    assert!(faro.get("/apps").1.contains(r#""apps_with_data":0"#));
+}
