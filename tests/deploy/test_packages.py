@@ -48,6 +48,10 @@ def test_generated_files_have_their_content(root):
     assert output("bash", "-c", complete, share / "bash-completion/completions/faro") == "serve\n"
     with zipfile.ZipFile(share / "faro/faro-yarn.jar") as jar:
         assert "faro/yarn/FaroShuffleService.class" in jar.namelist()
+    with zipfile.ZipFile(share / "faro/faro-spark.jar") as jar:
+        assert all(name.startswith(("META-INF/", "faro/")) for name in jar.namelist())
+        java_8 = 52
+        assert jar.read("faro/spark/FaroPlugin.class")[6:8] == bytes([0, java_8])
     notices = (share / "doc/faro/THIRD-PARTY-LICENSES").read_text()
     assert "\naws-lc-sys " in notices
     assert "\ncriterion " not in notices

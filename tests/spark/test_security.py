@@ -17,6 +17,7 @@ from sparklab import (
     Stock,
     ToolError,
     faro_binary,
+    plugin_jar,
     wait_until,
 )
 
@@ -165,3 +166,15 @@ def test_faros_client_against_stock(tmp_path, tls, mode):
             fell_back = faro("fetch", *NAMES, changes=aes("GCM", 2))
             assert fell_back.stdout == b"".join(BLOCKS)
             assert b"without encryption" in fell_back.stderr
+
+
+def test_the_plugin_claims_and_ends_its_lease_over_tls(tls, tmp_path):
+    no_secret = {key: value for key, value in tls["pem"].items() if not key.endswith(".secret")}
+    conf = {**tls["store"], "spark.plugins": "faro.spark.FaroPlugin"}
+    with (
+        Faro(tmp_path / "faro", no_secret, flags=["--leases"]) as faro,
+        Application(SPARK_4, tmp_path, faro, conf, class_path=[plugin_jar()]) as app,
+    ):
+        app.write("a", maps=1, reducers=1, block_bytes=100)
+        app.stop()
+        faro.process.wait_for("an application ended(.|\n)*removed an application")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sparklab.cache import ToolError, run
+from sparklab.toolchain import plugin_jar
 
 from .project import REPOSITORY, Project
 
@@ -56,6 +57,7 @@ def gather(project: Project, binary: Path, yarn_jar: Path, stripped: Path) -> di
     pages = [*REPOSITORY.glob("README.md"), *REPOSITORY.glob("docs/**/*.*")]
     return {
         "bin/faro": File.copy(stripped, 0o755),
+        "share/faro/faro-spark.jar": File.copy(plugin_jar()),
         "share/faro/faro-yarn.jar": File.copy(yarn_jar),
         "share/man/man1/faro.1.gz": File(gzip.compress(_printed(stripped, "man"), mtime=0)),
         "share/doc/faro/THIRD-PARTY-LICENSES": File(project.third_party_licenses.encode()),

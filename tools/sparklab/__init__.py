@@ -11,7 +11,7 @@ from .client import SparkClient
 from .layout import MapFiles
 from .process import Process, wait_until
 from .servers import Faro, Metrics, Server, Stock, faro_binary
-from .toolchain import SPARK_2, SPARK_3, SPARK_4, Spark
+from .toolchain import SPARK_2, SPARK_3, SPARK_4, Spark, plugin_jar
 
 __all__ = [
     "SPARK_2",
@@ -29,5 +29,6 @@ __all__ = [
     "Tally",
     "ToolError",
     "faro_binary",
+    "plugin_jar",
     "wait_until",
 ]

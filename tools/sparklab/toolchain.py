@@ -125,6 +125,21 @@ SPARK_3 = Spark("3.5.10", scala="2.12")
 SPARK_2 = Spark("2.3.4", scala="2.11")
 
 
+def plugin_jar() -> Path:
+    """faro-spark.jar, built as the packages build it."""
+    project = Path(__file__).resolve().parents[1] / "spark"
+    sources = [project / "pom.xml", *sorted(project.glob("src/**/*.java"))]
+    digest = hashlib.sha256(b"\0".join(file.read_bytes() for file in sources)).hexdigest()
+
+    def build(folder: Path) -> None:
+        shutil.copytree(
+            project, folder, ignore=shutil.ignore_patterns("target"), dirs_exist_ok=True
+        )
+        run("build faro-spark.jar", ["mvn", "--batch-mode", "--quiet", "--file", folder, "package"])
+
+    return cached(f"plugin-{digest[:16]}", build) / "target/faro-spark.jar"
+
+
 def _unpack(archive: Path, home: Path) -> None:
     with tarfile.open(archive, "r|gz") as members:
         for member in members:

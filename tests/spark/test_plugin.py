@@ -1,0 +1,102 @@
+"""faro-spark.jar in real applications. As on a node, faro's address is not the executors'."""
+
+import re
+import time
+import zipfile
+
+import pytest
+
+from sparklab import (
+    SPARK_3,
+    SPARK_4,
+    Application,
+    Faro,
+    Stock,
+    ToolError,
+    plugin_jar,
+    wait_until,
+)
+
+NODE = "127.0.0.2"
+LEASE_S = 10
+AES = {
+    "spark.authenticate": "true",
+    "spark.network.crypto.enabled": "true",
+    "spark.network.crypto.cipher": "AES/GCM/NoPadding",
+    "spark.network.crypto.authEngineVersion": "2",
+}
+SECRET = "a secret that only the application has"
+
+
+def start(spark, folder, server, conf, patches=()):
+    plugin = {
+        "spark.plugins": "faro.spark.FaroPlugin",
+        "spark.executorEnv.FARO_HOST": server.host,
+        "spark.authenticate.secret": SECRET,
+    }
+    return Application(spark, folder, server, plugin | conf, class_path=[*patches, plugin_jar()])
+
+
+def block_files(faro):
+    return list(faro.local_dir.rglob("shuffle_*.data"))
+
+
+def test_an_application_brings_its_secret_outlasts_an_outage_and_takes_its_files_along(tmp_path):
+    with Faro(tmp_path / "faro", AES, flags=["--leases"], host=NODE) as faro:
+        faro.process.kill()
+        with start(SPARK_3, tmp_path, faro, AES | {"spark.faro.lease": f"{LEASE_S}s"}) as app:
+            wait_until("a retry", lambda: "Will try again" in app.executor_output(), every=0.2)
+            faro.start()
+            written = app.write("a", maps=4, reducers=2, block_bytes=50_000).shuffle_bytes_written
+            assert not list(faro.local_dir.rglob("faro-proof"))
+
+            faro.process.kill()
+            outage_ends = time.monotonic() + LEASE_S + 1
+            app.kill_executors()
+            time.sleep(max(0, outage_ends - time.monotonic()))
+            faro.start()
+            read = app.read("a")
+            assert read.clean
+            assert faro.served_bytes(written) == read.remote_bytes == written
+
+            assert len(block_files(faro)) == 4
+            app.stop()
+            faro.process.wait_for("an application ended(.|\n)*removed an application")
+            assert not block_files(faro)
+            assert SECRET not in faro.process.output() + app.output() + app.executor_output()
+
+
+def test_the_driver_says_why_its_executors_cannot_register(tmp_path):
+    with Faro(tmp_path / "faro", AES, host=NODE) as faro, start(SPARK_4, tmp_path, faro, {}) as app:
+        app.wait_for("spark.authenticate is false in this application, and true in faro")
+
+
+def test_a_service_that_is_not_faro_is_named(tmp_path):
+    with Stock(tmp_path / "stock") as stock, start(SPARK_4, tmp_path, stock, {}) as app:
+        app.wait_for("Executor 0 is stopping.*is not a faro that knows this plug-in")
+
+
+@pytest.mark.parametrize(
+    ("conf", "advice"),
+    [
+        ({"spark.shuffle.service.enabled": "false"}, "set spark.shuffle.service.enabled=true"),
+        ({"spark.faro.lease": "ten minutes"}, "spark.faro.lease must be a time"),
+    ],
+)
+def test_a_wrong_setting_stops_the_driver(conf, advice, tmp_path):
+    with Faro(tmp_path / "faro") as faro, start(SPARK_3, tmp_path, faro, conf) as app:
+        with pytest.raises(ToolError, match="exited"):
+            app.await_executors()
+        assert advice in app.output()
+
+
+def test_a_spark_that_lacks_a_hook_stops_the_driver(tmp_path):
+    name, hook = "org/apache/spark/storage/BlockManager.class", "registerWithExternalShuffleServer"
+    (core,) = SPARK_4.home.glob("jars/spark-core_*.jar")
+    patch = tmp_path / "renamed.jar"
+    with zipfile.ZipFile(core) as original, zipfile.ZipFile(patch, "w") as renamed:
+        renamed.writestr(name, original.read(name).replace(hook.encode(), hook.upper().encode()))
+    with Faro(tmp_path / "faro") as faro, start(SPARK_4, tmp_path, faro, {}, [patch]) as app:
+        with pytest.raises(ToolError, match="exited"):
+            app.await_executors()
+        assert re.search(f"does not work with this release of Spark.*{hook}", app.output())

@@ -1,0 +1,40 @@
+package faro.spark;
+
+import java.io.ByteArrayOutputStream;
+import java.nio.ByteBuffer;
+import java.nio.charset.StandardCharsets;
+
+/** Writes a type and then fields, in the encoding of Spark's own shuffle messages. */
+final class Encoder {
+  private final ByteArrayOutputStream bytes = new ByteArrayOutputStream();
+
+  Encoder(int type) {
+    bytes.write(type);
+  }
+
+  Encoder number(int value) {
+    return raw(ByteBuffer.allocate(Integer.BYTES).putInt(value).array());
+  }
+
+  Encoder text(String value) {
+    byte[] encoded = value.getBytes(StandardCharsets.UTF_8);
+    return number(encoded.length).raw(encoded);
+  }
+
+  Encoder texts(String[] values) {
+    number(values.length);
+    for (String value : values) {
+      text(value);
+    }
+    return this;
+  }
+
+  byte[] toBytes() {
+    return bytes.toByteArray();
+  }
+
+  private Encoder raw(byte[] more) {
+    bytes.write(more, 0, more.length);
+    return this;
+  }
+}

@@ -1,0 +1,127 @@
+package faro.spark;
+
+import java.io.Closeable;
+import java.io.IOException;
+import java.nio.ByteBuffer;
+import org.apache.spark.SecurityManager;
+import org.apache.spark.SparkEnv;
+import org.apache.spark.network.TransportContext;
+import org.apache.spark.network.client.TransportClient;
+import org.apache.spark.network.client.TransportClientFactory;
+import org.apache.spark.network.crypto.AuthClientBootstrap;
+import org.apache.spark.network.server.NoOpRpcHandler;
+import org.apache.spark.network.util.TransportConf;
+
+/**
+ * The requests that faro adds to Spark's protocol. Each has a connection of its own, so an idle
+ * application holds none. Spark's own classes make it, with the application's security settings.
+ */
+final class FaroClient implements Closeable {
+  private static final int HELLO = 100;
+  private static final int CLAIM = 101;
+  private static final int RENEW = 102;
+  private static final int END = 103;
+
+  /** Far less than Spark's own, so that nodes that are gone do not hold up the renewals of others. */
+  static final int TIMEOUT_MILLIS = 10_000;
+
+  /** A claim waits for every disk, and then for the state store. */
+  private static final int CLAIM_TIMEOUT_MILLIS = 60_000;
+
+  /** How a faro is set up. */
+  static final class Hello {
+    final boolean takesLeases;
+    final boolean authenticates;
+
+    Hello(ByteBuffer reply) {
+      takesLeases = reply.get() != 0;
+      authenticates = reply.get() != 0;
+    }
+  }
+
+  private final SecurityManager security = SparkEnv.get().securityManager();
+  private final TransportConf conf;
+  private final TransportContext context;
+  private final TransportClientFactory connections;
+
+  FaroClient(Hooks hooks) {
+    conf =
+        new TransportConf("shuffle", hooks.transportSettings()) {
+          @Override
+          public int connectionCreationTimeoutMs() {
+            return TIMEOUT_MILLIS;
+          }
+
+          @Override
+          public int authRTTimeoutMs() {
+            return TIMEOUT_MILLIS;
+          }
+
+          @Override
+          public int clientThreads() {
+            return 1;
+          }
+        };
+    context = new TransportContext(conf, new NoOpRpcHandler(), true, true);
+    connections = context.createClientFactory();
+  }
+
+  boolean authenticates() {
+    return security.isAuthenticationEnabled();
+  }
+
+  Hello hello(NodeAddress node) throws IOException {
+    try {
+      return new Hello(ask(node, null, new Encoder(HELLO), TIMEOUT_MILLIS));
+    } catch (IOException e) {
+      if (String.valueOf(e.getMessage()).contains("Unknown message type")) {
+        throw new SetupException(node + " is not a faro that knows this plug-in");
+      }
+      throw e;
+    }
+  }
+
+  /** Makes the directories the application's own, gives faro its secret, and starts its lease. */
+  void claim(NodeAddress node, String appId, String[] dirs, int leaseSeconds) throws IOException {
+    try (Proof proof = new Proof(dirs)) {
+      proof.write(appId, authenticates() ? security.getSecretKey() : "", leaseSeconds);
+      ask(node, null, new Encoder(CLAIM).text(dirs[0]), CLAIM_TIMEOUT_MILLIS);
+    }
+  }
+
+  /** Returns whether the application has a lease on that node. */
+  boolean renew(NodeAddress node, String appId) throws IOException {
+    return ask(node, appId, new Encoder(RENEW).text(appId), TIMEOUT_MILLIS).get() != 0;
+  }
+
+  void end(NodeAddress node, String appId) throws IOException {
+    ask(node, appId, new Encoder(END).text(appId), TIMEOUT_MILLIS);
+  }
+
+  /** With no {@code appId} it does not authenticate, since faro may not have the secret yet. */
+  private ByteBuffer ask(NodeAddress node, String appId, Encoder request, int timeoutMillis)
+      throws IOException {
+    try (TransportClient client = connections.createUnmanagedClient(node.host, node.port)) {
+      if (appId != null && authenticates()) {
+        new AuthClientBootstrap(conf, appId, security).doBootstrap(client, client.getChannel());
+      }
+      return client.sendRpcSync(ByteBuffer.wrap(request.toBytes()), timeoutMillis);
+    } catch (InterruptedException e) {
+      Thread.currentThread().interrupt();
+      throw new IOException("interrupted", e);
+    } catch (RuntimeException e) {
+      // Spark wraps faro's refusals in several of these.
+      Throwable cause = e;
+      while (cause.getCause() != null) {
+        cause = cause.getCause();
+      }
+      throw new IOException(cause.getMessage() == null ? cause.toString() : cause.getMessage(), e);
+    }
+  }
+
+  @Override
+  public void close() {
+    connections.close();
+    context.close();
+  }
+}

@@ -1,0 +1,76 @@
+package faro.spark;
+
+import java.util.Collections;
+import java.util.Map;
+import org.apache.spark.SparkConf;
+import org.apache.spark.SparkContext;
+import org.apache.spark.api.plugin.DriverPlugin;
+import org.apache.spark.api.plugin.PluginContext;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/** Checks the application's settings, and holds its leases until it ends. */
+final class FaroDriver implements DriverPlugin {
+  // Executors send arrays of strings, which need no class of this jar to be deserialized.
+
+  /** Followed by the application's id and the node's address. */
+  static final String LEASED = "leased";
+
+  /** Followed by the executor's id and the reason. */
+  static final String FAILED = "failed";
+
+  private static final Logger LOG = LoggerFactory.getLogger(FaroDriver.class);
+
+  private FaroClient client;
+  private volatile Leases leases;
+
+  @Override
+  public Map<String, String> init(SparkContext spark, PluginContext context) {
+    SparkConf conf = context.conf();
+    Settings settings = new Settings(conf);
+    Hooks hooks = new Hooks();
+    // Spark has acted on both settings before it loads a plug-in, so it is too late to set them.
+    if (!hooks.usesShuffleService()) {
+      throw new SetupException("set spark.shuffle.service.enabled=true");
+    }
+    String rddBlocks = "spark.shuffle.service.fetch.rdd.enabled";
+    if (conf.getBoolean(rddBlocks, false) && spark.master().startsWith("k8s:")) {
+      throw new SetupException(
+          "turn " + rddBlocks + " off: Spark would look for those blocks at the pods' addresses");
+    }
+    try {
+      client = new FaroClient(hooks);
+    } catch (LinkageError e) {
+      throw Hooks.unsupported(e);
+    }
+    leases = new Leases(client, settings);
+    Hooks.skipOwnRegistration(conf);
+    return Collections.emptyMap();
+  }
+
+  @Override
+  public Object receive(Object message) {
+    String[] words = (String[]) message;
+    if (LEASED.equals(words[0])) {
+      leases.hold(NodeAddress.parse(words[2]), words[1]);
+    } else if (FAILED.equals(words[0])) {
+      // Its pod, and so its own log, is about to be deleted.
+      LOG.error("Executor {} is stopping. {}", words[1], words[2]);
+    }
+    return Boolean.TRUE;
+  }
+
+  @Override
+  public void shutdown() {
+    if (leases == null) {
+      return;
+    }
+    try {
+      leases.end();
+    } catch (InterruptedException e) {
+      Thread.currentThread().interrupt();
+    } finally {
+      client.close();
+    }
+  }
+}

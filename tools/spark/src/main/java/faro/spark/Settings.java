@@ -1,0 +1,45 @@
+package faro.spark;
+
+import java.util.concurrent.TimeUnit;
+import org.apache.spark.SparkConf;
+
+/** The plug-in's own settings. */
+final class Settings {
+  private static final String LEASE = "spark.faro.lease";
+  private static final String REGISTRATION_TIMEOUT = "spark.faro.registrationTimeout";
+
+  private static final long LEASE_SECONDS_MAX = TimeUnit.DAYS.toSeconds(7);
+
+  /** faro deletes the directories of an executor that has not registered after ten minutes. */
+  private static final long REGISTRATION_SECONDS_MAX = TimeUnit.MINUTES.toSeconds(5);
+
+  private static final int RENEWALS_PER_LEASE = 5;
+  private static final long RENEWAL_MILLIS_MAX = TimeUnit.MINUTES.toMillis(2);
+
+  final int leaseSeconds;
+  final int registrationSeconds;
+
+  Settings(SparkConf conf) {
+    leaseSeconds = seconds(conf, LEASE, "10min", LEASE_SECONDS_MAX);
+    registrationSeconds = seconds(conf, REGISTRATION_TIMEOUT, "2min", REGISTRATION_SECONDS_MAX);
+  }
+
+  long renewalMillis() {
+    long lease = TimeUnit.SECONDS.toMillis(leaseSeconds);
+    return Math.min(lease / RENEWALS_PER_LEASE, RENEWAL_MILLIS_MAX);
+  }
+
+  private static int seconds(SparkConf conf, String key, String fallback, long max) {
+    String rule = key + " must be a time between 1s and " + max + "s, such as " + fallback;
+    long seconds;
+    try {
+      seconds = conf.getTimeAsSeconds(key, fallback);
+    } catch (IllegalArgumentException e) {
+      throw new SetupException(rule, e);
+    }
+    if (seconds < 1 || seconds > max) {
+      throw new SetupException(rule);
+    }
+    return (int) seconds;
+  }
+}
