@@ -155,8 +155,10 @@ impl Prefetcher {
             return;
         }
         // Trying a block that misses starts a short read, so a likely miss gets its window first.
-        let is_likely_cold =
-            self.is_active.load(Relaxed) && self.policy.lock().is_likely_cold(&block);
+        let policy = self.is_active.load(Relaxed).then(|| self.policy.lock());
+        let (is_likely_cold, was_read) = policy.map_or((false, false), |policy| {
+            (policy.is_likely_cold(&block), policy.has_read(&block))
+        });
         // A quick disk may answer before the try looks, so it is the asking that shows a miss.
         let asked_before = kernel.disk_reads();
         let has_asked = || kernel.disk_reads() != asked_before;
@@ -168,7 +170,8 @@ impl Prefetcher {
         if read.is_empty() {
             // It is on its way, or it has been evicted. Only the second needs the disk again.
             kernel.advise(file.as_fd(), block.alone());
-            if has_asked() {
+            // A window that another thread began after our try is no sign of either.
+            if was_read && has_asked() {
                 self.policy.lock().record_eviction(&block);
                 read = self.plan(&block, context);
             }

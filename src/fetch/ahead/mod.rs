@@ -34,6 +34,12 @@ struct ColdFile {
     surprises: u8,
 }
 
+impl ColdFile {
+    fn has_read(&self, block: &BlockRead) -> bool {
+        block.parts().all(|part| self.regions.get(&part.index).is_some_and(|r| r.has(part.touched)))
+    }
+}
+
 #[derive(Default)]
 struct Account {
     balance: u64,
@@ -87,13 +93,16 @@ impl ReadAhead {
         self.accounts.get(&block.account)?.files.get(&block.file)
     }
 
+    /// Whether recent reads have covered all of it.
+    pub fn has_read(&self, block: &BlockRead) -> bool {
+        self.file(block).is_some_and(|file| file.has_read(block))
+    }
+
     /// Whether its file has been missing, and no recent read covered it. Even a try would then start
     /// a short read, which would cut the window around it in two.
     pub fn expects_miss(&self, block: &BlockRead) -> bool {
         self.file(block).is_some_and(|file| {
-            let is_read =
-                |part: Part| file.regions.get(&part.index).is_some_and(|r| r.has(part.touched));
-            file.surprises < SURPRISES_MAX && (block.is_large() || !block.parts().all(is_read))
+            file.surprises < SURPRISES_MAX && (block.is_large() || !file.has_read(block))
         })
     }
 
@@ -215,7 +224,7 @@ impl ReadAhead {
     }
 
     /// The disk was asked for a block that had been read already. The page cache is smaller than it
-    /// seemed, so less is read ahead.
+    /// seemed, so less is read ahead. One report may be mistaken, so it takes an eighth at most.
     pub fn record_eviction(&mut self, block: &BlockRead) {
         let account = self.accounts.get_mut(&block.account);
         let Some(file) = account.and_then(|account| account.files.get_mut(&block.file)) else {
@@ -227,7 +236,8 @@ impl ReadAhead {
                 let lost = part.bytes(region.forget());
                 self.unused.remove(block.account.app, lost);
                 if lost > 0 {
-                    self.unused.bound = self.unused.bound.min(self.unused.bytes);
+                    let bound = self.unused.bound;
+                    self.unused.bound = self.unused.bytes.clamp(bound - bound / 8, bound);
                 }
             }
         }

@@ -117,6 +117,10 @@ impl Worker {
         self.policy.as_mut().unwrap()
     }
 
+    pub fn report_eviction(&mut self, block: &BlockRead) {
+        self.policy.iter_mut().for_each(|policy| policy.record_eviction(block));
+    }
+
     fn is_cached(&self, block: &BlockRead) -> bool {
         pages(&block.range).all(|page| self.cache.used_at.contains_key(&(block.file, page)))
     }

@@ -158,6 +158,19 @@ fn what_one_application_leaves_unused_does_not_stop_anothers_windows() {
     }
 }
 
+/// The kernel's own read-ahead, or another thread's, can make a block look evicted.
+#[test]
+fn a_few_false_reports_of_eviction_leave_the_windows_open() {
+    for mut rng in seeds() {
+        let (shuffle, order) = (even(&mut rng, 8 * KIB), arrivals(&mut rng, 400, one_in(1)));
+        assert_gain(6.0, AMPLE, |worker| {
+            worker.run(&shuffle, &order[..1]);
+            shuffle.blocks(order[0].clone()).for_each(|block| worker.report_eviction(&block));
+            worker.run(&shuffle, &order[1..400])
+        });
+    }
+}
+
 #[test]
 fn a_shuffle_that_has_ended_is_forgotten() {
     let mut rng = Rng::with_seed(0);

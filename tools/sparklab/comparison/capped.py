@@ -89,8 +89,8 @@ ROWS = (
     ),
     _row(
         "two-apps",
-        "Applications with 12 and 48 connections, 4 disks of 500 reads a second",
-        Stage(_shuffle(8, maps=24, reducers=600, disks=4), reads_per_s=500, rival_connections=48),
+        "Applications with 12 and 48 connections, 4 disks of 200 reads a second",
+        Stage(_shuffle(8, 48, reducers=600, disks=4), reads_per_s=SPINDLE, rival_connections=48),
         None,
         Goal(SHARE, over=40),
     ),
