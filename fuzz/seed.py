@@ -14,6 +14,12 @@ FRAMES = [bytes.fromhex(frame["hex"]) for frame in CORE["frames"]]
 MESSAGES = [bytes.fromhex(message["hex"]) for message in CORE["payloads"] + PUSH["messages"]]
 # What faro-spark.jar sends: a hello, a claim, a renewal and an end.
 MESSAGES += [bytes([kind]) + b"\0\0\0\2/a" for kind in range(100, 104)]
+# A driver's watch, and a peer's requests: with an offer, with a list of maps, and with a digest.
+TEXT, ONE, MAP = b"\0\0\0\1a", b"\0\0\0\1", struct.pack(">iqqq", 1, 2, 3, 4)
+MESSAGES += [b"\x68" + TEXT + ONE + b"\0" + (ONE + TEXT) * 3 + b"\1" + ONE * 2]
+MESSAGES += [b"\x6f" + TEXT * 3 + b"\1" + TEXT + b"\0" + ONE, b"\x70" + TEXT + ONE + MAP]
+MESSAGES += [b"\x72" + TEXT * 2 + ONE + MAP + ONE + TEXT + b"\1" + TEXT * 2]
+MESSAGES += [bytes([kind]) + TEXT + ONE * 2 for kind in (110, 113, 115, 116)]
 RPC_HEADER_BYTES = 21
 
 

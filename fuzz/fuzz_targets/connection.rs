@@ -8,7 +8,9 @@ use std::time::Instant;
 use bytes::{Bytes, BytesMut};
 use faro::internals::auth::ServerAuth;
 use faro::internals::conf::SparkConf;
-use faro::internals::connection::{Action, Call, CallOutcome, Connection, MergeCall, Mode, Node};
+use faro::internals::connection::{
+    Action, Call, CallOutcome, Connection, EvacuationCall, MergeCall, Mode, Node,
+};
 use faro::internals::metrics::{Metrics, PushOutcome};
 use faro::internals::shuffle::merge::{IMPLEMENTATION_KEY, MERGING_IMPLEMENTATION};
 use faro::internals::shuffle::store::Change;
@@ -131,6 +133,9 @@ fn answer(connection: &mut Connection, now: Instant) {
             Action::Call(Call::Merge(MergeCall::Append(disk, pushes)), pending) => {
                 let outcomes = Some(vec![PushOutcome::Merged; pushes.len()]);
                 connection.handle_outcome(pending, CallOutcome::Appended(disk, outcomes));
+            }
+            Action::Call(Call::Evacuation(EvacuationCall::Peer(_)), _) => {
+                panic!("a client without the peers' secret was taken for a peer");
             }
             Action::Call(_, pending) => {
                 connection.handle_outcome(pending, CallOutcome::Reply(Bytes::new()));

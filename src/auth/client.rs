@@ -8,6 +8,7 @@ use rustls::{ClientConfig, ClientConnection};
 use tracing::warn;
 
 use super::exchange::{Ephemeral, ExchangeError, Initiator, Suite};
+use super::peer::PEER_SUITE;
 use super::sasl::{self, SaslError};
 use super::secret::SECRET_SOURCES;
 use super::settings::{AUTHENTICATE, SASL_FALLBACK, Settings};
@@ -36,6 +37,26 @@ impl ClientAuth {
         }
         let tls = tls.then(|| tls_config::client_config(conf)).transpose()?;
         Ok(Self { secret, suite, sasl_fallback: sasl_fallback.unwrap_or(true), tls })
+    }
+
+    /// How a faro with these settings reaches another. It has no secret yet, and never gives up
+    /// encryption. Reads the PEM file, so it blocks.
+    pub fn between_nodes(conf: &SparkConf) -> Result<Self, ConfError> {
+        let Settings { suite, tls, .. } = Settings::from_conf(conf)?;
+        let tls = tls.then(|| tls_config::client_config(conf)).transpose()?;
+        Ok(Self { secret: None, suite, sasl_fallback: false, tls })
+    }
+
+    pub fn as_app(&self, secret: Option<Secret>) -> Self {
+        Self { secret, ..self.clone() }
+    }
+
+    pub fn as_peer(&self, secret: Secret) -> Self {
+        Self {
+            secret: Some(secret),
+            suite: self.tls.is_none().then_some(PEER_SUITE),
+            ..self.clone()
+        }
     }
 
     /// The TLS session for a new connection, when TLS is on. The handshake then runs inside it.

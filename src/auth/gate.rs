@@ -7,6 +7,7 @@ use std::sync::Arc;
 use tracing::warn;
 
 use super::exchange::{self, Ephemeral};
+use super::peer::{self, PEER_ID, PEER_SUITE};
 use super::settings::{AUTHENTICATE, CRYPTO, SASL_FALLBACK};
 use super::{Cipher, Secret, ServerAuth, sasl};
 use crate::limits::auth::HANDSHAKE_STEPS_MAX;
@@ -27,6 +28,8 @@ pub struct Gate {
     secret: Option<Secret>,
     /// The server's count of changes when that was last known to be the application's secret.
     checked_at: u64,
+    /// Whether the handshake began as another faro's. A connection from a predecessor never did.
+    greeted_as_peer: bool,
 }
 
 enum State {
@@ -67,7 +70,7 @@ impl Gate {
     pub(super) fn new(auth: Arc<ServerAuth>, app_id: Option<String>) -> Self {
         let secret = app_id.as_ref().and_then(|app_id| auth.secret_of(app_id));
         let state = app_id.map_or(State::Fresh, State::Bound);
-        Self { auth, state, steps: 0, secret, checked_at: u64::MAX }
+        Self { auth, state, steps: 0, secret, checked_at: u64::MAX, greeted_as_peer: false }
     }
 
     /// Shuts the gate if what the peer proved is no longer its application's secret.
@@ -91,7 +94,21 @@ impl Gate {
 
     /// Whether requests may pass: authentication is off, or done.
     pub fn is_open(&self) -> bool {
-        !self.auth.is_required() || self.app_id().is_some()
+        match self.state {
+            State::Fresh => !self.auth.is_required(),
+            State::Bound(_) => true,
+            State::Challenged { .. } | State::Shut => false,
+        }
+    }
+
+    /// Another faro authenticates even where applications do not.
+    pub fn starts_peer_handshake(&self, body: &[u8]) -> bool {
+        matches!(self.state, State::Fresh) && peer::is_greeting(body, self.auth.settings.tls)
+    }
+
+    /// Whether it is another faro, which has proved the peers' secret.
+    pub fn is_peer(&self) -> bool {
+        self.greeted_as_peer && self.app_id() == Some(PEER_ID)
     }
 
     /// The only application that the peer may name, once it has authenticated.
@@ -118,6 +135,9 @@ impl Gate {
     /// Takes the body of an `RpcRequest`, while the gate is not open.
     pub fn handle_rpc(&mut self, body: &[u8]) -> Step {
         self.steps = self.steps.saturating_add(1);
+        if matches!(self.state, State::Fresh) {
+            self.greeted_as_peer = self.starts_peer_handshake(body);
+        }
         let mut step = match (mem::replace(&mut self.state, State::Fresh), body.first()) {
             (State::Shut, _) if self.secret.is_some() => {
                 Step::fail("the application's secret has been removed or replaced")
@@ -183,7 +203,8 @@ impl Gate {
     }
 
     fn exchange_keys(&mut self, body: &[u8]) -> Step {
-        let Some(suite) = self.auth.settings.suite else {
+        let Some(suite) = self.greeted_as_peer.then_some(PEER_SUITE).or(self.auth.settings.suite)
+        else {
             let why = if self.auth.settings.tls { "is replaced by TLS" } else { "is off" };
             return Step::decline(format!("{CRYPTO} {why} in this shuffle service: use SASL."));
         };

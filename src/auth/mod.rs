@@ -9,6 +9,7 @@ mod ctr;
 pub mod exchange;
 mod gate;
 pub mod gcm;
+mod peer;
 mod primitives;
 pub mod sasl;
 mod secret;
@@ -23,6 +24,7 @@ pub use client::{ClientAuth, ClientStep};
 #[cfg(feature = "internals")]
 pub use client::{ClientHandshake, HandshakeError};
 pub use gate::{Gate, Step, is_handshake};
+pub use peer::PEER_ID;
 pub use secret::Secret;
 pub use server::ServerAuth;
 pub use settings::idle_encryption;

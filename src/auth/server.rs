@@ -13,12 +13,13 @@ use super::secret::SECRET_SOURCES;
 use super::settings::{AUTHENTICATE, SASL_FALLBACK, Settings};
 use super::tls::Tls;
 use super::tls_config::Identity;
-use super::{Cipher, Gate, Secret, TlsError};
+use super::{Cipher, Gate, PEER_ID, Secret, TlsError};
 use crate::conf::{ConfError, SparkConf};
 
 pub struct ServerAuth {
     pub(super) settings: Settings,
     pub(super) cluster_secret: Option<Secret>,
+    peer_secret: Option<Secret>,
     app_secrets: RwLock<HashMap<String, Secret>>,
     /// Whether a connection loses its rights with the secret that it proved.
     pub(super) revokes: bool,
@@ -31,6 +32,7 @@ impl ServerAuth {
         Self {
             settings: Settings::default(),
             cluster_secret: None,
+            peer_secret: None,
             app_secrets: RwLock::default(),
             revokes: false,
             secret_changes: AtomicU64::new(0),
@@ -73,6 +75,11 @@ impl ServerAuth {
         }
         auth.warn_of_weaknesses();
         Ok(auth)
+    }
+
+    /// Lets other faros in that have this secret.
+    pub fn with_peer_secret(self, peer_secret: Option<Secret>) -> Self {
+        Self { peer_secret, ..self }
     }
 
     fn warn_of_weaknesses(&self) {
@@ -137,7 +144,10 @@ impl ServerAuth {
         self.secret_changes.load(SeqCst)
     }
 
-    pub(super) fn secret_of(&self, app_id: &str) -> Option<Secret> {
+    pub fn secret_of(&self, app_id: &str) -> Option<Secret> {
+        if app_id == PEER_ID {
+            return self.peer_secret.clone();
+        }
         self.app_secrets.read().get(app_id).or(self.cluster_secret.as_ref()).cloned()
     }
 

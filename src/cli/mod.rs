@@ -6,6 +6,7 @@ mod cluster;
 mod decommission;
 mod doctor;
 mod drain;
+mod evacuate;
 mod fence;
 mod fetch;
 mod logging;
@@ -35,7 +36,8 @@ type Outcome = Result<ExitCode, Box<dyn std::error::Error + Send + Sync>>;
 
 const EXIT_STATUS: &str = "faro exits with 0 on success, 1 on a failure and 2 on wrong usage. With \
     3 the command worked and its answer is no: status, doctor or why found a problem, a node did \
-    not answer, apps could not count a disk, drain cut a stream, or decommission ran out of time.";
+    not answer, apps could not count a disk, drain cut a stream, decommission ran out of time, or \
+    evacuate left something.";
 
 /// A replacement for Apache Spark's External Shuffle Service
 #[derive(Parser)]
@@ -63,6 +65,8 @@ enum Command {
     Drain(drain::DrainArgs),
     /// Wait until no application has data on this node. It refuses nobody: cordon the node first
     Decommission(decommission::DecommissionArgs),
+    /// Move this node's map outputs to other nodes, so that it can go and no map task reruns
+    Evacuate(evacuate::EvacuateArgs),
     /// Check this host for faro serve with the same flags, and name each fix
     Doctor(Box<doctor::DoctorArgs>),
     /// Stop waiting for a disk, so that blocks which hang on it fail and Spark recomputes them
@@ -94,6 +98,7 @@ impl Command {
             Self::Apps(args) => apps::run(args),
             Self::Drain(args) => drain::run(args),
             Self::Decommission(args) => decommission::run(args),
+            Self::Evacuate(args) => evacuate::run(args),
             Self::Doctor(args) => doctor::run(*args),
             Self::Fence(args) => fence::run(args),
             Self::Yarn(args) => yarn::run(args),

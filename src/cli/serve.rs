@@ -11,6 +11,7 @@ use super::{ConfArgs, Outcome, block_on};
 use crate::admin;
 use crate::conf::ConfError;
 use crate::engine::{Io, Transfer};
+use crate::service::evacuation::PeerOptions;
 use crate::service::upkeep::leases::LeaseOptions;
 use crate::service::upkeep::sweeper::SweeperOptions;
 use crate::service::{Command, Options, Promise, Service};
@@ -75,6 +76,13 @@ pub struct ServeArgs {
     #[arg(long, value_name = "TIME", value_parser = time, default_value = "10m")]
     #[arg(requires = "leases")]
     orphans_after: Duration,
+    /// A file with a secret that all nodes share. It turns evacuation on, from this node and to it
+    #[arg(long, value_name = "FILE")]
+    peer_secret_file: Option<PathBuf>,
+    /// The part of each disk that the outputs of other nodes must leave free
+    #[arg(long, value_name = "PERCENT", default_value_t = 15, requires = "peer_secret_file")]
+    #[arg(value_parser = clap::value_parser!(u8).range(..=100))]
+    keep_free: u8,
     /// A user who may use the control socket, besides faro's own and root. May be repeated
     #[arg(long, value_name = "USER")]
     control_user: Vec<String>,
@@ -153,6 +161,9 @@ pub fn options(args: ServeArgs) -> Result<Options, ConfError> {
         control_groups: args.control_group,
         sweeper: args.sweeper.into_options(),
         leases: args.leases.then_some(LeaseOptions { orphans_after: args.orphans_after }),
+        peers: args
+            .peer_secret_file
+            .map(|secret_file| PeerOptions { secret_file, free_percent_min: args.keep_free }),
         conf: args.conf.load()?,
         is_daemon: true,
     })

@@ -24,6 +24,7 @@ pub struct Builder {
     timeout: Option<Duration>,
     max_retries: Option<u32>,
     retry_wait: Option<Duration>,
+    auth: Option<ClientAuth>,
     read_bytes_per_second: Option<u64>,
 }
 
@@ -91,6 +92,12 @@ impl Builder {
         self
     }
 
+    /// Takes the place of Spark's security settings.
+    pub(crate) fn auth(mut self, auth: ClientAuth) -> Self {
+        self.auth = Some(auth);
+        self
+    }
+
     /// Checks the settings and reads the files that they name. It does not connect.
     pub fn build(self) -> Result<Client, Error> {
         let mut conf = match &self.properties_file {
@@ -128,7 +135,7 @@ impl Builder {
             connections,
             connect_timeout: limit(connect_timeout.unwrap_or(timeout)),
             handshake_timeout: limit(handshake_timeout),
-            auth: ClientAuth::from_conf(conf)?,
+            auth: self.auth.map_or_else(|| ClientAuth::from_conf(conf), Ok)?,
             timeout: limit(timeout),
             max_retries: self.max_retries.or(conf.int("spark.shuffle.io.maxRetries")?).unwrap_or(3),
             retry_wait: (self.retry_wait)

@@ -196,7 +196,7 @@ impl Client {
         accept(reply).ok_or_else(|| Error::protocol("the reply does not answer the request"))
     }
 
-    async fn call(&self, request: &Message) -> Result<Bytes, Error> {
+    pub(crate) async fn call(&self, request: &Message) -> Result<Bytes, Error> {
         self.connection().call(Request::Rpc(request.encode()), self.settings().timeout).await
     }
 

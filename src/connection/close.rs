@@ -28,6 +28,8 @@ pub enum CloseReason {
     Crowded,
     #[error("the peer was silent for too long")]
     Idle,
+    #[error("there is news for the driver that watches this node")]
+    Recalled,
     #[error("a block could not be finished after its header was sent: {0}")]
     Broken(String),
 }
@@ -41,7 +43,7 @@ impl CloseReason {
             Self::Refused | Self::Unencrypted => "handshake_refused",
             Self::HandshakeTimeout => "handshake_timeout",
             Self::Overloaded | Self::NoRoom | Self::Hoarding | Self::Crowded => "overloaded",
-            Self::Idle => "idle",
+            Self::Idle | Self::Recalled => "idle",
             Self::Broken(_) => "block_broken",
         }
     }

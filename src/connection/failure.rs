@@ -27,6 +27,10 @@ impl Failure {
         Self::new("overloaded", text)
     }
 
+    pub fn restarting() -> Self {
+        Self::new("restarting", "faro is stopping or being replaced; ask again")
+    }
+
     pub fn bad_request(text: impl Display) -> Self {
         Self::new("bad_request", text)
     }

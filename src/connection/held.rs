@@ -112,6 +112,7 @@ impl Connection {
             Message::RegisterExecutor(_)
             | Message::DiagnoseCorruption(_)
             | Message::Plugin(_)
+            | Message::Watch(_)
             | Message::Push(PushMessage::Finalize(_) | PushMessage::Remove(_)) => Kind::ForWriter,
             Message::UploadBlock { .. }
             | Message::UploadBlockStream { .. }
@@ -121,6 +122,7 @@ impl Connection {
             | Message::BlocksRemoved { .. }
             | Message::LocalDirsForExecutors { .. }
             | Message::CorruptionCause(_)
+            | Message::Peer(_)
             | Message::Push(
                 PushMessage::Block(_) | PushMessage::ReturnCode { .. } | PushMessage::Statuses(_),
             ) => Kind::Refused,

@@ -8,6 +8,7 @@ pub mod blocks;
 mod channel;
 mod chunk;
 mod close;
+mod evacuation;
 mod failure;
 mod fetch;
 mod handover;
@@ -31,6 +32,7 @@ use bytes::Bytes;
 pub use channel::Channel;
 pub use chunk::ChunkRequest;
 pub use close::CloseReason;
+pub use evacuation::EvacuationCall;
 pub use failure::Failure;
 use fetch::Fetch;
 pub use handover::Handover;
@@ -105,6 +107,8 @@ pub struct Connection {
     bytes_to_skip: u64,
     pushes: Pushes,
     has_registered: bool,
+    /// On a driver's connection, the node's count of recalls when the driver last asked.
+    watching_since: Option<u64>,
     last_frame_at: Instant,
     last_chunk_at: Option<Instant>,
     /// Whether any frame has come through the open gate.
@@ -139,6 +143,7 @@ impl Connection {
             bytes_to_skip: 0,
             pushes: Pushes::default(),
             has_registered: false,
+            watching_since: None,
             last_frame_at: now,
             last_chunk_at: None,
             has_asked: false,
@@ -206,6 +211,7 @@ impl Connection {
                 return action;
             }
         }
+        self.recall_driver();
         self.channel.release_input();
         self.stream_table_memory.resize(self.streams.memory_bytes());
         self.limit_frame_wait(now);
@@ -216,7 +222,8 @@ impl Connection {
     /// The one gate: nothing reaches `handle_admitted` before the peer has authenticated.
     fn handle_frame(&mut self, frame: Frame) -> Option<Action> {
         self.gate.shut_if_revoked();
-        if self.gate.is_open() {
+        let is_from_peer = matches!(&frame, Frame::RpcRequest { body, .. } if self.gate.starts_peer_handshake(body));
+        if self.gate.is_open() && !is_from_peer {
             self.has_asked = true;
             return self.handle_admitted(frame);
         }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use parking_lot::Mutex;
 
@@ -23,6 +24,10 @@ pub struct Node {
     pub stream_bytes: Arc<Budget>,
     pub held_bytes: Arc<Budget>,
     pub reply_bytes: Arc<Budget>,
+    /// Whether an evacuation has begun and has not been cancelled.
+    pub is_leaving: AtomicBool,
+    /// How often there has been news for the drivers that watch this node.
+    pub recalls: AtomicU64,
     pub(super) tenants: Mutex<Tenants>,
     pub(super) reclaimer: Reclaimer,
 }
@@ -49,6 +54,8 @@ impl Node {
             shuffle,
             auth,
             metrics,
+            is_leaving: AtomicBool::default(),
+            recalls: AtomicU64::default(),
             tenants: Mutex::default(),
             reclaimer: Reclaimer::default(),
         }

@@ -1,5 +1,7 @@
 //! What each request of `faro-spark.jar` leads to.
 
+use std::sync::atomic::Ordering::SeqCst;
+
 use bytes::Bytes;
 
 use super::requests::Next;
@@ -12,7 +14,10 @@ impl Connection {
         let flags =
             |flags: &[bool]| Next::Reply(flags.iter().map(|&on| u8::from(on)).collect::<Bytes>());
         Ok(match message {
-            PluginMessage::Hello => flags(&[leases.is_on(), self.node.auth.is_required()]),
+            PluginMessage::Hello => {
+                let is_leaving = self.node.is_leaving.load(SeqCst);
+                flags(&[leases.is_on(), self.node.auth.is_required(), is_leaving])
+            }
             PluginMessage::Claim { .. } if !leases.is_on() => {
                 return Err(Failure::new("claim_refused", "faro was started without --leases"));
             }

@@ -9,7 +9,8 @@ use super::blocks::{Blocks, BlocksError};
 use super::failure::clip;
 use super::held::Wait;
 use super::{
-    Action, ChunkRequest, CloseReason, Connection, Failure, Fetch, Lease, MergeCall, Mode, Request,
+    Action, ChunkRequest, CloseReason, Connection, EvacuationCall, Failure, Fetch, Lease,
+    MergeCall, Mode, Request,
 };
 use crate::auth::is_handshake;
 use crate::limits::{CALL_BYTES, CONNECTION_ALLOWANCE_BYTES, Holding, ID_BYTES_MAX};
@@ -28,6 +29,7 @@ pub enum Call {
     Claim(String),
     /// Names the application.
     EndLease(String),
+    Evacuation(EvacuationCall),
 }
 
 /// The request behind a [`Call`].
@@ -202,6 +204,8 @@ impl Connection {
             }
             Message::Push(message) => self.handle_push_message(message),
             Message::Plugin(message) => self.handle_plugin_message(message),
+            Message::Watch(watch) => Ok(self.handle_watch(watch)),
+            Message::Peer(request) => self.handle_peer_request(request),
             Message::RegisterDriver { .. } | Message::ShuffleServiceHeartbeat { .. } => {
                 Err(unsupported("Unexpected message: faro does not serve Mesos"))
             }
@@ -276,6 +280,7 @@ impl Connection {
         let shuffle = &self.node.shuffle;
         let executor = (shuffle.registry.check_room(&registration, self.has_registered))
             .and_then(|()| Ok(shuffle.app_leases.check(&registration)?))
+            .and_then(|()| shuffle.registry.check_not_adopted(&registration))
             .and_then(|()| shuffle.register(registration))
             .map_err(|error| Failure::new("registration_refused", error))?;
         self.has_registered = true;

@@ -163,7 +163,7 @@ impl Driver {
     /// down the write side, then discard input until the peer has everything or the deadline passes.
     async fn close(self) {
         match self.sender.connection.close_reason() {
-            None => {}
+            None | Some(CloseReason::Recalled) => {}
             Some(CloseReason::Idle) => tracing::debug!("closing a silent connection"),
             Some(reason) => {
                 self.sender.connection.count_error(reason.cause());

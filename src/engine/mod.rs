@@ -2,7 +2,9 @@
 
 mod acceptor;
 mod core;
+mod crash;
 mod driver;
+mod evacuation;
 mod housekeeping;
 mod loop_host;
 mod relay;
@@ -20,6 +22,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use self::core::{Command, CoreHandle};
+pub use self::crash::crash_point;
 use crate::auth::ServerAuth;
 use crate::connection::{Mode, Node};
 pub use crate::fetch::Transfer;
@@ -27,7 +30,7 @@ use crate::fetch::{FetchOptions, Resources};
 use crate::lanes::{Class, Lanes};
 use crate::limits::{Descriptors, LOOPS_MAX};
 use crate::metrics::{DiskSample, Metrics};
-use crate::rpc::{self, Shared};
+use crate::rpc::{self, Mailbox, Shared};
 use crate::shuffle::store::Store;
 use crate::shuffle::{DiskId, Shuffle};
 
@@ -167,7 +170,8 @@ impl Engine {
             pipes: descriptors.pipes,
         };
         let resources = Resources::new(node, fetch_options);
-        let shared = Arc::new(Shared { resources, lanes, store: parts.store });
+        let shared =
+            Arc::new(Shared { resources, lanes, store: parts.store, mailbox: Mailbox::default() });
 
         let Loops { cores, io, alive } = Loops::start(loops, options.io, &shared)?;
         let engine = Arc::new(Running {

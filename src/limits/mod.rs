@@ -5,6 +5,7 @@ mod budget;
 pub mod client;
 pub mod cluster;
 mod data_path;
+pub mod evacuation;
 pub mod leases;
 mod memory;
 pub mod operations;

@@ -7,6 +7,7 @@ mod apps;
 mod budgets;
 mod data_path;
 mod disks;
+mod evacuation;
 mod histogram;
 pub mod process;
 mod push;
@@ -31,6 +32,7 @@ use self::budgets::BudgetSeries;
 pub use self::data_path::{DataPathMetrics, RingBytes};
 use self::disks::DiskSeries;
 pub use self::disks::{DiskMeter, DiskSample};
+use self::evacuation::EvacuationMetrics;
 use self::histogram::{Bytes, Histogram, Seconds, Tally};
 pub use self::push::{PushMetrics, PushOutcome};
 pub use self::waits::{WaitMeter, WaitTimes};
@@ -131,6 +133,7 @@ pub struct Metrics {
     phase: Family<[(&'static str, &'static str); 1], Gauge>,
     info: Family<[(&'static str, &'static str); 2], Gauge>,
     pub push: PushMetrics,
+    pub evacuation: EvacuationMetrics,
     pub budgets: BudgetSeries,
     pub data_path: DataPathMetrics,
     pub started: SystemTime,
@@ -198,6 +201,7 @@ impl Metrics {
         let wait_series = add_metric(registry, "wait_seconds", help);
         let data_path = DataPathMetrics::register(registry);
         let push = PushMetrics::register(registry);
+        let evacuation = EvacuationMetrics::register(registry);
         let budgets = BudgetSeries::register(registry);
         let mut gauge = |name, help| {
             let gauge = Gauge::default();
@@ -216,6 +220,7 @@ impl Metrics {
             phase,
             info,
             push,
+            evacuation,
             budgets,
             data_path,
             started,

@@ -26,6 +26,7 @@ pub async fn run(shared: &Arc<Shared>, call: Call) -> CallOutcome {
             return plugin::claim(shared, dir).await.unwrap_or_else(CallOutcome::Failed);
         }
         Call::EndLease(app_id) => return plugin::end(shared, app_id).await,
+        Call::Evacuation(call) => return shared.mailbox.ask(call).await,
         Call::Remove(executor, names) => remove(shared, executor, names).await,
         Call::Diagnose(executor, request) => {
             diagnose(shared, executor, request).await.map(Message::CorruptionCause)

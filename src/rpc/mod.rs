@@ -1,12 +1,14 @@
 //! Spark's control requests that need a disk or the state store: register, remove, diagnose, merge.
 
 mod calls;
+mod mailbox;
 mod merge;
 mod plugin;
 
 use std::sync::Arc;
 
 pub use calls::run;
+pub use mailbox::{Forwarded, Mailbox};
 pub use merge::sweep_merges;
 
 use crate::fetch::Resources;
@@ -20,6 +22,7 @@ pub struct Shared {
     pub resources: Arc<Resources>,
     pub lanes: Lanes,
     pub store: Store,
+    pub mailbox: Mailbox,
 }
 
 impl Shared {

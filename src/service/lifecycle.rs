@@ -17,7 +17,7 @@ use super::start::Daemon;
 use super::state_dir::{DirId, Repair};
 use super::takeover::{Outcome, StopNotice, Successor};
 use super::upkeep::{leases, sweeper};
-use super::{Node, Phase, ServiceError, expiry};
+use super::{Node, Phase, ServiceError, evacuation, expiry};
 use crate::engine::PassedConnection;
 use crate::limits::service::{ADMIN_LINGER, STOP_STAGE_DEADLINE};
 
@@ -87,7 +87,8 @@ impl Running<'_> {
             let accepting = join(node.engine.accept(&shuffle_listener), relieving);
             let sweeping =
                 join(sweeper::run(node, &daemon.settings), leases::run(node, &daemon.settings));
-            tokio::join!(accepting, adopting, expiring, sweeping, node.watch_missing_roots())
+            let watching = join(node.watch_missing_roots(), evacuation::run(node));
+            tokio::join!(accepting, adopting, expiring, sweeping, watching)
         };
         let obeying = async {
             loop {

@@ -7,6 +7,7 @@ pub mod checkup;
 pub mod control;
 pub mod effective;
 mod error;
+pub mod evacuation;
 mod expiry;
 mod lifecycle;
 mod listen;

@@ -10,6 +10,7 @@ use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use super::ServiceError;
+use super::evacuation::{Evacuation, Peering};
 use super::settings::{Options, Settings};
 use super::upkeep::Upkeep;
 use super::yarn::Yarn;
@@ -30,6 +31,7 @@ pub struct Node {
     pub metrics: Arc<Metrics>,
     pub engine: Engine,
     pub upkeep: Upkeep,
+    pub evacuation: Evacuation,
     pub(super) yarn: Option<Yarn>,
     /// The stored executors that lay under none of the roots at the start.
     unplaced: Mutex<Vec<Change>>,
@@ -45,7 +47,9 @@ impl Node {
     ) -> Result<Self, ServiceError> {
         let started = Instant::now();
         let Options { conf, yarn, .. } = &settings.options;
-        let (auth, admin_token) = (Arc::new(settings.auth()?), settings.admin_token()?);
+        let (peering, admin_token) = (Peering::load(settings)?, settings.admin_token()?);
+        let peer_secret = peering.as_ref().map(|peering| peering.secret.clone());
+        let auth = Arc::new(settings.auth()?.with_peer_secret(peer_secret));
         let shuffle = Shuffle::new(ShuffleOptions {
             roots: settings.roots.clone(),
             index_cache_bytes: settings.index_cache_bytes,
@@ -106,6 +110,7 @@ impl Node {
             metrics,
             engine,
             upkeep: Upkeep::default(),
+            evacuation: Evacuation::new(peering),
             yarn,
             unplaced: Mutex::new(unplaced),
         })
@@ -208,11 +213,13 @@ impl Memory<'_> {
     /// A kind of record that this release does not know has no effect.
     fn apply(&self, change: &Change) -> Result<(), RegisterError> {
         self.shuffle.apply_to_merger(change);
+        self.shuffle.adoptions.apply(change);
         let registry = &self.shuffle.registry;
         self.yarn.inspect(|yarn| yarn.apply(change));
         if let Some(record) = change.puts::<ExecutorRecord>() {
-            let absent_since = record.absent_since;
+            let (absent_since, is_released) = (record.absent_since, record.is_released);
             let executor = registry.register(record.into())?;
+            is_released.then(|| executor.release());
             absent_since.map(|since| registry.mark_absent(&executor, since));
         } else if let Some(id) = change.removes::<ExecutorRecord>() {
             let executor = id.app.as_ref().and_then(|app| registry.get(app, &id.key));

@@ -13,7 +13,7 @@ use super::budgets::MemoryReport;
 use super::effective::EffectiveSettings;
 use super::waits::{DiskWaits, Waits};
 use super::yarn::Yarn;
-use super::{Node, Phase, Status};
+use super::{Node, Phase, Status, evacuation};
 use crate::limits::operations::DISK_STUCK_AFTER;
 use crate::metrics::{DiskSample, WaitTimes, process};
 use crate::shuffle::{App, Disks};
@@ -200,6 +200,11 @@ impl NodeReport {
         }
         report.problems.extend(node.yarn.iter().flat_map(Yarn::problems));
         report.problems.extend(node.upkeep.lease_problem());
+        report.problems.extend(evacuation::is_leaving(node).then(|| {
+            "the node is leaving, and takes no new executor that could be moved; if it stays, run: \
+             faro evacuate --cancel"
+                .into()
+        }));
         report
     }
 
@@ -295,6 +300,8 @@ impl AppsReport {
             for app in shuffle.registry.apps() {
                 let executors = shuffle.registry.executors_of(&app.id);
                 let (held_bytes, has_data) = census.holding(&app, &executors);
+                let has_moved = !executors.is_empty() && executors.iter().all(|e| e.is_released());
+                let has_data = if has_moved { Some(false) } else { has_data };
                 let app = AppReport::of(&app, executors.len(), &shuffle.disks);
                 let app = AppReport { held_bytes, has_data, ..app };
                 report.apps_with_data += u64::from(app.may_have_data());

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use super::ServiceError;
 use super::control::Access;
+use super::evacuation::PeerOptions;
 use super::listen::Activated;
 use super::upkeep::leases::LeaseOptions;
 use super::upkeep::sweeper::SweeperOptions;
@@ -69,6 +70,7 @@ pub struct Options {
     pub control_groups: Vec<String>,
     pub sweeper: Option<SweeperOptions>,
     pub leases: Option<LeaseOptions>,
+    pub peers: Option<PeerOptions>,
     pub conf: SparkConf,
     /// Whether faro is the whole process, so that what systemd passes is meant for it.
     pub is_daemon: bool,

@@ -18,7 +18,7 @@ use super::ReadError;
 pub struct FileIdentity {
     device: u64,
     inode: u64,
-    modified_ns: i64,
+    pub(super) modified_ns: i64,
     pub len: u64,
 }
 

@@ -18,7 +18,7 @@ impl Algorithm {
         [Self::Adler32, Self::Crc32, Self::Crc32c].into_iter().find(|known| known.name() == name)
     }
 
-    fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::Adler32 => "ADLER32",
             Self::Crc32 => "CRC32",

@@ -1,13 +1,16 @@
 //! Spark's files and who wrote them. What touches a disk here blocks, so the loops never call it.
 
 mod absent;
+pub mod adoptions;
 pub mod app_leases;
 mod beneath;
 pub mod checksum;
+pub mod copies;
 mod disks;
 mod error;
 mod index;
 pub mod index_cache;
+pub mod listing;
 mod locate;
 pub mod merge;
 mod open_files;
@@ -21,6 +24,7 @@ pub mod tree;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use adoptions::Adoptions;
 use app_leases::AppLeases;
 pub use beneath::{FileIdentity, Stamp};
 pub use disks::{Disk, DiskId, Disks};
@@ -45,6 +49,7 @@ pub struct Shuffle {
     pub disks: Arc<Disks>,
     pub registry: Registry,
     pub app_leases: AppLeases,
+    pub adoptions: Adoptions,
     pub indexes: IndexCache,
     pub merger: Merger,
     pub memory: MemoryPlan,
@@ -71,6 +76,7 @@ impl Shuffle {
         Arc::new(Self {
             registry: Registry::new(disks.clone(), memory.registrations),
             app_leases: AppLeases::new(disks.clone()),
+            adoptions: Adoptions::default(),
             disks,
             indexes: IndexCache::new(memory.index_cache as u64),
             merger: Merger::new(&memory),

@@ -4,10 +4,12 @@ use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use parking_lot::RwLock;
 
 use super::absent::AbsentExecutors;
+use super::adoptions::is_adopted_dir;
 use super::app_leases::{ClaimError, Place};
 use super::placement::Placement;
 use super::{DiskId, Disks, ReadError};
@@ -38,6 +40,8 @@ pub enum RegisterError {
          does its spark.shuffle.service.name name faro's auxiliary service?"
     )]
     NotAdmitted(String),
+    #[error("local directory {0:?} is where faro keeps the outputs of other nodes")]
+    Adopted(String),
     #[error("the registry is full, or this application has used up its share of it")]
     Full,
     #[error("in the settings for push-based shuffle, {0}")]
@@ -83,9 +87,42 @@ pub struct Executor {
     pub(super) file_prefix: String,
     /// An open stream keeps it alive after it has been replaced, and so keeps it charged.
     memory: Lease,
+    /// Whether its driver has said, to this process, that it can follow a move.
+    pub is_watched: AtomicBool,
+    is_released: AtomicBool,
 }
 
 impl Executor {
+    /// Whether its driver has said that Spark no longer looks for its outputs on this node.
+    pub fn is_released(&self) -> bool {
+        self.is_released.load(SeqCst)
+    }
+
+    pub fn release(&self) {
+        self.is_released.store(true, SeqCst);
+    }
+
+    fn new(
+        registration: RegisterExecutor,
+        app: Arc<App>,
+        key: u64,
+        dirs: Box<[LocalDir]>,
+        file_prefix: String,
+    ) -> Arc<Self> {
+        let memory = app.memory.lease(memory_bytes(&registration));
+        let (is_watched, is_released) = Default::default();
+        Arc::new(Self {
+            registration,
+            app,
+            key,
+            dirs,
+            file_prefix,
+            memory,
+            is_watched,
+            is_released,
+        })
+    }
+
     pub fn dirs(&self) -> &[LocalDir] {
         &self.dirs
     }
@@ -199,16 +236,16 @@ impl Registry {
         let dirs = self.local_dirs(&registration)?;
         let state = &mut *self.state.write();
         // The application may have ended meanwhile.
-        state.confinement_of(&registration.app_id)?;
+        if !dirs.iter().all(|dir| is_adopted_dir(&dir.relative)) {
+            state.confinement_of(&registration.app_id)?;
+        }
         state.next_key += 1;
         let key = state.next_key;
         let entry = state.apps.entry(registration.app_id.clone()).or_insert_with_key(|id| {
             AppEntry { app: self.new_app(id, key), executors: HashMap::new() }
         });
         let exec_id = registration.exec_id.clone();
-        let (app, file_prefix) = (entry.app.clone(), String::new());
-        let memory = app.memory.lease(memory_bytes(&registration));
-        let executor = Arc::new(Executor { registration, app, key, dirs, file_prefix, memory });
+        let executor = Executor::new(registration, entry.app.clone(), key, dirs, String::new());
         if let Some(replaced) = entry.executors.insert(exec_id, executor.clone()) {
             state.retire(&replaced);
         }
@@ -230,8 +267,7 @@ impl Registry {
             Some(entry) => entry.app.clone(),
             None => self.new_app(id, key),
         };
-        let memory = app.memory.lease(memory_bytes(&registration));
-        Ok(Arc::new(Executor { registration, app, key, dirs, file_prefix, memory }))
+        Ok(Executor::new(registration, app, key, dirs, file_prefix))
     }
 
     /// Has the cached indexes of an unlisted executor dropped.
@@ -241,8 +277,22 @@ impl Registry {
 
     fn local_dirs(&self, r: &RegisterExecutor) -> Result<Box<[LocalDir]>, RegisterError> {
         check_bounds(r)?;
-        let confinement = self.state.read().confinement_of(&r.app_id)?;
+        // A NodeManager knows nothing of the executors that come from other nodes.
+        let confinement = match r.local_dirs.iter().all(|dir| self.is_adopted(dir)) {
+            true => Confinement::Roots,
+            false => self.state.read().confinement_of(&r.app_id)?,
+        };
         r.local_dirs.iter().map(|dir| self.local_dir(dir, &r.app_id, confinement)).collect()
+    }
+
+    fn is_adopted(&self, dir: &str) -> bool {
+        self.disks.containing(Path::new(dir)).is_some_and(|(_, relative)| is_adopted_dir(relative))
+    }
+
+    /// For a client's registration, which must not reach what faro has copied from other nodes.
+    pub fn check_not_adopted(&self, r: &RegisterExecutor) -> Result<(), RegisterError> {
+        let adopted = r.local_dirs.iter().find(|dir| self.is_adopted(dir));
+        adopted.map_or(Ok(()), |dir| Err(RegisterError::Adopted(dir.clone())))
     }
 
     /// Where a directory lies, going by the text of its path.

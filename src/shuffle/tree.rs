@@ -35,7 +35,7 @@ impl AddAssign for Contents {
 }
 
 /// Spark leaves the checksums behind when it has a shuffle removed.
-fn is_block_file(name: &str) -> bool {
+pub(super) fn is_block_file(name: &str) -> bool {
     Shuffle::is_removable(name) && !name.contains(".checksum")
 }
 

@@ -3,7 +3,7 @@
 use bytes::{BufMut, Bytes};
 
 use super::codec::{DecodeError, Reader, Writer};
-use super::{Names, PluginMessage, PushMessage};
+use super::{Names, PeerRequest, PluginMessage, PushMessage, Watch};
 use crate::limits::ID_BYTES_MAX;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -24,6 +24,8 @@ pub enum Message {
     CorruptionCause(CorruptionCause),
     Push(PushMessage),
     Plugin(PluginMessage),
+    Watch(Watch),
+    Peer(PeerRequest),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -154,6 +156,10 @@ impl Message {
             kind @ PluginMessage::FIRST..=PluginMessage::LAST => {
                 Self::Plugin(PluginMessage::decode(kind, r)?)
             }
+            Watch::KIND => Self::Watch(Watch::decode(r)?),
+            kind @ PeerRequest::FIRST..=PeerRequest::LAST => {
+                Self::Peer(PeerRequest::decode(kind, r)?)
+            }
             kind => return Err(DecodeError::UnknownMessage(kind)),
         })
     }
@@ -255,6 +261,8 @@ impl Message {
             }
             Self::Push(message) => message.encode_into(out),
             Self::Plugin(message) => message.encode_into(out),
+            Self::Watch(watch) => watch.encode_into(out),
+            Self::Peer(request) => request.encode_into(out),
         }
     }
 
@@ -269,6 +277,7 @@ impl Message {
             | Self::RemoveBlocks { app_id, .. }
             | Self::FetchShuffleBlocks(FetchShuffleBlocks { app_id, .. })
             | Self::GetLocalDirsForExecutors { app_id, .. }
+            | Self::Watch(Watch { app_id, .. })
             | Self::DiagnoseCorruption(DiagnoseCorruption { app_id, .. }) => Some(app_id),
             Self::Push(message) => message.app_id(),
             Self::Plugin(message) => message.app_id(),
@@ -276,6 +285,7 @@ impl Message {
             | Self::UploadBlockStream { .. }
             | Self::BlocksRemoved { .. }
             | Self::LocalDirsForExecutors { .. }
+            | Self::Peer(_)
             | Self::CorruptionCause(_) => None,
         }
     }

@@ -2,6 +2,7 @@
 
 mod block_id;
 mod codec;
+mod evacuation;
 mod frame;
 mod message;
 mod names;
@@ -10,6 +11,7 @@ mod push;
 
 pub use block_id::{BlockId, ParseBlockIdError};
 pub use codec::{DecodeError, Reader, Writer};
+pub use evacuation::{Intent, MapDigest, MapVersion, Notice, Offer, PeerReply, PeerRequest, Watch};
 pub use frame::{CHUNK_BODY_BYTES_MAX, Frame, FrameError};
 pub use message::{
     CorruptionCause, DiagnoseCorruption, FetchShuffleBlocks, Message, RegisterExecutor,

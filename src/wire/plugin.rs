@@ -12,7 +12,8 @@ const END: u8 = 103;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum PluginMessage {
-    /// The reply is two bytes: whether faro takes leases, and whether it authenticates.
+    /// The reply is three bytes: whether faro takes leases, whether it authenticates, and whether
+    /// its node is leaving.
     Hello,
     /// Names a directory that holds a [`Proof`]. The reply is empty.
     Claim { dir: String },

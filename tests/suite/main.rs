@@ -4,6 +4,7 @@ mod auth;
 mod bench;
 mod bounds;
 mod client;
+mod evacuation;
 mod leases;
 mod operations;
 mod push;

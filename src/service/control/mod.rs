@@ -18,6 +18,7 @@ pub use client::{ControlError, Replies, ask, find_state_dir};
 pub(super) use server::{Control, Refusal};
 pub(super) use shares::Shares;
 
+use super::evacuation::Order;
 use super::yarn::Report;
 
 /// It has no `Debug`, since it may hold a secret.
@@ -37,6 +38,9 @@ pub enum Request {
     },
     /// Is answered every second, until the drain is over.
     Drain,
+    /// Starts an evacuation unless one is under way, and says how far it has come.
+    Evacuate(Order),
+    CancelEvacuation,
     Fence {
         dir: PathBuf,
         #[serde(default)]

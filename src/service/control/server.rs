@@ -149,6 +149,13 @@ impl Control {
             Request::RemoveApp { app_id, dry_run, force } => {
                 return operator::remove_app(&node, app_id, dry_run, force).await;
             }
+            Request::Evacuate(order) => {
+                let (address, _) = status.addresses.ok_or(Refusal::Retry)?;
+                return Ok(json!(node.evacuation.follow(order, address).or_else(refuse)?));
+            }
+            Request::CancelEvacuation => {
+                return Ok(json!({"was_leaving": node.evacuation.cancel(&node)}));
+            }
             Request::Fence { dir, undo } => fence(&node, &dir, undo)?,
             Request::SetSecret { app_id, secret } => {
                 if app_id.len() > ID_BYTES_MAX {

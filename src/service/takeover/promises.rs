@@ -27,6 +27,8 @@ pub enum Promise {
     Leases,
     /// Drop --admin-token-file
     Token,
+    /// Drop --peer-secret-file
+    Evacuation,
 }
 
 impl Promise {
@@ -45,6 +47,7 @@ pub struct Promises {
     pub uid: Option<u32>,
     pub takes_leases: bool,
     pub has_admin_token: bool,
+    pub has_peers: bool,
 }
 
 pub struct Difference {
@@ -82,6 +85,7 @@ impl Promises {
             uid: Some(geteuid().as_raw()),
             takes_leases: node.shuffle.app_leases.is_on(),
             has_admin_token: node.admin_token.is_some(),
+            has_peers: node.evacuation.is_on(),
         }
     }
 
@@ -127,6 +131,7 @@ impl Promises {
         for (flag, promise, was_on, is_on) in [
             ("--leases", Promise::Leases, self.takes_leases, next.takes_leases),
             ("--admin-token-file", Promise::Token, self.has_admin_token, next.has_admin_token),
+            ("--peer-secret-file", Promise::Evacuation, self.has_peers, next.has_peers),
         ] {
             if was_on != is_on {
                 let text = format!("{flag} is {}", if is_on { "added" } else { "dropped" });
@@ -195,13 +200,14 @@ mod tests {
             uid: None,
             takes_leases: has("leases"),
             has_admin_token: has("token"),
+            has_peers: has("peers"),
         }
     }
 
     #[test]
     fn only_a_lost_protection_or_a_failed_application_is_a_breach() {
         // The breaches on an idle node, and on one with applications.
-        let cases: [(&str, &str, &[Promise], &[Promise]); 19] = [
+        let cases: [(&str, &str, &[Promise], &[Promise]); 20] = [
             ("auth secret1", "", &[Authentication], &[Authentication]),
             ("", "auth secret1", &[], &[Authentication]),
             ("auth TLS", "", &[Authentication, Cipher], &[Authentication, Cipher]),
@@ -218,7 +224,8 @@ mod tests {
             ("yarn", "", &[Yarn], &[Yarn]),
             ("", "yarn", &[], &[Yarn]),
             ("leases token", "", &[Leases, Token], &[Leases, Token]),
-            ("", "leases token", &[], &[]),
+            ("peers", "", &[Evacuation], &[Evacuation]),
+            ("", "leases token peers", &[], &[]),
             ("merger", "epoll", &[], &[]),
             ("epoll", "merger", &[], &[]),
         ];

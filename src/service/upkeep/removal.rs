@@ -133,7 +133,11 @@ impl Plan {
 
 type Deletion = (usize, Contents, Result<(), WalkError>);
 
-async fn delete_on(node: &Node, disk: DiskId, targets: Vec<Target>) -> Vec<Deletion> {
+pub(in crate::service) async fn delete_on(
+    node: &Node,
+    disk: DiskId,
+    targets: Vec<Target>,
+) -> Vec<Deletion> {
     let owners: Vec<_> = targets.iter().map(|(index, _)| *index).collect();
     let slice = async {
         let turn = node.upkeep.disks[disk.index()].deleting.clone().lock_owned().await;

@@ -211,6 +211,11 @@ impl Store {
         self.0.state.lock().queue.records.holds(change)
     }
 
+    /// Whether the application's records stay off the disk.
+    pub fn keeps_in_memory(&self, app_id: &str) -> bool {
+        self.0.state.lock().queue.records.keeps_in_memory(app_id)
+    }
+
     pub fn snapshot(&self) -> Snapshot {
         self.0.state.lock().queue.records.snapshot()
     }

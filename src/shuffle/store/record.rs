@@ -108,6 +108,9 @@ pub struct ExecutorRecord {
     /// Since when all its directories have been gone, in seconds of Unix time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub absent_since: Option<u64>,
+    /// Whether Spark no longer looks for its outputs on this node.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_released: bool,
 }
 
 impl Record for ExecutorRecord {
@@ -131,6 +134,7 @@ impl From<&RegisterExecutor> for ExecutorRecord {
             sub_dirs: registration.sub_dirs_per_local_dir,
             manager: registration.shuffle_manager.clone(),
             absent_since: None,
+            is_released: false,
         }
     }
 }

@@ -92,6 +92,10 @@ impl Records {
         self.rows.get(id).is_some_and(|row| *row.value == *value)
     }
 
+    pub fn keeps_in_memory(&self, app_id: &str) -> bool {
+        self.memory_only.contains(app_id)
+    }
+
     /// Copies no record, so that it is quick under a lock.
     pub fn snapshot(&self) -> Snapshot {
         let (on_disk, off_disk) = self.rows.iter().cloned().partition(|row| row.belongs_on_disk);

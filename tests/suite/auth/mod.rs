@@ -2,6 +2,7 @@
 
 mod ciphers;
 mod deadline;
+mod evacuation;
 mod handshakes;
 mod operations;
 mod refusals;

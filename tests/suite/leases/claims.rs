@@ -140,7 +140,7 @@ fn a_stranger_gets_a_few_hellos_and_claims_and_nothing_else() {
     assert_refused(RED.end(&mut faro.connect()), "Authentication is required");
     let mut connection = faro.connect();
     for _ in 0..4 {
-        assert_eq!(connection.rpc(&HELLO).unwrap(), [1, 1][..]);
+        assert_eq!(connection.rpc(&HELLO).unwrap(), [1, 1, 0][..]);
     }
     assert_refused(connection.rpc(&HELLO), "Authentication is required");
     connection.expect_closed();
@@ -160,7 +160,7 @@ fn a_takeover_that_forgets_the_flags_is_refused() {
 #[test]
 fn claims_are_off_unless_the_operator_asks_for_them() {
     let faro = Launcher::default().start();
-    assert_eq!(faro.connect().rpc(&HELLO).unwrap(), [0, 0][..]);
+    assert_eq!(faro.connect().rpc(&HELLO).unwrap(), [0, 0, 0][..]);
     assert_refused(RED.claim(&faro, &RED.executor(&faro, "1")), "without --leases");
     assert!(launcher().args(["--yarn"]).refusal().contains("--leases"));
 }

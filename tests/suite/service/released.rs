@@ -11,6 +11,7 @@ use super::lost_files::delete_store;
 use super::promises::{assert_promises_are_kept, authenticating};
 use super::takeover::assert_takeovers_under_load_lose_nothing;
 use super::{Job, health};
+use crate::evacuation::{Driver, Evacuation, node};
 use crate::support::{Faro, Launcher};
 
 static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -64,6 +65,21 @@ fn each_opens_the_others_store_whole() {
             assert!(!faro.log().contains("rebuilt"));
         }
     }
+}
+
+#[test]
+#[ignore = "needs the released binary: .ci/run released"]
+fn it_opens_the_stores_that_an_evacuation_leaves_and_serves_what_was_adopted() {
+    let ([mut from, mut to], driver) = ([(); 2].map(|()| node().start()), Driver::start(None));
+    let outputs = driver.executor(&from, "1", &[&[1000, 70_000]]);
+    Evacuation::start(&from, &[&to], &[]).succeeds();
+    for faro in [&mut from, &mut to] {
+        faro.stop();
+        let mut earlier = released(&Launcher::default().disks(0).root(&faro.launcher.roots[0]));
+        earlier.state_dir = faro.launcher.state_dir.clone();
+        outputs.assert_served(&mut earlier.start().connect());
+    }
+    driver.assert_reads_from(&to.launcher.start(), &outputs);
 }
 
 #[test]

@@ -1,0 +1,24 @@
+//! How one faro proves itself to another, with the secret that the operator gave to both.
+//!
+//! A peer goes through an application's handshake, under an id of its own. Its requests carry
+//! applications' secrets, so they are encrypted even where the cluster encrypts nothing: by TLS if
+//! that is on, and otherwise by the key exchange with [`PEER_SUITE`].
+
+use super::exchange::{self, Mode, Suite, Version};
+use super::sasl;
+
+/// No application's secret opens it, and neither does the cluster's.
+pub const PEER_ID: &str = "faro:peer";
+
+pub(super) const PEER_SUITE: Suite = Suite { version: Version::Two, mode: Mode::Gcm };
+
+/// Whether this is the first step of a peer's handshake, of the kind that keeps its requests secret.
+pub(super) fn is_greeting(body: &[u8], has_tls: bool) -> bool {
+    match (body.first(), has_tls) {
+        (Some(&sasl::TAG), true) => sasl::Request::decode(body).is_ok_and(|r| r.app_id == PEER_ID),
+        (Some(&exchange::TAG), false) => {
+            exchange::Message::decode(body).is_ok_and(|request| request.app_id == PEER_ID)
+        }
+        _ => false,
+    }
+}

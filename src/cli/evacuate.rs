@@ -1,0 +1,205 @@
+//! `faro evacuate`: has the running faro move its map outputs to peers, and follows it to the end.
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use serde::{Deserialize, Serialize};
+use tokio::net::lookup_host;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::output::{Format, answer, bytes, counted, print_lines, span};
+use super::serve::time;
+use super::{ControlArgs, Outcome, block_on};
+use crate::limits::evacuation::{PEER_PATIENCE, PEERS_MAX};
+use crate::service::DEFAULT_PORT;
+use crate::service::control::{self, ControlError, Request};
+use crate::service::evacuation::{EvacuationReport, ExecutorReport, Order, State};
+use crate::service::reports::NodeReport;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
+
+#[derive(clap::Args)]
+pub struct EvacuateArgs {
+    /// The peers, as HOST or HOST:PORT, in the order in which to ask them. A name stands for all
+    /// of its addresses [default port: this node's]
+    #[arg(long, value_name = "PEER", num_args = 1.., value_delimiter = ',')]
+    #[arg(required_unless_present = "cancel")]
+    to: Vec<String>,
+    /// When to stop copying, and have Spark rerun the maps of what is left. The command ends at
+    /// most 5s later
+    #[arg(long, value_name = "TIME", value_parser = time, default_value = "100s")]
+    deadline: Duration,
+    /// Only find out what would move and whether the peers have room
+    #[arg(long)]
+    dry_run: bool,
+    /// Stop an evacuation, and take executors again. What has moved stays on its peer
+    #[arg(long, conflicts_with_all = ["to", "deadline", "dry_run"])]
+    cancel: bool,
+    #[command(flatten)]
+    control: ControlArgs,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub fn run(args: EvacuateArgs) -> Outcome {
+    block_on(async {
+        let dir = args.control.state_dir().await?;
+        if args.cancel { cancel(&dir, args.format).await } else { evacuate(&dir, args).await }
+    })
+}
+
+async fn cancel(dir: &Path, format: Format) -> Outcome {
+    #[derive(Serialize, Deserialize)]
+    struct Reply {
+        was_leaving: bool,
+    }
+    let reply: Reply = control::ask(dir, &Request::CancelEvacuation).await?;
+    let line = match reply.was_leaving {
+        true => "The node stays, and takes executors again.",
+        false => "The node was not leaving.",
+    };
+    format.print(&reply, || vec![line.into()])?;
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn evacuate(dir: &Path, args: EvacuateArgs) -> Outcome {
+    let (started, EvacuateArgs { deadline, dry_run, format, .. }) = (Instant::now(), &args);
+    let status: NodeReport = control::ask(dir, &Request::Status).await?;
+    let port = status.shuffle_address.parse().map_or(DEFAULT_PORT, |own: SocketAddr| own.port());
+    let (id, peers) = (format!("{:016x}", fastrand::u64(..)), resolve(&args.to, port).await?);
+    let mut order = Order { id, peers, millis_left: 0, dry_run: *dry_run };
+
+    let (mut interrupt, mut progress) = (signal(SignalKind::interrupt())?, Progress::default());
+    loop {
+        let left = deadline.saturating_sub(started.elapsed());
+        order.millis_left = left.as_millis().try_into().unwrap_or(u32::MAX);
+        match control::ask::<EvacuationReport>(dir, &Request::Evacuate(order.clone())).await {
+            Ok(report) if report.is_over => {
+                format.print(&report, || conclude(&report))?;
+                return Ok(answer(report.can_go));
+            }
+            Ok(report) => {
+                if !format.json {
+                    print_lines(progress.news(&report))?;
+                }
+                // It may have been under way already.
+                order.id = report.id;
+            }
+            // The faro that comes next takes the evacuation up.
+            Err(error @ ControlError::Unreachable { .. }) if !left.is_zero() => {
+                tracing::warn!(error = ?error.to_string(), "still trying");
+            }
+            Err(error) => return Err(error.into()),
+        }
+        if timeout(POLL_INTERVAL, interrupt.recv()).await.is_ok() {
+            if *dry_run {
+                return Err("interrupted".into());
+            }
+            control::ask::<serde_json::Value>(dir, &Request::CancelEvacuation).await?;
+            sleep(POLL_INTERVAL).await;
+        }
+    }
+}
+
+/// A peer whose name does not resolve is passed over, since the others may be enough.
+async fn resolve(names: &[String], port: u16) -> Result<Vec<SocketAddr>, String> {
+    let look_up = async |name: &str| -> std::io::Result<Vec<SocketAddr>> {
+        let finding = async {
+            match name.trim_matches(['[', ']']).parse::<IpAddr>() {
+                Ok(address) => Ok(vec![SocketAddr::new(address, port)]),
+                Err(_) if name.contains(':') => lookup_host(name).await.map(Vec::from_iter),
+                Err(_) => lookup_host((name, port)).await.map(Vec::from_iter),
+            }
+        };
+        timeout(PEER_PATIENCE, finding).await?
+    };
+    let names: Vec<_> = names.iter().map(|name| name.trim()).filter(|n| !n.is_empty()).collect();
+    let (mut peers, mut problem) = (Vec::new(), "--to names no peer".to_owned());
+    for (name, found) in names.iter().zip(join_all(names.iter().map(|name| look_up(name))).await) {
+        let mut found = found.unwrap_or_else(|error| {
+            problem = format!("cannot find the peer {name:?}: {error}");
+            tracing::warn!(?problem, "passing over a peer");
+            Vec::new()
+        });
+        // Nodes that leave together should not all choose the same peer.
+        fastrand::shuffle(&mut found);
+        found.retain(|address| !peers.contains(address));
+        peers.extend(found);
+    }
+    peers.truncate(PEERS_MAX);
+    if peers.is_empty() { Err(problem) } else { Ok(peers) }
+}
+
+#[derive(Default)]
+struct Progress {
+    lines: Vec<String>,
+    seconds: f64,
+}
+
+impl Progress {
+    /// The lines that were not shown last time.
+    fn news(&mut self, report: &EvacuationReport) -> Vec<String> {
+        if (report.seconds - self.seconds).abs() < PROGRESS_INTERVAL.as_secs_f64() {
+            return Vec::new();
+        }
+        let needed = || report.executors.iter().filter(|each| each.state != State::Unneeded);
+        let moved = needed().filter(|each| each.state.lets_node_go()).count();
+        let total = |part: fn(&ExecutorReport) -> u64| {
+            bytes(needed().map(part).fold(0, u64::saturating_add))
+        };
+        let summary = format!(
+            "{moved} of {} moved, {} of {} on the peers.",
+            counted(needed().count() as u64, "executor"),
+            total(|each| each.bytes_on_peer),
+            total(|each| each.bytes),
+        );
+        let waiting = needed().filter(|each| each.state == State::Here);
+        let lines: Vec<_> = [summary]
+            .into_iter()
+            .chain(waiting.map(describe))
+            .chain(peer_problems(report))
+            .collect();
+        let news = lines.iter().filter(|line| !self.lines.contains(line)).cloned().collect();
+        *self = Self { lines, seconds: report.seconds };
+        news
+    }
+}
+
+fn describe(executor: &ExecutorReport) -> String {
+    let [peer, reason] =
+        [&executor.peer, &executor.reason].map(|t| t.as_deref().unwrap_or_default());
+    let fate = match executor.state {
+        State::Moved => format!("moved to {peer}"),
+        State::Movable => format!("would move to {peer}"),
+        State::Unneeded => "has nothing that is needed".into(),
+        State::Lost => format!("is left to Spark to rerun: {reason}"),
+        State::Here | State::Copying => format!("is still here: {reason}"),
+    };
+    let (maps, size) = (counted(executor.maps, "map output"), bytes(executor.bytes));
+    format!("Executor {} of {} ({maps}, {size}) {fate}.", executor.executor, executor.app)
+}
+
+fn peer_problems(report: &EvacuationReport) -> impl Iterator<Item = String> {
+    let peers = report.peers.iter();
+    peers.filter_map(|peer| Some(format!("Peer {}: {}.", peer.address, peer.problem.as_ref()?)))
+}
+
+fn conclude(report: &EvacuationReport) -> Vec<String> {
+    let left = report.executors.iter().filter(|each| !each.state.lets_node_go()).count();
+    let (left, copied) = (counted(left as u64, "executor"), bytes(report.copied_bytes));
+    let took = span(Duration::from_secs(report.seconds as u64));
+    let verdict = match (&report.stopped_by, report.dry_run, report.can_go) {
+        (Some(why), ..) => format!("The evacuation stopped: {why}."),
+        (None, true, true) => "Everything that is needed can be moved. Nothing was changed.".into(),
+        (None, true, false) => format!("{left} cannot be moved. Nothing was changed."),
+        (None, false, true) => format!("Copied {copied} in {took}. The node can go."),
+        (None, false, false) => format!("Copied {copied} in {took}, and could not move {left}."),
+    };
+    let needed = report.executors.iter().filter(|each| each.state != State::Unneeded);
+    needed.map(describe).chain(peer_problems(report)).chain([verdict]).collect()
+}

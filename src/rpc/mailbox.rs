@@ -1,0 +1,37 @@
+//! Passes the requests of an evacuation to the service, which alone can store and apply a change.
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::connection::{CallOutcome, EvacuationCall, Failure};
+
+/// A request, and where its answer goes. That closes when the request's connection does.
+pub type Forwarded = (EvacuationCall, oneshot::Sender<Result<Bytes, Failure>>);
+
+/// Each connection bounds its own requests, and so the queue.
+pub struct Mailbox {
+    sender: mpsc::UnboundedSender<Forwarded>,
+    receiver: Mutex<Option<mpsc::UnboundedReceiver<Forwarded>>>,
+}
+
+impl Default for Mailbox {
+    fn default() -> Self {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        Self { sender, receiver: Mutex::new(Some(receiver)) }
+    }
+}
+
+impl Mailbox {
+    /// Only the first call gets it. Once it is dropped, every request fails at once.
+    pub fn take_receiver(&self) -> Option<mpsc::UnboundedReceiver<Forwarded>> {
+        self.receiver.lock().take()
+    }
+
+    pub(super) async fn ask(&self, call: EvacuationCall) -> CallOutcome {
+        let (answer, answered) = oneshot::channel();
+        let _ = self.sender.send((call, answer));
+        let reply = answered.await.unwrap_or_else(|_| Err(Failure::restarting()));
+        reply.map_or_else(CallOutcome::Failed, CallOutcome::Reply)
+    }
+}

@@ -1,0 +1,102 @@
+//! `faro evacuate` between real processes, with the tests in the part of Spark's driver.
+
+mod crashes;
+mod driver;
+mod faults;
+mod moves;
+mod trust;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU16, Ordering};
+
+use serde_json::Value;
+
+pub use self::driver::{APP, Driver};
+use crate::support::{Faro, Launcher, Process, wait_until};
+
+const PEER_SECRET: &str = "the secret that the nodes share";
+/// The exit status of an evacuation that left something.
+const NO: i32 = 3;
+
+/// A node with a loopback address of its own, so that it has the same port after a restart.
+fn node_with_secret(launcher: Launcher, secret: &str) -> Launcher {
+    static NODES: AtomicU16 = AtomicU16::new(256);
+    let [high, low] = NODES.fetch_add(1, Ordering::Relaxed).to_be_bytes();
+    let address = format!("127.{}.{high}.{low}", 1 + std::process::id() % 250);
+    let file = launcher.scratch().join("peer-secret");
+    fs::write(&file, format!("{secret}\n")).unwrap();
+    let flags = ["--bind", &address, "--port", "17337", "--threads", "1", "--peer-secret-file"];
+    launcher.args(flags).args([file])
+}
+
+pub fn node_from(launcher: Launcher) -> Launcher {
+    node_with_secret(launcher, PEER_SECRET).args(["--keep-free", "0"])
+}
+
+pub fn node() -> Launcher {
+    node_from(Launcher::default())
+}
+
+fn command(faro: &Faro, args: &[&str]) -> Process {
+    let mut command = faro.launcher.command();
+    command.args(args).arg("--state-dir").arg(&faro.launcher.state_dir);
+    Process::spawn(command.args(["--log-level", "error"]))
+}
+
+pub struct Evacuation(Process);
+
+impl Evacuation {
+    /// Unless `flags` give one, the deadline is one that no test reaches.
+    pub fn start(from: &Faro, to: &[&Faro], flags: &[&str]) -> Self {
+        let peers: Vec<_> = to.iter().map(|peer| peer.shuffle.to_string()).collect();
+        let mut args = vec!["evacuate", "--to"];
+        args.extend(peers.iter().map(String::as_str).chain(flags.iter().copied()));
+        if !flags.contains(&"--deadline") {
+            args.extend(["--deadline", "1h"]);
+        }
+        Self(command(from, &args))
+    }
+
+    /// Waits for the exit status, and returns what it printed.
+    #[track_caller]
+    pub fn expect(mut self, status: i32, text: &str) -> String {
+        let (code, said) = (self.0.wait().code(), self.0.log());
+        assert!(
+            code == Some(status) && said.contains(text),
+            "wanted {status} and {text:?}: {code:?}"
+        );
+        said
+    }
+
+    #[track_caller]
+    pub fn succeeds(self) {
+        self.expect(0, "The node can go.");
+    }
+
+    #[track_caller]
+    fn report(self, status: i32) -> Value {
+        serde_json::from_str(&self.expect(status, "")).unwrap()
+    }
+}
+
+fn files_in(dir: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
+    entries.flat_map(|path| if path.is_dir() { files_in(&path) } else { vec![path] }).collect()
+}
+
+/// The files that the node holds for others.
+fn copied_files(faro: &Faro) -> Vec<PathBuf> {
+    faro.launcher.roots.iter().flat_map(|root| files_in(&root.join("faro-adopted"))).collect()
+}
+
+fn copied_indexes(faro: &Faro) -> usize {
+    copied_files(faro).iter().filter(|path| path.extension().is_some_and(|e| e == "index")).count()
+}
+
+#[track_caller]
+fn wait_until_clean(faro: &Faro) {
+    let is_clean =
+        |root: &PathBuf| fs::read_dir(root.join("faro-adopted")).into_iter().flatten().count() == 0;
+    wait_until("the copies to be deleted", || faro.launcher.roots.iter().all(is_clean));
+}

@@ -1,0 +1,146 @@
+//! Who may move what, and where a peer writes.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use faro::internals::auth::{ClientAuth, PEER_ID, Secret};
+use faro::internals::conf::SparkConf;
+use faro::internals::wire::{MapDigest, MapVersion, Message, Offer, PeerReply, PeerRequest};
+use serde_json::json;
+
+use super::{
+    APP, Driver, Evacuation, NO, PEER_SECRET, copied_files, node, node_from, node_with_secret,
+    wait_until_clean,
+};
+use crate::support::{Faro, Launcher, Outputs, RawConnection, wait_until};
+
+const AUTHENTICATE: &str = "spark.authenticate";
+const APP_SECRET: &str = "the application's own secret";
+
+fn sasl(secret: &str) -> ClientAuth {
+    let conf =
+        SparkConf::from_iter([(AUTHENTICATE, "true"), ("spark.authenticate.secret", secret)]);
+    ClientAuth::from_conf(&conf).unwrap()
+}
+
+fn as_peer(faro: &Faro, secret: &str) -> Option<RawConnection> {
+    let auth = ClientAuth::default().as_peer(Secret::new(secret).unwrap());
+    faro.connect().secure(&auth, PEER_ID).ok()
+}
+
+fn ask(connection: &mut RawConnection, request: PeerRequest) -> Result<PeerReply, String> {
+    connection.rpc(&Message::Peer(request)).map(|reply| PeerReply::decode(&reply).unwrap())
+}
+
+#[test]
+fn it_is_off_without_a_secret_and_a_wrong_one_changes_nothing() {
+    let said = node_with_secret(Launcher::default(), "too short").refusal();
+    assert!(said.contains("fewer than 16 characters"), "{said}");
+    let (a, off, driver) = (node().start(), Faro::start(), Driver::start(None));
+    let stranger = node_with_secret(Launcher::default(), "the secret of another cluster").start();
+    let outputs = driver.executor(&a, "1", &[&[1000]]);
+    Evacuation::start(&off, &[&a], &[]).expect(1, "evacuation is off");
+
+    let said = Evacuation::start(&a, &[&stranger, &off], &[]).expect(NO, "nothing was changed");
+    assert_eq!(said.matches("the same --peer-secret-file").count(), 2, "{said}");
+    driver.assert_reads_from(&a, &outputs);
+    assert!(copied_files(&stranger).is_empty() && !(a.log() + &said).contains(PEER_SECRET));
+    a.wait_for_metric("faro_evacuations_failed_total", 1.0);
+}
+
+#[test]
+fn only_the_peers_secret_and_an_encrypted_connection_make_a_peer() {
+    let open = node().start();
+    assert!(ask(&mut open.connect(), PeerRequest::Ping).unwrap_err().contains("Only a peer"));
+    assert_eq!(
+        ask(&mut as_peer(&open, PEER_SECRET).unwrap(), PeerRequest::Ping),
+        Ok(PeerReply::Done)
+    );
+
+    let closed =
+        node().conf(AUTHENTICATE, "true").conf("spark.authenticate.secret", "cluster").start();
+    assert!(as_peer(&closed, "cluster").is_none());
+    assert!(closed.connect().secure(&sasl("cluster"), PEER_ID).is_err());
+    for (secret, id) in [("cluster", APP), (PEER_SECRET, PEER_ID)] {
+        let mut connection = closed.connect().secure(&sasl(secret), id).unwrap();
+        assert!(ask(&mut connection, PeerRequest::Ping).unwrap_err().contains("Only a peer"));
+    }
+}
+
+#[test]
+fn an_applications_secret_travels_with_it_and_replaces_no_other() {
+    let [a, taken, b] = [(); 3].map(|()| node().conf(AUTHENTICATE, "true").start());
+    let open = node().start();
+    a.control(json!({"op": "set_secret", "app_id": APP, "secret": APP_SECRET}));
+    taken.control(json!({"op": "set_secret", "app_id": APP, "secret": "somebody else's"}));
+    let driver = Driver::start(Some(sasl(APP_SECRET)));
+    let outputs = driver.executor(&a, "1", &[&[1000]]);
+    Evacuation::start(&a, &[&open, &taken, &b], &[]).succeeds();
+    driver.assert_reads_from(&b, &outputs);
+    let logs = [&a, &taken, &b, &open].map(|faro| faro.log()).concat();
+    assert!(logs.contains("on in only one") && logs.contains("and another secret"));
+    assert!(!logs.contains(APP_SECRET));
+
+    driver.end();
+    wait_until_clean(&b);
+    wait_until("the secret to go", || b.connect().secure(&sasl(APP_SECRET), APP).is_err());
+}
+
+#[test]
+fn a_copy_is_written_through_no_link_and_read_by_no_other_application() {
+    let (a, linked, b) = (node().start(), node_from(Launcher::default()).start(), node().start());
+    let elsewhere = linked.launcher.scratch().join("elsewhere");
+    fs::create_dir(&elsewhere).unwrap();
+    symlink(&elsewhere, linked.launcher.roots[0].join("faro-adopted")).unwrap();
+    let driver = Driver::start(None);
+    let outputs = driver.executor(&a, "../../1", &[&[1000]]);
+    Evacuation::start(&a, &[&linked, &b], &[]).succeeds();
+    driver.assert_reads_from(&b, &outputs);
+    assert_eq!(fs::read_dir(elsewhere).unwrap().count(), 0);
+
+    let mut other = b.launcher.executor("other", "1").registration;
+    other.local_dirs =
+        vec![copied_files(&b)[0].ancestors().nth(2).unwrap().to_str().unwrap().into()];
+    assert!(b.connect().register(&other).unwrap_err().contains("the outputs of other nodes"));
+}
+
+#[test]
+fn a_peer_keeps_nothing_that_differs_from_its_description() {
+    let (a, b) = (node().start(), node().start());
+    let outputs = Outputs::write(a.executor(APP, "1"), [[3 << 20]]);
+    let mut peer = as_peer(&b, PEER_SECRET).unwrap();
+    let offer = Offer {
+        app_id: APP.into(),
+        exec_id: "1".into(),
+        origin: String::new(),
+        secret: None,
+        stays_in_memory: false,
+        lease_seconds: 60,
+    };
+    let Ok(PeerReply::Begun(copy)) = ask(&mut peer, PeerRequest::Begin(offer)) else { panic!() };
+    let digest = |len: u64, end: u64, data_crc32| MapDigest {
+        version: MapVersion { shuffle_id: 0, map_id: 0, len, modified_ns: 1 },
+        data_crc32,
+        index: [0, end].map(u64::to_be_bytes).concat().into(),
+        checksums: None,
+    };
+    let mut pull = |copy: &str, map| {
+        let (copy, source) = (copy.into(), a.shuffle.to_string());
+        ask(&mut peer, PeerRequest::Pull { copy, source, maps: vec![map] })
+    };
+    let (len, crc) = (3 << 20, crc32fast::hash(&outputs.maps[0][0]));
+    let misnamed = Some(("/../../x".into(), vec![1].into()));
+    for wrong in [
+        digest(len, len, crc ^ 1),
+        digest(len - 1, len - 1, crc),
+        digest(len, len - 1, crc),
+        MapDigest { index: Default::default(), ..digest(len, len, crc) },
+        MapDigest { checksums: misnamed, ..digest(len, len, crc) },
+    ] {
+        assert_ne!(pull(&copy, wrong), Ok(PeerReply::Done));
+        assert!(copied_files(&b).is_empty());
+    }
+    assert!(pull("..", digest(len, len, crc)).is_err());
+    assert_eq!(pull(&copy, digest(len, len, crc)), Ok(PeerReply::Done));
+    assert_eq!(copied_files(&b).len(), 2);
+}
