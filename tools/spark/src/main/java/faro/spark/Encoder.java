@@ -3,6 +3,7 @@ package faro.spark;
 import java.io.ByteArrayOutputStream;
 import java.nio.ByteBuffer;
 import java.nio.charset.StandardCharsets;
+import java.util.List;
 
 /** Writes a type and then fields, in the encoding of Spark's own shuffle messages. */
 final class Encoder {
@@ -14,6 +15,17 @@ final class Encoder {
 
   Encoder number(int value) {
     return raw(ByteBuffer.allocate(Integer.BYTES).putInt(value).array());
+  }
+
+  Encoder flag(boolean value) {
+    bytes.write(value ? 1 : 0);
+    return this;
+  }
+
+  Encoder numbers(List<Integer> values) {
+    number(values.size());
+    values.forEach(this::number);
+    return this;
   }
 
   Encoder text(String value) {

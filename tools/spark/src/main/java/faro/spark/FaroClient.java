@@ -13,8 +13,8 @@ import org.apache.spark.network.server.NoOpRpcHandler;
 import org.apache.spark.network.util.TransportConf;
 
 /**
- * The requests that faro adds to Spark's protocol. Each has a connection of its own, so an idle
- * application holds none. Spark's own classes make it, with the application's security settings.
+ * The requests that faro adds to Spark's protocol. Spark's own classes make their connections,
+ * with the application's security settings. Only a {@link NodeWatch} keeps one open.
  */
 final class FaroClient implements Closeable {
   private static final int HELLO = 100;
@@ -32,10 +32,12 @@ final class FaroClient implements Closeable {
   static final class Hello {
     final boolean takesLeases;
     final boolean authenticates;
+    final boolean isLeaving;
 
     Hello(ByteBuffer reply) {
       takesLeases = reply.get() != 0;
       authenticates = reply.get() != 0;
+      isLeaving = reply.hasRemaining() && reply.get() != 0;
     }
   }
 
@@ -98,25 +100,54 @@ final class FaroClient implements Closeable {
     ask(node, appId, new Encoder(END).text(appId), TIMEOUT_MILLIS);
   }
 
-  /** With no {@code appId} it does not authenticate, since faro may not have the secret yet. */
+  /** What {@link Redirects} needs in order to be a factory, though it makes no connection. */
+  TransportContext context() {
+    return context;
+  }
+
   private ByteBuffer ask(NodeAddress node, String appId, Encoder request, int timeoutMillis)
       throws IOException {
-    try (TransportClient client = connections.createUnmanagedClient(node.host, node.port)) {
+    try (TransportClient client = connect(node, appId)) {
+      return ask(client, request, timeoutMillis);
+    }
+  }
+
+  /** With no {@code appId} it does not authenticate, since faro may not have the secret yet. */
+  TransportClient connect(NodeAddress node, String appId) throws IOException {
+    TransportClient client = null;
+    try {
+      client = connections.createUnmanagedClient(node.host, node.port);
       if (appId != null && authenticates()) {
         new AuthClientBootstrap(conf, appId, security).doBootstrap(client, client.getChannel());
       }
-      return client.sendRpcSync(ByteBuffer.wrap(request.toBytes()), timeoutMillis);
+      return client;
     } catch (InterruptedException e) {
       Thread.currentThread().interrupt();
       throw new IOException("interrupted", e);
     } catch (RuntimeException e) {
-      // Spark wraps faro's refusals in several of these.
-      Throwable cause = e;
-      while (cause.getCause() != null) {
-        cause = cause.getCause();
+      if (client != null) {
+        client.close();
       }
-      throw new IOException(cause.getMessage() == null ? cause.toString() : cause.getMessage(), e);
+      throw unwrapped(e);
     }
+  }
+
+  static ByteBuffer ask(TransportClient client, Encoder request, int timeoutMillis)
+      throws IOException {
+    try {
+      return client.sendRpcSync(ByteBuffer.wrap(request.toBytes()), timeoutMillis);
+    } catch (RuntimeException e) {
+      throw unwrapped(e);
+    }
+  }
+
+  /** Spark wraps faro's refusals in several exceptions. */
+  private static IOException unwrapped(RuntimeException e) {
+    Throwable cause = e;
+    while (cause.getCause() != null) {
+      cause = cause.getCause();
+    }
+    return new IOException(cause.getMessage() == null ? cause.toString() : cause.getMessage(), e);
   }
 
   @Override

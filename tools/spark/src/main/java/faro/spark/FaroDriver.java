@@ -19,16 +19,26 @@ final class FaroDriver implements DriverPlugin {
   /** Followed by the executor's id and the reason. */
   static final String FAILED = "failed";
 
+  /** Followed by the application's id, the executor's id and the node's address. */
+  static final String JOINED = "joined";
+
+  /** Followed by the version that the executor has. The reply is the routes, if they are newer. */
+  static final String ROUTES = "routes";
+
   private static final Logger LOG = LoggerFactory.getLogger(FaroDriver.class);
 
   private FaroClient client;
+  private Hooks hooks;
   private volatile Leases leases;
+
+  /** Null unless the application follows moves. */
+  private volatile Whereabouts whereabouts;
 
   @Override
   public Map<String, String> init(SparkContext spark, PluginContext context) {
     SparkConf conf = context.conf();
     Settings settings = new Settings(conf);
-    Hooks hooks = new Hooks();
+    hooks = new Hooks();
     // Spark has acted on both settings before it loads a plug-in, so it is too late to set them.
     if (!hooks.usesShuffleService()) {
       throw new SetupException("set spark.shuffle.service.enabled=true");
@@ -44,8 +54,22 @@ final class FaroDriver implements DriverPlugin {
       throw Hooks.unsupported(e);
     }
     leases = new Leases(client, settings);
+    if (settings.followsMoves) {
+      whereabouts = new Whereabouts(client, settings, new SchedulerHooks(spark), leases::drop);
+      if (conf.getBoolean(FetchFailures.DROPS_HOST, false)) {
+        spark.addSparkListener(new FetchFailures(whereabouts::suspectNodeOf));
+      }
+    }
     Hooks.skipOwnRegistration(conf);
     return Collections.emptyMap();
+  }
+
+  /** Spark's client exists by now. The driver uses it to have shuffles removed. */
+  @Override
+  public void registerMetrics(String appId, PluginContext context) {
+    if (whereabouts != null) {
+      hooks.redirect(client.context(), whereabouts::routes);
+    }
   }
 
   @Override
@@ -53,6 +77,11 @@ final class FaroDriver implements DriverPlugin {
     String[] words = (String[]) message;
     if (LEASED.equals(words[0])) {
       leases.hold(NodeAddress.parse(words[2]), words[1]);
+    } else if (JOINED.equals(words[0])) {
+      whereabouts.join(words[1], words[2], NodeAddress.parse(words[3]));
+    } else if (ROUTES.equals(words[0])) {
+      Routes routes = whereabouts.routes();
+      return routes.version == Long.parseLong(words[1]) ? Boolean.TRUE : routes.toMessage();
     } else if (FAILED.equals(words[0])) {
       // Its pod, and so its own log, is about to be deleted.
       LOG.error("Executor {} is stopping. {}", words[1], words[2]);
@@ -66,6 +95,9 @@ final class FaroDriver implements DriverPlugin {
       return;
     }
     try {
+      if (whereabouts != null) {
+        whereabouts.end();
+      }
       leases.end();
     } catch (InterruptedException e) {
       Thread.currentThread().interrupt();

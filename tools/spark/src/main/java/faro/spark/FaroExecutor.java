@@ -40,6 +40,12 @@ final class FaroExecutor implements ExecutorPlugin {
       hooks.moveService(host());
       node = hooks.service();
       client = new FaroClient(hooks);
+      if (settings.followsMoves) {
+        ExecutorName name = new ExecutorName(context.executorID(), node.host);
+        hooks.redirect(client.context(), new RouteCache(context));
+        hooks.moveService(name.toString());
+        LOG.info("Spark will say that this executor's outputs are on {}", name);
+      }
       if (registerWithRetries()) {
         long period = settings.renewalMillis();
         renewals.scheduleWithFixedDelay(this::renew, period, period, TimeUnit.MILLISECONDS);
@@ -97,12 +103,24 @@ final class FaroExecutor implements ExecutorPlugin {
               "spark.authenticate is %b in this application, and %b in faro at %s",
               client.authenticates(), faro.authenticates, node));
     }
+    checkStaying(faro);
     if (faro.takesLeases) {
       client.claim(node, appId, hooks.localDirs(), settings.leaseSeconds);
       tellDriver(FaroDriver.LEASED, appId, node.toString());
     }
     hooks.register();
+    if (settings.followsMoves) {
+      tellDriver(FaroDriver.JOINED, appId, context.executorID(), node.toString());
+      // An evacuation may have begun and ended in between, without having seen this executor.
+      checkStaying(client.hello(node));
+    }
     return faro.takesLeases;
+  }
+
+  private void checkStaying(FaroClient.Hello faro) throws IOException {
+    if (faro.isLeaving && settings.followsMoves) {
+      throw new IOException("its node is being evacuated");
+    }
   }
 
   /**

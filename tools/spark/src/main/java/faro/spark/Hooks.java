@@ -4,8 +4,11 @@ import java.io.IOException;
 import java.lang.reflect.Field;
 import java.lang.reflect.InvocationTargetException;
 import java.lang.reflect.Method;
+import java.util.function.Supplier;
 import org.apache.spark.SparkConf;
 import org.apache.spark.SparkEnv;
+import org.apache.spark.network.TransportContext;
+import org.apache.spark.network.client.TransportClient;
 import org.apache.spark.network.client.TransportClientFactory;
 import org.apache.spark.network.crypto.AuthClientBootstrap;
 import org.apache.spark.network.sasl.SecretKeyHolder;
@@ -27,6 +30,7 @@ final class Hooks {
   private final BlockManager blocks;
   private final boolean usesShuffleService;
   private final Method register;
+  private final Field connections;
   private final ConfigProvider transportSettings;
 
   Hooks() {
@@ -44,6 +48,8 @@ final class Hooks {
       usesShuffleService = blocks.externalShuffleServiceEnabled();
       register = BlockManager.class.getDeclaredMethod("registerWithExternalShuffleServer");
       register.setAccessible(true);
+      connections = BlockStoreClient.class.getDeclaredField("clientFactory");
+      connections.setAccessible(true);
       Object transport = read(BlockStoreClient.class, "transportConf", blocks.blockStoreClient());
       transportSettings =
           transport == null ? null : (ConfigProvider) read(TransportConf.class, "conf", transport);
@@ -84,6 +90,19 @@ final class Hooks {
     BlockManagerId old = blocks.shuffleServerId();
     blocks.shuffleServerId_$eq(
         BlockManagerId.apply(old.executorId(), host, old.port(), old.topologyInfo()));
+  }
+
+  /** Puts {@link Redirects} before the factory that makes Spark's connections to the services. */
+  void redirect(TransportContext context, Supplier<Routes> routes) {
+    try {
+      Class<?> handler = TransportClient.class.getMethod("getHandler").getReturnType();
+      handler.getMethod("numOutstandingRequests");
+      BlockStoreClient store = blocks.blockStoreClient();
+      TransportClientFactory spark = (TransportClientFactory) connections.get(store);
+      connections.set(store, new Redirects(context, spark, routes));
+    } catch (ReflectiveOperationException | LinkageError | ClassCastException e) {
+      throw unsupported(e);
+    }
   }
 
   /** One attempt of Spark's own registration, which knows what this release has to send. */

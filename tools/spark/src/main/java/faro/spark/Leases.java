@@ -43,6 +43,11 @@ final class Leases {
     lease.renewLater();
   }
 
+  /** For a node that has none of the outputs any more. If it stays, the lease runs out there. */
+  void drop(NodeAddress node) {
+    leases.remove(node);
+  }
+
   /** Tells the nodes that the application is over. On one that misses it, the lease runs out. */
   void end() throws InterruptedException {
     answering.shutdownNow();

@@ -6,6 +6,7 @@ import org.apache.spark.SparkConf;
 /** The plug-in's own settings. */
 final class Settings {
   private static final String LEASE = "spark.faro.lease";
+  private static final String EVACUATION = "spark.faro.evacuation";
   private static final String REGISTRATION_TIMEOUT = "spark.faro.registrationTimeout";
 
   private static final long LEASE_SECONDS_MAX = TimeUnit.DAYS.toSeconds(7);
@@ -19,9 +20,17 @@ final class Settings {
   final int leaseSeconds;
   final int registrationSeconds;
 
+  /** Whether the application follows its outputs when their node is evacuated. */
+  final boolean followsMoves;
+
   Settings(SparkConf conf) {
     leaseSeconds = seconds(conf, LEASE, "10min", LEASE_SECONDS_MAX);
     registrationSeconds = seconds(conf, REGISTRATION_TIMEOUT, "2min", REGISTRATION_SECONDS_MAX);
+    try {
+      followsMoves = conf.getBoolean(EVACUATION, false);
+    } catch (IllegalArgumentException e) {
+      throw new SetupException(EVACUATION + " must be true or false", e);
+    }
   }
 
   long renewalMillis() {
