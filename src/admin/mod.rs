@@ -21,6 +21,8 @@ use crate::limits::operations::COUNT_REUSE;
 use crate::limits::service::ADMIN_PAGES_MAX;
 use crate::metrics::CONTENT_TYPE;
 use crate::service::reports::{Activity, AppsReport, NodeReport};
+use crate::service::upkeep::shuffles::ShufflesReport;
+use crate::service::upkeep::space;
 use crate::service::{Node, Phase, Status};
 
 /// A request is a line and a few headers.
@@ -35,6 +37,7 @@ pub fn answer(socket: TcpStream, status: Watch) -> BoxFuture<'static, ()> {
         .route("/status", get(node_status))
         .route("/activity", get(activity))
         .route("/apps", get(apps))
+        .route("/shuffles", get(shuffles))
         .route_layer(middleware::from_fn_with_state(status.clone(), token::require))
         .route("/healthz", get(healthz))
         .route("/readyz", get(readyz))
@@ -85,7 +88,7 @@ async fn page(make: impl FnOnce() -> Response + Send + 'static) -> Result<Respon
 async fn metrics(State(status): State<Watch>) -> Result<Response, StatusCode> {
     let (node, current) = (loaded(&status)?, status.borrow().phase);
     Phase::ALL.iter().for_each(|phase| node.metrics.set_phase(phase.name(), *phase == current));
-    page(move || ([(header::CONTENT_TYPE, CONTENT_TYPE)], node.metrics.encode()).into_response())
+    page(move || ([(header::CONTENT_TYPE, CONTENT_TYPE)], space::scrape(&node)).into_response())
         .await
 }
 
@@ -99,7 +102,12 @@ async fn activity(State(status): State<Watch>) -> Result<Response, StatusCode> {
     page(move || Json(Activity::of(&node, &status)).into_response()).await
 }
 
+async fn shuffles(State(status): State<Watch>) -> Result<Response, StatusCode> {
+    let report = ShufflesReport::prepare(&*loaded(&status)?, COUNT_REUSE).await;
+    page(|| Json(report()).into_response()).await
+}
+
 async fn apps(State(status): State<Watch>) -> Result<Response, StatusCode> {
-    let report = AppsReport::prepare(&*loaded(&status)?, COUNT_REUSE).await;
+    let report = AppsReport::prepare(&loaded(&status)?, COUNT_REUSE).await;
     page(|| Json(report()).into_response()).await
 }

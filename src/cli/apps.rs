@@ -6,11 +6,15 @@ use std::time::{Duration, UNIX_EPOCH};
 use serde::Deserialize;
 
 use super::cluster::{self, NodeArgs};
-use super::output::{Format, Table, answer, bytes, count, counted, span};
+use super::output::{Format, Table, answer, bytes, count, counted, shorten, span};
+use super::shuffles::{self, ShufflesArgs};
 use super::{ControlArgs, Outcome, block_on};
+use crate::metrics::printable;
 use crate::service::control::Request;
 use crate::service::reports::{AppReport, AppsReport};
 use crate::service::upkeep::removal::Removal;
+
+const SIGN_WIDTH_MAX: usize = 12;
 
 #[derive(clap::Args)]
 pub struct AppsArgs {
@@ -28,6 +32,8 @@ pub struct AppsArgs {
 enum Command {
     /// Delete the files of an application that has ended, and forget it
     Remove(RemoveArgs),
+    /// List the shuffles that hold the most bytes
+    Shuffles(ShufflesArgs),
 }
 
 #[derive(clap::Args)]
@@ -45,6 +51,7 @@ struct RemoveArgs {
 pub fn run(AppsArgs { command, control, format, nodes }: AppsArgs) -> Outcome {
     match command {
         None => block_on(list(&control, &nodes, format)),
+        Some(Command::Shuffles(args)) => block_on(shuffles::run(args, &control, &nodes, format)),
         Some(Command::Remove(_)) if nodes.names_any() => {
             Err("the admin ports only read; run faro apps remove on each node".into())
         }
@@ -76,8 +83,14 @@ pub fn ago(moment: Option<u64>) -> String {
     moment.map_or("-".into(), |at| span(now.saturating_sub(Duration::from_secs(at))) + " ago")
 }
 
+/// faro can know that an application is alive, and never that it has ended.
+pub fn alive(sign: Option<&str>) -> String {
+    sign.map_or("?".into(), |sign| format!("yes ({})", shorten(&printable(sign), SIGN_WIDTH_MAX)))
+}
+
 pub fn table<'a>(apps: impl Iterator<Item = &'a AppReport>) -> Vec<String> {
-    let mut table = Table::new(&["APPLICATION", "EXECUTORS", "HELD", "SERVED", "LAST FETCH"]);
+    let mut table =
+        Table::new(&["APPLICATION", "EXECUTORS", "HELD", "SERVED", "LAST FETCH", "ALIVE"]);
     for app in apps {
         table.push([
             app.id.clone(),
@@ -85,6 +98,7 @@ pub fn table<'a>(apps: impl Iterator<Item = &'a AppReport>) -> Vec<String> {
             app.held_bytes.map_or("?".into(), bytes),
             bytes(app.served_bytes),
             ago(app.last_fetch),
+            alive(app.alive_by.as_deref()),
         ]);
     }
     table.lines()

@@ -15,6 +15,7 @@ mod output;
 mod register;
 mod remote;
 mod serve;
+mod shuffles;
 mod status;
 mod top;
 mod why;

@@ -78,10 +78,11 @@ fn describe(r: &NodeReport) -> Vec<String> {
         row("Sweeper", &describe_sweeper(sweeper));
     }
 
-    let mut disks = Table::new(&["DISK", "STATE", "SERVED", "BLOCKS", "QUEUED"]);
+    let mut disks = Table::new(&["DISK", "STATE", "FREE", "SERVED", "BLOCKS", "QUEUED"]);
     for disk in &r.disks {
+        let free = disk.free_bytes.map_or("?".into(), bytes);
         let figures =
-            [bytes(disk.served_bytes), count(disk.served_blocks), count(disk.queued_jobs)];
+            [free, bytes(disk.served_bytes), count(disk.served_blocks), count(disk.queued_jobs)];
         disks.push([disk.dir.clone(), disk.state.clone()].into_iter().chain(figures));
     }
     lines.push(String::new());

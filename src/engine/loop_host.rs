@@ -117,7 +117,7 @@ impl Host for LoopHost<'_, '_> {
         let Poll::Ready(Some(outcome)) = self.work.poll_next_unpin(self.context) else {
             return Ok(None);
         };
-        let (done, permit) = outcome.ok_or_else(|| io::Error::other("a lane's job was lost"))?;
+        let (done, permit) = outcome.ok_or_else(|| io::Error::other("a lane lost its work"))?;
         self.permits.extend(permit);
         Ok(Some(done))
     }

@@ -34,7 +34,7 @@ pub const LOG_KINDS_MAX: usize = 256;
 /// One reply on the control socket. The list of 10,000 applications takes 2 MiB.
 pub const CONTROL_REPLY_BYTES_MAX: usize = 256 << 20;
 
-/// A job that has been on a disk for this long makes `faro status` call the disk stuck.
+/// A trip to a disk that has taken this long makes `faro status` call the disk stuck.
 pub const DISK_STUCK_AFTER: Duration = Duration::from_secs(10);
 
 /// How long `faro status` reports a budget that has had no room for somebody.
@@ -54,6 +54,17 @@ pub const COUNT_REUSE: Duration = Duration::from_secs(30);
 
 /// After this many entries a count rests for as long as they took, which leaves the disk to fetches.
 pub const COUNT_BURST_ENTRIES: u32 = 256;
+
+/// While somebody scrapes the metrics, the files are counted once in so many of `--expiry-interval`.
+/// After a long count, faro rests for that many times its length instead.
+pub const SCRAPED_COUNT_INTERVALS: u32 = 10;
+pub const SCRAPED_COUNT_REST_FACTOR: u32 = 100;
+
+/// The largest shuffles that a disk's count keeps, in 40 bytes each, and that a report lists.
+pub const SHUFFLES_COUNTED_MAX: usize = 4096;
+
+/// An application counts as alive for this long after a NodeManager has listed it.
+pub const YARN_ALIVE_FOR: Duration = Duration::from_secs(10);
 
 /// A removal deletes for this long, reports, and is asked again.
 pub const REMOVAL_SLICE: Duration = Duration::from_secs(5);

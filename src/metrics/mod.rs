@@ -11,6 +11,7 @@ mod evacuation;
 mod histogram;
 pub mod process;
 mod push;
+mod space;
 mod waits;
 
 use std::collections::BTreeMap;
@@ -35,6 +36,7 @@ pub use self::disks::{DiskMeter, DiskSample};
 use self::evacuation::EvacuationMetrics;
 use self::histogram::{Bytes, Histogram, Seconds, Tally};
 pub use self::push::{PushMetrics, PushOutcome};
+pub use self::space::{DiskSpace, SpaceSeries};
 pub use self::waits::{WaitMeter, WaitTimes};
 use crate::limits::memory_limit_bytes;
 
@@ -135,6 +137,7 @@ pub struct Metrics {
     pub push: PushMetrics,
     pub evacuation: EvacuationMetrics,
     pub budgets: BudgetSeries,
+    pub space: SpaceSeries,
     pub data_path: DataPathMetrics,
     pub started: SystemTime,
     pub fetch_time: Histogram<Seconds>,
@@ -203,6 +206,7 @@ impl Metrics {
         let push = PushMetrics::register(registry);
         let evacuation = EvacuationMetrics::register(registry);
         let budgets = BudgetSeries::register(registry);
+        let space = SpaceSeries::register(registry);
         let mut gauge = |name, help| {
             let gauge = Gauge::default();
             registry.register(name, help, gauge.clone());
@@ -222,6 +226,7 @@ impl Metrics {
             push,
             evacuation,
             budgets,
+            space,
             data_path,
             started,
             fetch_time,
@@ -300,7 +305,15 @@ impl Metrics {
 
     /// Takes time in proportion to the applications and descriptors, so keep it off any runtime.
     pub fn encode(&self) -> String {
-        self.samplers.lock().iter().for_each(|sample| sample(self));
+        self.encode_with(|| ())
+    }
+
+    /// The same, with a sampler for this scrape alone.
+    pub fn encode_with(&self, sample_once: impl FnOnce()) -> String {
+        // Held to the end, so that no page shows the series that another scrape is replacing.
+        let samplers = self.samplers.lock();
+        samplers.iter().for_each(|sample| sample(self));
+        sample_once();
         for (cause, micros) in waits::CAUSES.into_iter().zip(self.waits.micros()) {
             set_micros(&self.wait_series.get_or_create(&[("cause", cause)]), micros);
         }

@@ -72,7 +72,7 @@ async fn run_once<T: Send + 'static>(
 ) -> Result<T, ReadError> {
     let lost = || ReadError::Io {
         path: disk.path().into(),
-        cause: "the job panicked, or faro is stopping".into(),
+        cause: "the work panicked, or faro is stopping".into(),
     };
     unless_fenced(disk, lanes.run(disk.id(), class, job)).await?.ok_or_else(lost)
 }

@@ -16,7 +16,7 @@ use super::listen::Listeners;
 use super::start::Daemon;
 use super::state_dir::{DirId, Repair};
 use super::takeover::{Outcome, StopNotice, Successor};
-use super::upkeep::{leases, sweeper};
+use super::upkeep::{leases, space, sweeper};
 use super::{Node, Phase, ServiceError, evacuation, expiry};
 use crate::engine::PassedConnection;
 use crate::limits::service::{ADMIN_LINGER, STOP_STAGE_DEADLINE};
@@ -85,10 +85,11 @@ impl Running<'_> {
             let expiring = expiry::run(node, daemon.settings.expiry_interval);
             let relieving = node.engine.relieve_shortages(&shuffle_listener);
             let accepting = join(node.engine.accept(&shuffle_listener), relieving);
+            let counting = space::run(node, daemon.settings.expiry_interval);
             let sweeping =
                 join(sweeper::run(node, &daemon.settings), leases::run(node, &daemon.settings));
             let watching = join(node.watch_missing_roots(), evacuation::run(node));
-            tokio::join!(accepting, adopting, expiring, sweeping, watching)
+            tokio::join!(accepting, adopting, expiring, counting, sweeping, watching)
         };
         let obeying = async {
             loop {

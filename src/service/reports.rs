@@ -4,6 +4,7 @@
 //! command may meet a faro of another release, so every field has a default.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
@@ -11,12 +12,13 @@ use serde::{Deserialize, Serialize};
 
 use super::budgets::MemoryReport;
 use super::effective::EffectiveSettings;
+use super::upkeep::shuffles::ShufflesReport;
 use super::waits::{DiskWaits, Waits};
 use super::yarn::Yarn;
 use super::{Node, Phase, Status, evacuation};
 use crate::limits::operations::DISK_STUCK_AFTER;
 use crate::metrics::{DiskSample, WaitTimes, process};
-use crate::shuffle::{App, Disks};
+use crate::shuffle::App;
 
 #[derive(Default, Clone, Serialize, Deserialize)]
 #[serde(default)]
@@ -72,6 +74,9 @@ pub struct DiskReport {
     pub job_seconds: f64,
     pub queued_jobs: u64,
     pub longest_job_seconds: f64,
+    /// Of its file system, at the last look. Both are absent if faro cannot tell.
+    pub free_bytes: Option<u64>,
+    pub size_bytes: Option<u64>,
 }
 
 /// The sweeper's last round.
@@ -108,6 +113,8 @@ pub struct AppReport {
     pub held_bytes: Option<u64>,
     /// Whether it has files that a fetch could ask for. Absent if that is not known.
     pub has_data: Option<bool>,
+    /// What shows that it is alive: `lease`, `yarn` or `list`. Absent if nothing does.
+    pub alive_by: Option<String>,
     pub served_bytes: u64,
     pub served_blocks: u64,
     /// In seconds since the Unix epoch. Absent if this process has served it nothing.
@@ -186,6 +193,11 @@ impl NodeReport {
             sweeper: node.upkeep.sweeper(),
         };
         report.problems = report.find_problems(status.phase, node.store.degraded());
+        for (shown, disk) in report.disks.iter_mut().zip(shuffle.disks.iter()) {
+            let space = node.upkeep.roots.space(disk);
+            (shown.free_bytes, shown.size_bytes) =
+                space.map(|s| (s.free_bytes, s.size_bytes)).unzip();
+        }
         for (disk, fault) in report.disks.iter_mut().zip(node.upkeep.roots.faults()) {
             if let Some(fault) = fault.filter(|_| disk.state == "ok") {
                 disk.state = fault.state().into();
@@ -254,15 +266,26 @@ impl DiskReport {
             job_seconds: meter.job_time.sum(),
             queued_jobs: queued as u64,
             longest_job_seconds: longest_job.as_secs_f64(),
+            free_bytes: None,
+            size_bytes: None,
         }
+    }
+}
+
+/// Idleness proves nothing, and neither does a fetch that is a minute old.
+fn sign_of_life(node: &Node, app: &App) -> Option<&'static str> {
+    if node.yarn.as_ref().is_some_and(|yarn| yarn.is_running(&app.id)) {
+        Some("yarn")
+    } else {
+        node.upkeep.is_listed(app).then_some("list")
     }
 }
 
 impl AppReport {
     /// With nothing known of its files.
-    fn of(app: &App, executors: usize, disks: &Disks) -> Self {
+    fn of(node: &Node, app: &App, executors: usize) -> Self {
         let of_disk = |(index, times): (usize, WaitTimes)| {
-            let dir = disks.iter().nth(index)?.path().to_string_lossy().into();
+            let dir = node.shuffle.disks.iter().nth(index)?.path().to_string_lossy().into();
             let Waits { queue_seconds, disk_seconds, .. } = times.into();
             Some(DiskWaits { dir, queue_seconds, disk_seconds })
         };
@@ -272,6 +295,7 @@ impl AppReport {
             executors: executors as u64,
             held_bytes: None,
             has_data: None,
+            alive_by: sign_of_life(node, app).map(Into::into),
             served_bytes: app.meter.served.bytes(),
             served_blocks: app.meter.served.blocks(),
             last_fetch: last_fetch.map(|since| since.as_secs()),
@@ -292,17 +316,17 @@ impl AppReport {
 impl AppsReport {
     /// Counts the files again, unless the last count began within `reuse`. The closure makes
     /// the report, in time that grows with the applications, so run it off any runtime.
-    pub async fn prepare(node: &Node, reuse: Duration) -> impl FnOnce() -> Self + use<> {
-        let not_before = Instant::now().checked_sub(reuse).unwrap_or_else(Instant::now);
-        let (census, shuffle) = (node.upkeep.count(node, not_before).await, node.shuffle.clone());
+    pub async fn prepare(node: &Arc<Node>, reuse: Duration) -> impl FnOnce() -> Self + use<> {
+        let (census, node) = (node.upkeep.count(node, ago(reuse)).await, node.clone());
         move || {
+            let shuffle = &node.shuffle;
             let mut report = Self { problems: census.problems(), ..Self::default() };
             for app in shuffle.registry.apps() {
                 let executors = shuffle.registry.executors_of(&app.id);
                 let (held_bytes, has_data) = census.holding(&app, &executors);
                 let has_moved = !executors.is_empty() && executors.iter().all(|e| e.is_released());
                 let has_data = if has_moved { Some(false) } else { has_data };
-                let app = AppReport::of(&app, executors.len(), &shuffle.disks);
+                let app = AppReport::of(&node, &app, executors.len());
                 let app = AppReport { held_bytes, has_data, ..app };
                 report.apps_with_data += u64::from(app.may_have_data());
                 report.apps.push(app);
@@ -313,13 +337,24 @@ impl AppsReport {
     }
 }
 
+impl ShufflesReport {
+    /// As [`AppsReport::prepare`] does.
+    pub async fn prepare(node: &Node, reuse: Duration) -> impl FnOnce() -> Self + use<> {
+        let (census, shuffle) = (node.upkeep.count(node, ago(reuse)).await, node.shuffle.clone());
+        move || census.shuffles(&shuffle.registry.apps())
+    }
+}
+
+fn ago(time: Duration) -> Instant {
+    Instant::now().checked_sub(time).unwrap_or_else(Instant::now)
+}
+
 impl Activity {
     pub fn of(node: &Node, status: &Status) -> Self {
         let registry = &node.shuffle.registry;
         let fetched = registry.apps().into_iter().filter(|app| app.meter.has_been_active());
-        let apps = fetched.map(|app| {
-            AppReport::of(&app, registry.executors_of(&app.id).len(), &node.shuffle.disks)
-        });
+        let apps =
+            fetched.map(|app| AppReport::of(node, &app, registry.executors_of(&app.id).len()));
         Self { node: NodeReport::from_memory(node, status), apps: apps.collect() }
     }
 }

@@ -1,15 +1,18 @@
-//! Whether each root is there and open to faro. It is looked at only when somebody asks.
+//! Whether each root is there and open to faro, and how full it is. It is looked at only when
+//! somebody asks.
 
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::{io, thread};
 
+use nix::sys::statvfs::statvfs;
 use parking_lot::Mutex;
 
 use crate::limits::DISKS_MAX;
 use crate::limits::operations::ROOT_LOOK_DEADLINE;
-use crate::shuffle::Disks;
+use crate::metrics::DiskSpace;
+use crate::shuffle::{Disk, Disks};
 
 #[derive(Clone)]
 pub enum RootFault {
@@ -47,6 +50,14 @@ impl RootFault {
     }
 }
 
+/// Blocks. Some file systems give no size.
+fn space_of(root: &Path) -> Option<DiskSpace> {
+    let stat = statvfs(root).ok()?;
+    let bytes = |blocks| stat.fragment_size().saturating_mul(blocks);
+    let (free_bytes, size_bytes) = (bytes(stat.blocks_available()), bytes(stat.blocks()));
+    (size_bytes > 0).then_some(DiskSpace { free_bytes, size_bytes })
+}
+
 /// The last look at each root, by the disk's index.
 pub struct RootWatch(Box<[Arc<Look>]>);
 
@@ -55,6 +66,7 @@ struct Look {
     /// A root that hangs holds one thread, however often it is asked about.
     is_under_way: AtomicBool,
     fault: Mutex<Option<RootFault>>,
+    space: Mutex<Option<DiskSpace>>,
 }
 
 impl Default for RootWatch {
@@ -76,6 +88,8 @@ impl RootWatch {
             let started = thread::Builder::new().name("faro-look".into()).spawn(move || {
                 let fault = RootFault::of(&root);
                 *shared.fault.lock() = fault;
+                let space = space_of(&root);
+                *shared.space.lock() = space;
                 shared.is_under_way.store(false, Ordering::Release);
                 drop(looking);
             });
@@ -85,6 +99,11 @@ impl RootWatch {
         }
         drop(looking);
         let _ = all_done.recv_timeout(ROOT_LOOK_DEADLINE);
+    }
+
+    /// `None` for a fenced disk too, which is no longer looked at.
+    pub fn space(&self, disk: &Disk) -> Option<DiskSpace> {
+        self.0[disk.id().index()].space.lock().filter(|_| !disk.is_fenced())
     }
 
     /// In the order of the disks.

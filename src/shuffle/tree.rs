@@ -39,6 +39,18 @@ pub(super) fn is_block_file(name: &str) -> bool {
     Shuffle::is_removable(name) && !name.contains(".checksum")
 }
 
+/// What a walk adds the regular files to.
+pub trait Tally {
+    /// `written` is in seconds since the Unix epoch.
+    fn add_file(&mut self, name: &OsStr, contents: Contents, written: u64);
+}
+
+impl Tally for Contents {
+    fn add_file(&mut self, _: &OsStr, contents: Contents, _: u64) {
+        *self += contents;
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum WalkError {
     #[error(transparent)]
@@ -60,7 +72,7 @@ impl Walk {
     }
 
     /// Adds what it meets to `found`, even if it then fails. A directory that is gone is empty.
-    pub fn run(&mut self, dir: &Path, found: &mut Contents) -> Result<(), WalkError> {
+    pub fn run(&mut self, dir: &Path, found: &mut impl Tally) -> Result<(), WalkError> {
         let (Some(parent), Some(name)) = (dir.parent(), dir.file_name()) else {
             return Err(WalkError::Refused(format!("{dir:?} is a whole file system")));
         };
@@ -77,7 +89,7 @@ impl Walk {
         name: &OsStr,
         path: &Path,
         depth: usize,
-        found: &mut Contents,
+        found: &mut impl Tally,
     ) -> Result<(), WalkError> {
         let refuse = |why: &str| Err(WalkError::Refused(format!("{path:?} {why}")));
         let failed = |error: Errno| ReadError::of(path, error);
@@ -113,7 +125,8 @@ impl Walk {
             self.unlink(&dir, name, UnlinkatFlags::NoRemoveDir).map_err(failed)?;
             if kind == libc::S_IFREG {
                 let is_block = name.to_str().is_some_and(is_block_file);
-                *found += Contents { bytes: stat.st_size as u64, block_files: is_block.into() };
+                let file = Contents { bytes: stat.st_size as u64, block_files: is_block.into() };
+                found.add_file(name, file, stat.st_mtime.try_into().unwrap_or_default());
             }
         }
         match self.unlink(parent, name, UnlinkatFlags::RemoveDir) {

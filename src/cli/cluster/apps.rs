@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::status::problems;
 use super::{Answer, Answers, Cluster, clip, sum};
 use crate::cli::Outcome;
-use crate::cli::apps::ago;
+use crate::cli::apps::{ago, alive};
 use crate::cli::output::{Format, Table, answer, bytes, count};
 use crate::limits::operations::COUNT_DEADLINE;
 use crate::service::reports::AppsReport;
@@ -34,6 +34,8 @@ struct AppTotal {
     most_bytes: Option<u64>,
     served_bytes: u64,
     last_fetch: Option<u64>,
+    /// On any node.
+    alive_by: Option<String>,
 }
 
 fn held_bytes(report: &AppsReport) -> u64 {
@@ -61,6 +63,7 @@ fn totals(answers: &Answers<AppsReport>) -> Vec<AppTotal> {
             total.held_bytes = total.held_bytes.saturating_add(held);
             total.served_bytes = total.served_bytes.saturating_add(app.served_bytes);
             total.last_fetch = total.last_fetch.max(app.last_fetch);
+            total.alive_by = total.alive_by.take().or_else(|| app.alive_by.clone());
             if Some(held) > total.most_bytes {
                 (total.most_bytes, total.most_on) = (Some(held), node.clone());
             }
@@ -74,7 +77,8 @@ fn totals(answers: &Answers<AppsReport>) -> Vec<AppTotal> {
 
 fn describe(ClusterApps { apps, answers }: &ClusterApps) -> Vec<String> {
     let mut lines: Vec<_> = [answers.headline()].into_iter().chain(answers.silences()).collect();
-    let titles = ["APPLICATION", "NODES", "EXECUTORS", "HELD", "MOST ON", "SERVED", "LAST FETCH"];
+    let titles =
+        ["APPLICATION", "NODES", "EXECUTORS", "HELD", "MOST ON", "SERVED", "LAST FETCH", "ALIVE"];
     let mut by_app = Table::new(&titles);
     for app in apps {
         by_app.push([
@@ -85,6 +89,7 @@ fn describe(ClusterApps { apps, answers }: &ClusterApps) -> Vec<String> {
             app.most_on.clone(),
             bytes(app.served_bytes),
             ago(app.last_fetch),
+            alive(app.alive_by.as_deref()),
         ]);
     }
     let mut by_node = Table::new(&["NODE", "APPLICATIONS", "HELD"]);

@@ -29,7 +29,8 @@ pub fn problems<'a>(node: &'a str, problems: &'a [String]) -> impl Iterator<Item
 
 fn describe(answers: &Answers<NodeReport>) -> Vec<String> {
     let mut lines: Vec<_> = [answers.headline()].into_iter().chain(answers.silences()).collect();
-    let titles = ["NODE", "STATE", "VERSION", "UP", "APPS", "SERVED", "MEAN FETCH", "ERRORS"];
+    let titles =
+        ["NODE", "STATE", "VERSION", "UP", "APPS", "SERVED", "MEAN FETCH", "ERRORS", "LEAST FREE"];
     let mut table = Table::new(&titles);
     for Answer { node, page } in &answers.nodes {
         lines.extend(problems(node, &page.problems));
@@ -45,6 +46,7 @@ fn describe(answers: &Answers<NodeReport>) -> Vec<String> {
             bytes(page.served_bytes),
             mean_time(page.fetch_seconds, page.fetches),
             count(sum(page.errors.values().copied())),
+            page.disks.iter().filter_map(|disk| disk.free_bytes).min().map_or("?".into(), bytes),
         ]);
     }
     if !answers.nodes.is_empty() {

@@ -27,6 +27,7 @@ use super::yarn::Report;
 pub enum Request {
     Status,
     Apps,
+    Shuffles,
     Activity,
     /// Deletes for a few seconds at most. Ask again until the reply says `removed`.
     RemoveApp {

@@ -16,6 +16,7 @@ use crate::metrics::printable;
 use crate::service::channel::Sender;
 use crate::service::reports::{AppsReport, DrainReport};
 use crate::service::upkeep::removal::Plan;
+use crate::service::upkeep::shuffles::ShufflesReport;
 use crate::service::{Command, Node, Phase};
 
 const DRAIN_PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
@@ -31,8 +32,12 @@ pub async fn report<T: Serialize>(
     aside(|| json!(make())).await
 }
 
-pub async fn apps(node: &Node) -> Result<Value, Refusal> {
+pub async fn apps(node: &Arc<Node>) -> Result<Value, Refusal> {
     report(AppsReport::prepare(node, Duration::ZERO).await).await
+}
+
+pub async fn shuffles(node: &Node) -> Result<Value, Refusal> {
+    report(ShufflesReport::prepare(node, Duration::ZERO).await).await
 }
 
 pub async fn remove_app(

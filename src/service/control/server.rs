@@ -146,6 +146,7 @@ impl Control {
                 return operator::report(move || Activity::of(&node, &status)).await;
             }
             Request::Apps => return operator::apps(&node).await,
+            Request::Shuffles => return operator::shuffles(&node).await,
             Request::RemoveApp { app_id, dry_run, force } => {
                 return operator::remove_app(&node, app_id, dry_run, force).await;
             }

@@ -9,6 +9,7 @@ use futures_util::future::join_all;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
+use super::shuffles::{AppTally, ShuffleFiles, ShuffleReport, Shuffles, ShufflesReport};
 use super::{Upkeep, newest_of};
 use crate::limits::operations::COUNT_DEADLINE;
 use crate::service::Node;
@@ -22,6 +23,7 @@ pub struct Count {
     /// Executors with higher keys registered too late for it.
     last_executor: u64,
     by_app: HashMap<u64, Contents>,
+    by_shuffle: Vec<((u64, u32), ShuffleFiles)>,
     /// Applications with a directory that could not be read to its end.
     unreadable: HashSet<u64>,
     first_error: Option<String>,
@@ -34,6 +36,7 @@ impl Count {
             began,
             last_executor: newest_of(&executors).unwrap_or(0),
             by_app: HashMap::new(),
+            by_shuffle: Vec::new(),
             unreadable: HashSet::new(),
             first_error: None,
         };
@@ -50,15 +53,17 @@ impl Count {
             let here = executor.dirs().iter().chain(merged).filter(|dir| dir.disk == disk);
             here.map(|dir| (executor.app.key, &dir.relative))
         });
-        let mut walk = Walk::measure();
+        let (mut walk, mut shuffles) = (Walk::measure(), Shuffles::default());
         for (app, relative) in dirs.collect::<BTreeSet<_>>() {
-            let found = count.by_app.entry(app).or_default();
+            let contents = count.by_app.entry(app).or_default();
+            let found = &mut AppTally { app, contents, shuffles: &mut shuffles };
             let root = shuffle.disks[disk].resolve().map_err(Into::into);
             if let Err(error) = root.and_then(|root| walk.run(&root.join(relative), found)) {
                 count.unreadable.insert(app);
                 count.first_error.get_or_insert_with(|| error.to_string());
             }
         }
+        count.by_shuffle = shuffles.into_largest();
         count
     }
 }
@@ -102,6 +107,18 @@ impl Upkeep {
         census
     }
 
+    /// By the application's key, going by each disk's last count however old it is.
+    pub(super) fn last_held_bytes(&self) -> HashMap<u64, u64> {
+        let mut held = HashMap::<u64, u64>::new();
+        for count in self.disks.iter().filter_map(|work| work.last_count.lock().clone()) {
+            for (app, contents) in &count.by_app {
+                let sum = held.entry(*app).or_default();
+                *sum = sum.saturating_add(contents.bytes);
+            }
+        }
+        held
+    }
+
     /// Whether it is fenced, and a count that has already been waited for is still under way.
     fn is_given_up(&self, disk: &Disk) -> bool {
         let work = &self.disks[disk.id().index()];
@@ -129,6 +146,25 @@ impl Census {
     pub fn problems(&self) -> Vec<String> {
         let errors = self.disks.values().flatten().filter_map(|count| count.first_error.clone());
         errors.chain(self.late.clone()).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// Of those `apps`. A count may also know some that have been removed since.
+    pub fn shuffles(&self, apps: &[Arc<App>]) -> ShufflesReport {
+        let ids: HashMap<_, _> = apps.iter().map(|app| (app.key, &app.id)).collect();
+        let (mut shuffles, mut all) = (Shuffles::default(), Contents::default());
+        for count in self.disks.values().flatten().chain(self.fenced.values()) {
+            let by_app = count.by_app.iter().filter(|(app, _)| ids.contains_key(app));
+            by_app.for_each(|(_, contents)| all += *contents);
+            let by_shuffle = count.by_shuffle.iter().filter(|(key, _)| ids.contains_key(&key.0));
+            by_shuffle.for_each(|(key, files)| shuffles.add(*key, *files));
+        }
+        let report = |((app, shuffle_id), files)| {
+            Some(ShuffleReport { app: ids.get(&app)?.to_string(), shuffle_id, files })
+        };
+        let shuffles: Vec<_> = shuffles.into_largest().into_iter().filter_map(report).collect();
+        let listed = shuffles.iter().map(|shuffle| shuffle.files.held_bytes);
+        let other_bytes = listed.fold(all.bytes, u64::saturating_sub);
+        ShufflesReport { problems: self.problems(), shuffles, other_bytes }
     }
 
     /// Its bytes, and whether it has blocks. An old count will do for the size, and never for the

@@ -44,7 +44,7 @@ impl LiveList {
         if age > max_age {
             let max_age = humantime::format_duration(max_age);
             return Err(format!(
-                "{name} is older than --live-apps-max-age, {max_age}; check the job that writes it"
+                "{name} is older than --live-apps-max-age, {max_age}; check what writes it"
             ));
         }
         if written > now + LIVE_LIST_SKEW_MAX {

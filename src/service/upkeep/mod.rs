@@ -8,8 +8,11 @@ pub mod leases;
 mod live_list;
 mod orphans;
 pub mod removal;
+pub mod shuffles;
+pub mod space;
 pub mod sweeper;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -19,7 +22,7 @@ pub use self::live_list::LiveList;
 use super::reports::SweeperReport;
 use super::root_watch::RootWatch;
 use crate::limits::DISKS_MAX;
-use crate::shuffle::Executor;
+use crate::shuffle::{App, Executor};
 
 /// The key of the executor that registered last. It rises for as long as an application gains any.
 fn newest_of(executors: &[Arc<Executor>]) -> Option<u64> {
@@ -30,6 +33,10 @@ pub struct Upkeep {
     /// By the disk's index.
     disks: Box<[DiskWork]>,
     sweeper: Mutex<Option<SweeperReport>>,
+    /// The keys of the applications that the sweeper's list named in its last round.
+    listed: Mutex<HashSet<u64>>,
+    /// Whether the metrics have been read since the last count for them began.
+    is_scraped: AtomicBool,
     pub(super) roots: RootWatch,
     /// Why the files of an application whose lease has ended are still there.
     lease_problem: Mutex<Option<String>>,
@@ -51,6 +58,8 @@ impl Default for Upkeep {
         Self {
             disks,
             sweeper: Mutex::default(),
+            listed: Mutex::default(),
+            is_scraped: AtomicBool::default(),
             roots: RootWatch::default(),
             lease_problem: Mutex::default(),
         }
@@ -58,6 +67,10 @@ impl Default for Upkeep {
 }
 
 impl Upkeep {
+    pub fn is_listed(&self, app: &App) -> bool {
+        self.listed.lock().contains(&app.key)
+    }
+
     pub fn sweeper(&self) -> Option<SweeperReport> {
         self.sweeper.lock().clone()
     }

@@ -83,16 +83,21 @@ async fn round(
     let planning = spawn_blocking(move || {
         let list = LiveList::read(&owned.list, owned.max_age)?;
         let due = taken.update(&shuffle, &list, owned.after);
-        Ok((taken, (!due.is_empty()).then(|| Plan::new(&shuffle, &due))))
+        let apps = shuffle.registry.apps();
+        let listed = apps.iter().filter(|app| list.is_live(&app.id)).map(|app| app.key).collect();
+        Ok((taken, listed, (!due.is_empty()).then(|| Plan::new(&shuffle, &due))))
     });
-    let plan;
-    (*absences, plan) = match planning.await.unwrap_or_else(|error| Err(error.to_string())) {
+    let (listed, plan);
+    (*absences, listed, plan) = match planning.await.unwrap_or_else(|error| Err(error.to_string()))
+    {
         Ok(planned) => planned,
         Err(problem) => {
             report.problem = Some(problem);
+            node.upkeep.listed.lock().clear();
             return false;
         }
     };
+    *node.upkeep.listed.lock() = listed;
     report.unlisted = absences.0.len() as u64;
     let Some(plan) = plan else { return false };
     if options.dry_run {

@@ -8,6 +8,7 @@ use tracing::{info, warn};
 use super::records::AppRecord;
 use super::report::{Report, ServiceData};
 use crate::auth::Secret;
+use crate::limits::operations::YARN_ALIVE_FOR;
 use crate::limits::service::YARN_UNLISTED_GRACE;
 use crate::shuffle::store::{Change, SecretRecord};
 
@@ -35,6 +36,12 @@ impl Ledger {
 
     pub fn forget(&mut self, app: &str) {
         self.apps.remove(app);
+    }
+
+    /// Whether the NodeManager has lately told this process that the application runs.
+    pub fn is_running(&self, app: &str, now: Instant) -> bool {
+        let is_fresh = |entry: &Entry| now.duration_since(entry.listed) < YARN_ALIVE_FOR;
+        self.apps.get(app).is_some_and(|entry| entry.data.is_some() && is_fresh(entry))
     }
 
     /// Some application that is not admitted.
@@ -135,7 +142,9 @@ mod tests {
         assert_eq!(ledger.changes(&report(), now, |_| false).len(), 2);
 
         ledger.note("a".into(), true, now);
+        assert!(!ledger.is_running("a", now));
         ledger.settle(report());
+        assert!(ledger.is_running("a", now) && !ledger.is_running("a", now + YARN_ALIVE_FOR));
         assert!(ledger.changes(&report(), now, |_| false).is_empty());
     }
 }

@@ -122,6 +122,10 @@ impl Yarn {
         Ok(())
     }
 
+    pub(super) fn is_running(&self, app: &str) -> bool {
+        self.ledger.lock().is_running(app, Instant::now())
+    }
+
     /// Fails while faro refuses the NodeManager. Silence is no fault: the NodeManager may run its
     /// health check before it starts its auxiliary services.
     pub(super) fn check(&self) -> Result<(), Refusal> {

@@ -11,8 +11,13 @@ use super::mock_node::{self, OK, node, saying, showing};
 use super::{HELD_BYTES, NO, Said, application, fetch};
 use crate::support::{Faro, faro_command, refusing_address};
 
-const VIEWS: [&[&str]; 4] =
-    [&["status"], &["apps"], &["top", "--interval", "100ms"], &["why", "app", "--interval", "1s"]];
+const VIEWS: [&[&str]; 5] = [
+    &["status"],
+    &["apps"],
+    &["apps", "shuffles"],
+    &["top", "--interval", "100ms"],
+    &["why", "app", "--interval", "1s"],
+];
 
 /// With time enough for a sound node on a busy machine.
 pub fn over(nodes: &[String], args: &[&str]) -> Said {
@@ -34,8 +39,8 @@ fn the_views_add_the_nodes_up_and_show_one_that_does_not_answer() {
     assert_eq!(names(&report["nodes"]), [&nodes[1], &nodes[0]]);
     assert_eq!(report["apps"][0]["held_bytes"], 3 * HELD_BYTES);
     assert_eq!(report["apps"][0]["most_on"], nodes[1]);
-    VIEWS[..3].iter().for_each(|view| _ = over(&nodes, view).expect(0, "2 of 2 nodes answered"));
-    over(&nodes, VIEWS[3]).expect(0, "faro is not what slows app");
+    VIEWS[..4].iter().for_each(|view| _ = over(&nodes, view).expect(0, "2 of 2 nodes answered"));
+    over(&nodes, VIEWS[4]).expect(0, "faro is not what slows app");
     over(&nodes, &["why", "typo", "--interval", "1s"]).expect(1, "Check the id");
     over(&nodes, &["apps", "remove", "app"]).expect(1, "only read");
 
@@ -146,7 +151,7 @@ fn hostile_text_and_absurd_numbers_stay_harmless() {
         let app = |id: &str| {
             json!({
                 "id": id, "executors": count, "held_bytes": count, "served_bytes": count,
-                "last_fetch": count, "fetches": count, "errors": count, "fetch_seconds": seconds,
+                "alive_by": long, "last_fetch": count, "fetches": count, "errors": count, "fetch_seconds": seconds,
                 "waits": {"disk_seconds": seconds, "queue_seconds": seconds},
                 "disk_waits": [{"dir": long, "disk_seconds": seconds}],
             })
@@ -158,6 +163,8 @@ fn hostile_text_and_absurd_numbers_stay_harmless() {
         });
         report["node"] = report.clone();
         report["apps"] = json!([app("app"), app(HOSTILE), app(&long)]);
+        let shuffle = json!({"app": long, "held_bytes": count, "last_write": count});
+        (report["shuffles"], report["other_bytes"]) = (json!([shuffle, shuffle]), count.into());
         report
     };
     for view in VIEWS {

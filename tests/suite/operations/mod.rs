@@ -9,6 +9,7 @@ mod labels;
 mod manual;
 mod mock_node;
 mod settings_files;
+mod space;
 mod status;
 mod sweeper;
 mod waits;

@@ -40,6 +40,18 @@ fn refresh_until(faro: &Faro, check: impl Fn(&Value) -> bool) {
 }
 
 #[test]
+fn an_application_is_shown_as_alive_while_a_fresh_list_names_it() {
+    let faro = start(&[]);
+    let _applications = [ENDED, LIVE].map(|id| application(&faro, id));
+    let signs = || [0, 1].map(|at| page(&faro, "/apps")["apps"][at]["alive_by"].clone());
+    refresh_until(&faro, |status| status["sweeper"]["unlisted"] == 1);
+    assert_eq!(signs(), [json!(null), json!("list")]);
+    run(&faro, &["apps"]).expect(0, "yes (list)");
+    write_list(&faro, LIVE, SystemTime::now() - 10 * MINUTE);
+    wait_until("the doubt", || signs() == [json!(null), json!(null)]);
+}
+
+#[test]
 fn only_a_list_that_can_be_trusted_removes_anything() {
     let faro = start(&["--sweep-after", "0"]);
     let [live, ended] = [LIVE, ENDED].map(|id| application(&faro, id));

@@ -16,4 +16,7 @@ fn merged_files_count_among_the_bytes_held() {
     assert!(on_disk > 40_000);
     let report: Value = serde_json::from_str(&faro.get("/apps").1).unwrap();
     assert_eq!(report["apps"][0]["held_bytes"], json!(on_disk));
+    let report: Value = serde_json::from_str(&faro.get("/shuffles").1).unwrap();
+    let shuffle = &report["shuffles"][0];
+    assert_eq!([&shuffle["held_bytes"], &shuffle["merged_bytes"]], [on_disk; 2]);
 }
