@@ -50,8 +50,8 @@ pub struct Diagnosis {
     pub slow_nodes: Vec<SlowNode>,
     /// Nodes that wait for the network only as far as a slow node's full link explains.
     pub slowed_in_turn: Vec<String>,
-    /// Of the other nodes' means.
-    pub longest_other_fetch_seconds: Option<f64>,
+    /// Of the other nodes' `mean_wait_seconds`.
+    pub longest_other_wait_seconds: Option<f64>,
     pub failures: Vec<Failures>,
     /// Where its fetches have taken longest, since each faro started.
     pub slowest_so_far: Option<History>,
@@ -64,6 +64,9 @@ pub struct SlowNode {
     pub cause: Cause,
     /// Of the application's waits there.
     pub cause_share: f64,
+    /// How long each fetch waited for the node. A fetch's own time ends when the socket has its
+    /// last block, and includes the reducer's pauses, so it tells less.
+    pub mean_wait_seconds: f64,
     /// Absent if no fetch ended.
     pub mean_fetch_seconds: Option<f64>,
     /// What the node sends, to all applications.
@@ -165,9 +168,7 @@ impl Diagnosis {
             bytes_per_second: known.iter().fold(0.0, |sum, (_, app)| sum + app.bytes_per_second),
             slow_nodes,
             slowed_in_turn,
-            longest_other_fetch_seconds: others
-                .filter_map(|w| w.mean_fetch_seconds())
-                .reduce(f64::max),
+            longest_other_wait_seconds: others.map(|w| w.seconds_per_fetch()).reduce(f64::max),
             failures,
             slowest_so_far: histories
                 .max_by(|a, b| a.mean_fetch_seconds.total_cmp(&b.mean_fetch_seconds)),
@@ -218,6 +219,7 @@ impl SlowNode {
             node: node.clone(),
             cause,
             cause_share: waiting.of(cause) / waiting.total(),
+            mean_wait_seconds: waiting.seconds_per_fetch(),
             mean_fetch_seconds: waiting.mean_fetch_seconds(),
             node_bytes_per_second: rates.bytes_per_second,
             disk,

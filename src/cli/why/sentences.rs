@@ -72,8 +72,8 @@ fn summary(diagnosis: &Diagnosis) -> String {
         _ => format!("In the last {watched} it fetched {rate} from {nodes}."),
     };
     let others = |place: &str| {
-        let longest = diagnosis.longest_other_fetch_seconds.map(time);
-        longest.map_or(String::new(), |t| format!(" On {place} a fetch took {t} on average."))
+        let longest = diagnosis.longest_other_wait_seconds.map(time);
+        longest.map_or(String::new(), |t| format!(" On {place} a fetch waited {t} on average."))
     };
     match diagnosis.verdict {
         Verdict::SlowNodes => {
@@ -109,7 +109,7 @@ fn history(History { node, mean_fetch_seconds, cause }: &History) -> String {
 fn slow_node(slow: &SlowNode) -> String {
     let (node, share) = (&slow.node, percent(slow.cause_share));
     let pace = match slow.mean_fetch_seconds {
-        Some(seconds) => format!("On {node} a fetch takes {}", time(seconds)),
+        Some(_) => format!("On {node} a fetch waits {}", time(slow.mean_wait_seconds)),
         None => format!("On {node} no fetch has ended"),
     };
     let resource = match (slow.cause, &slow.disk, &slow.budget) {
