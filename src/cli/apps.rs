@@ -43,7 +43,7 @@ struct RemoveArgs {
     /// Only show the directories that would be deleted
     #[arg(long)]
     dry_run: bool,
-    /// Remove it although it was fetched from in the last minute
+    /// Remove it although it holds a lease, or was fetched from in the last minute
     #[arg(long)]
     force: bool,
 }

@@ -274,7 +274,9 @@ impl DiskReport {
 
 /// Idleness proves nothing, and neither does a fetch that is a minute old.
 fn sign_of_life(node: &Node, app: &App) -> Option<&'static str> {
-    if node.yarn.as_ref().is_some_and(|yarn| yarn.is_running(&app.id)) {
+    if node.shuffle.app_leases.is_running(&app.id) {
+        Some("lease")
+    } else if node.yarn.as_ref().is_some_and(|yarn| yarn.is_running(&app.id)) {
         Some("yarn")
     } else {
         node.upkeep.is_listed(app).then_some("list")

@@ -238,6 +238,11 @@ impl AppLeases {
         self.state.lock().leases.contains_key(app_id)
     }
 
+    /// Whether it has a lease that has neither been ended nor run out.
+    pub fn is_running(&self, app_id: &str) -> bool {
+        self.state.lock().leases.get(app_id).is_some_and(|lease| !lease.has_ended)
+    }
+
     pub fn count(&self) -> usize {
         self.state.lock().leases.len()
     }

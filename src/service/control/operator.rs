@@ -53,6 +53,12 @@ pub async fn remove_app(
         let exact = apps.iter().find(|app| app.id == id);
         let app = exact.or_else(|| apps.iter().find(|app| printable(&app.id) == id));
         let app = app.ok_or_else(|| format!("there is no application {id}; see faro apps"))?;
+        if !force && !dry_run && shuffle.app_leases.is_running(&app.id) {
+            return Err(format!(
+                "{id} holds a lease, so it is probably running. faro removes it when the lease \
+                 ends; to remove it now, add --force"
+            ));
+        }
         let quiet = app.meter.last_fetch().map(|at| at.elapsed().unwrap_or_default());
         if let Some(quiet) = quiet.filter(|quiet| !force && !dry_run && *quiet < REMOVAL_QUIET_MIN)
         {

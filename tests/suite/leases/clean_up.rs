@@ -36,6 +36,26 @@ fn the_end_takes_all_of_an_applications_directories_and_its_secret() {
 }
 
 #[test]
+fn the_operator_sees_a_lease_and_must_force_its_applications_removal() {
+    let faro = launcher().start();
+    let outputs = RED.start(&faro);
+    let apps = |args: &[&str]| {
+        let mut command = faro.launcher.command();
+        command.arg("apps").args(args).arg("--state-dir").arg(&faro.launcher.state_dir);
+        let output = command.output().unwrap();
+        (output.status.code(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    };
+    assert!(apps(&[]).1.contains("yes (lease)"));
+    let (status, said) = apps(&["remove", RED.id]);
+    assert!(status == Some(1) && said.contains("holds a lease"), "{said}");
+    outputs.assert_served(&mut RED.connect(&faro).unwrap());
+
+    assert_eq!(apps(&["remove", RED.id, "--force"]).0, Some(0));
+    assert!(!RED.has_files(&faro.launcher));
+    wait_for_leases(&faro, 0);
+}
+
+#[test]
 fn renewals_keep_the_files_and_silence_loses_them() {
     let faro = launcher().start();
     let outputs = BRIEF.start(&faro);

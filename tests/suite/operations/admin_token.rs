@@ -4,6 +4,8 @@ use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
+use super::NO;
+use super::cluster::over;
 use crate::support::{Faro, Launcher};
 
 fn status_with(faro: &Faro, route: &str, authorization: &str) -> u16 {
@@ -25,7 +27,7 @@ fn only_the_probes_are_open_without_the_token() {
 
     fs::write(&file, "\u{feff}sesame\r\n").unwrap();
     let faro = launcher.start();
-    for route in ["/metrics", "/status", "/apps"] {
+    for route in ["/metrics", "/status", "/apps", "/activity", "/shuffles"] {
         assert_eq!(faro.get(route), (401, String::new()));
         for wrong in ["Bearer sesam", "Bearer ", "Basic sesame", "sesame"] {
             assert_eq!(status_with(&faro, route, wrong), 401);
@@ -33,4 +35,8 @@ fn only_the_probes_are_open_without_the_token() {
         assert_eq!(status_with(&faro, route, "Bearer sesame"), 200);
     }
     assert_eq!((faro.get("/healthz").0, faro.get("/readyz").0), (200, 200));
+
+    let nodes = [faro.admin.to_string()];
+    over(&nodes, &["status"]).expect(NO, "it wants its token");
+    over(&nodes, &["status", "--admin-token-file", file.to_str().unwrap()]).expect(0, "1 of 1");
 }
