@@ -61,3 +61,28 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The merger on {{ $labels.instance }} drops pushes, so reducers fetch small blocks"
+      - alert: FaroSlowFetches
+        # Over a second of waiting for each fetch, and for over a quarter of the time.
+        expr: >
+          sum without (cause) (rate(faro_app_wait_seconds_total{cause!="reader"}[5m]))
+          > clamp_min(rate(faro_app_fetch_duration_seconds_count[5m]), 0.25)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Fetches of {{ $labels.app }} from {{ $labels.instance }} wait for over 1 s each; run faro why"
+      - alert: FaroDiskFilling
+        # Nearly full, or well on the way and full within half an hour at its present pace.
+        expr: >
+          faro_disk_free_bytes < 0.1 * faro_disk_size_bytes
+          or (faro_disk_free_bytes < 0.3 * faro_disk_size_bytes
+          and predict_linear(faro_disk_free_bytes[10m], 1800) < 0)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.disk }} on {{ $labels.instance }} is filling up; run faro apps shuffles"
+      - alert: FaroBudgetExhausted
+        expr: rate(faro_budget_short_seconds_total[5m]) > 0.1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.budget }} budget on {{ $labels.instance }} is used up; faro status names the application"

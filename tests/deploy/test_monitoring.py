@@ -1,49 +1,23 @@
 """A real Prometheus scrapes faro during a real job, and answers the dashboard and the rules."""
 
-import http.client
 import json
 import re
-import urllib.parse
 
 import pytest
 import yaml
 from common import DEPLOY, REPOSITORY, output
 
-from sparklab import SPARK_4, Application, Faro, Process, wait_until, wire
+from sparklab import SPARK_4, Application, Faro, wait_until, wire
+from sparklab.prometheus import RULES, Prometheus
 
-RULES = DEPLOY / "monitoring/alerts.yml"
 DASHBOARD = json.loads((DEPLOY / "monitoring/dashboard.json").read_text())
-
-
-class Prometheus(Process):
-    def __init__(self, folder, faro):
-        target = {
-            "job_name": "faro",
-            "static_configs": [{"targets": [f"127.0.0.1:{faro.admin_port}"]}],
-        }
-        often = {"scrape_interval": "1s", "evaluation_interval": "1s"}
-        settings = {"global": often, "rule_files": [str(RULES)], "scrape_configs": [target]}
-        (folder / "prometheus.yml").write_text(json.dumps(settings))
-        command = ["prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=data"]
-        super().__init__([*command, "--web.listen-address=127.0.0.1:0"], folder / "prometheus.log")
-
-    def values(self, query):
-        self.wait_for("Server is ready")
-        port = int(self.wait_for(r"Listening on.*address=127.0.0.1:(\d+)")[1])
-        web = http.client.HTTPConnection("127.0.0.1", port)
-        web.request("GET", f"/api/v1/query?{urllib.parse.urlencode({'query': query})}")
-        answer = json.load(web.getresponse())
-        web.close()
-        assert answer["status"] == "success", f"{query}: {answer}"
-        values = (series["value"][1] for series in answer["data"]["result"])
-        return [float(value) for value in values if value != "NaN"]
 
 
 @pytest.fixture(scope="module")
 def scraped(tmp_path_factory):
     folder = tmp_path_factory.mktemp("monitoring")
     conf = {"spark.shuffle.readHostLocalDisk": "false"}
-    with Faro(folder / "faro") as faro, Prometheus(folder, faro) as prometheus:
+    with Faro(folder / "faro") as faro, Prometheus(folder, [faro]) as prometheus:
         wait_until("the first scrape", lambda: prometheus.values("faro_build_info"))
         with Application(SPARK_4, folder, faro, conf) as application:
             application.write("s", maps=8, reducers=4, block_bytes=50_000)
