@@ -103,13 +103,14 @@ class Faro(Server):
         prefix: Sequence[str] = (),
         listener: socket.socket | None = None,
         port: int = 0,
+        admin_port: int = 0,
         host: str = LOOPBACK,
     ) -> None:
         super().__init__(folder, local_dir, host)
         self.binary = binary or faro_binary()
         self.state_dir = self.folder / "state"
         self.port = listener.getsockname()[1] if listener else port
-        self.admin_port = 0
+        self.admin_port = admin_port
         self._command = [
             *prefix,
             str(self.binary),
