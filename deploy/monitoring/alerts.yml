@@ -86,3 +86,8 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The {{ $labels.budget }} budget on {{ $labels.instance }} is used up; faro status names the application"
+      - alert: FaroEvacuationFailed
+        expr: increase(faro_evacuations_failed_total[15m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "An evacuation left map outputs on {{ $labels.instance }}; if the node goes, Spark reruns their tasks"
