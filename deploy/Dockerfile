@@ -8,8 +8,20 @@ COPY src src
 COPY tests/privileged tests/privileged
 RUN cargo build --locked --release
 
+FROM rust:1-bookworm AS node-marker
+WORKDIR /src
+COPY tools/node-marker .
+RUN cargo build --locked --release
+
+FROM maven:3-eclipse-temurin-17 AS plugin
+WORKDIR /src
+COPY tools/spark .
+RUN mvn --batch-mode --quiet package
+
 FROM debian:bookworm-slim
 COPY --from=build /src/target/release/faro /usr/bin/faro
+COPY --from=node-marker /src/target/release/faro-node-marker /usr/bin/faro-node-marker
+COPY --from=plugin /src/target/faro-spark.jar /usr/share/faro/faro-spark.jar
 COPY deploy/seccomp.json /usr/share/faro/seccomp.json
 COPY LICENSE /usr/share/doc/faro/LICENSE
 # 185 is the user of Spark's own images, whose files faro must read and delete.

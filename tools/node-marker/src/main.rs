@@ -1,0 +1,103 @@
+//! Tells Kubernetes whether this node's faro is ready, and whether it holds data.
+
+mod faro;
+mod holding;
+mod marks;
+
+use std::error::Error;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use clap::Parser;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::sleep;
+use tracing::{error, warn};
+
+use crate::faro::Faro;
+use crate::holding::Holding;
+use crate::marks::Mark;
+
+type Outcome<T> = Result<T, Box<dyn Error>>;
+
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Labels this node while its faro is ready, and asks autoscalers to leave it while it holds data
+#[derive(Parser)]
+#[command(version)]
+struct Args {
+    /// The name of this node
+    #[arg(long)]
+    node: String,
+    /// The label that says that faro is ready
+    #[arg(long, value_name = "KEY")]
+    label: String,
+    /// faro's admin port
+    #[arg(long, value_name = "ADDR:PORT")]
+    admin: SocketAddr,
+    /// The file that faro was given as --admin-token-file
+    #[arg(long, value_name = "FILE")]
+    admin_token_file: Option<PathBuf>,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+    match run(Args::parse()).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            error!("{error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(args: Args) -> Outcome<()> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let faro = Faro::new(args.admin, args.admin_token_file.as_deref())?;
+    let cluster = kube::Client::try_from(kube::Config::incluster()?)?;
+    let mut ready = Mark::ready(cluster.clone(), &args.node, &args.label);
+    let mut data = Mark::data(cluster, &args.node, &args.label);
+    tokio::select! {
+        _ = terminate.recv() => {}
+        () = follow_readiness(&faro, &mut ready) => {}
+        () = follow_data(&faro, &mut data) => {}
+    }
+    // Nobody would correct the label if faro failed now. The data is still here, so its mark stays.
+    ready.apply(false).await
+}
+
+async fn follow_readiness(faro: &Faro, mark: &mut Mark) {
+    loop {
+        mark.keep(faro.is_ready().await).await;
+        sleep(POLL_INTERVAL).await;
+    }
+}
+
+/// While faro does not answer the mark stays as it is, since the files outlast a restart.
+async fn follow_data(faro: &Faro, mark: &mut Mark) {
+    let (mut holding, mut last_problem) = (Holding::default(), None);
+    loop {
+        let problem = match holds_data(faro, &mut holding).await {
+            Ok(holds_data) => {
+                mark.keep(holds_data).await;
+                None
+            }
+            Err(error) => Some(error.to_string()),
+        };
+        if let Some(cause) = problem.as_ref().filter(|_| problem != last_problem) {
+            warn!(cause, "cannot ask faro what it holds");
+        }
+        last_problem = problem;
+        sleep(POLL_INTERVAL).await;
+    }
+}
+
+async fn holds_data(faro: &Faro, holding: &mut Holding) -> Outcome<bool> {
+    holding.handle_executors(faro.executors().await?, Instant::now());
+    if holding.wants_count(Instant::now()) {
+        holding.handle_count(faro.apps_with_data().await? > 0, Instant::now());
+    }
+    Ok(holding.holds_data())
+}
