@@ -6,9 +6,26 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# Required. The nodes' shuffle directories, one for each disk. They must exist, and executors must
-# mount them at these same paths.
+# Required. The nodes' shuffle directories, one for each disk. They must exist, and no other release
+# may use them.
 localDirs: []
+
+# The namespaces that run Spark. They must exist. Each gets a directory of its own in every one of
+# localDirs, a claim on it, and a ConfigMap with the executors' pod template. A change here replaces
+# faro's pods. With tenants, spark.authenticate is on unless sparkConf turns it off.
+tenants: []
+
+# Lets applications with faro-spark.jar bring their own secrets, and deletes their files when they end.
+leases: true
+
+# A second DaemonSet, which may change its own Node's labels and annotations. It labels the node while
+# faro is ready, and asks autoscalers to leave the node while it holds data.
+nodeMarker:
+  enabled: true
+  resources:
+    requests:
+      cpu: 10m
+      memory: 32Mi
 
 # The executors' user and group. 185 is the user of Spark's own images.
 runAsUser: 185
@@ -23,6 +40,8 @@ admin:
   port: 7338
   # 0.0.0.0 or "[::]" let Prometheus scrape it. 127.0.0.1 keeps it to the node.
   address: 0.0.0.0
+  # The name of a Secret. If set, all pages but the probes need its key "token" as a bearer token.
+  tokenSecret: ""
 
 # How long a pod that is stopping goes on serving its open streams.
 graceSeconds: 30
@@ -33,7 +52,7 @@ ioUring:
   enabled: false
   kubeletSeccompDir: /var/lib/kubelet/seccomp
 
-# Deletes the files of applications that have ended; nothing else on Kubernetes does.
+# Deletes the files of ended applications that ran without faro-spark.jar.
 sweeper:
   enabled: false
   # A ConfigMap whose key "live-apps" lists the running applications. You keep it fresh.
@@ -68,6 +87,8 @@ nodeSelector:
   kubernetes.io/os: linux
 tolerations: []
 affinity: {}
+# The default is system-node-critical. Without a high priority, a queued pod takes faro's place on a
+# full node during an upgrade.
 priorityClassName: ""
 podAnnotations: {}
 podLabels: {}

@@ -31,3 +31,33 @@ timeoutSeconds: 5
 allowPrivilegeEscalation: false
 readOnlyRootFilesystem: true
 {{- end }}
+
+{{- /*
+`helm upgrade --reuse-values` leaves out the defaults that an earlier chart did not have, so a value
+that was added later has its default in the templates as well.
+*/}}
+{{- define "faro.hasMarker" -}}
+{{- if ne (toString (.Values.nodeMarker | default dict).enabled) "false" }}true{{ end -}}
+{{- end }}
+
+{{- define "faro.readyLabel" -}}
+{{ include "faro.name" . | trunc 57 }}-ready
+{{- end }}
+
+{{- /* For objects outside any namespace, where two releases may share a name. */}}
+{{- define "faro.clusterName" -}}
+{{ include "faro.name" . }}.{{ .Release.Namespace }}
+{{- end }}
+
+{{- define "faro.placement" -}}
+priorityClassName: {{ .Values.priorityClassName | default "system-node-critical" | quote }}
+{{- with .Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ . | quote }}
+  {{- end }}
+{{- end }}
+nodeSelector: {{ toJson .Values.nodeSelector }}
+tolerations: {{ toJson .Values.tolerations }}
+affinity: {{ toJson .Values.affinity }}
+{{- end }}

@@ -1,5 +1,14 @@
 {{- $localDirs := required "set localDirs to the nodes' shuffle directories" (.Values.localDirs | default nil) }}
 {{- $profile := printf "faro-%s-%s.json" .Release.Namespace .Release.Name }}
+{{- $tenantDirs := list }}
+{{- range $tenant := .Values.tenants }}
+{{- if regexMatch "^(faro-app-|blockmgr-|faro-adopted$)" $tenant }}
+{{- fail (printf "tenants cannot hold %s, since faro gives that name a meaning in localDirs" $tenant) }}
+{{- end }}
+{{- range $localDirs }}
+{{- $tenantDirs = append $tenantDirs (printf "%s/%s" . $tenant | clean) }}
+{{- end }}
+{{- end }}
 {{- if eq (int .Values.port) (int .Values.admin.port) }}
 {{- fail "port and admin.port must differ" }}
 {{- end }}
@@ -36,7 +45,7 @@ spec:
         {{- toYaml . | nindent 8 }}
         {{- end }}
     spec:
-      # Spark looks for the service at the executor's own address.
+      # The node's address outlasts the pod, and Spark records it with every map output.
       hostNetwork: true
       automountServiceAccountToken: false
       enableServiceLinks: false
@@ -47,18 +56,7 @@ spec:
         runAsGroup: {{ int64 .Values.runAsGroup }}
         seccompProfile:
           type: RuntimeDefault
-      {{- with .Values.priorityClassName }}
-      priorityClassName: {{ . | quote }}
-      {{- end }}
-      {{- with .Values.image.pullSecrets }}
-      imagePullSecrets:
-        {{- range . }}
-        - name: {{ . | quote }}
-        {{- end }}
-      {{- end }}
-      nodeSelector: {{ toJson .Values.nodeSelector }}
-      tolerations: {{ toJson .Values.tolerations }}
-      affinity: {{ toJson .Values.affinity }}
+      {{- include "faro.placement" . | nindent 6 }}
       initContainers:
         # The kubelet makes the state directory as root. Only faro's own files change owner, in
         # case stateDir names a directory that holds others.
@@ -70,9 +68,14 @@ spec:
             - |
               find /var/lib/faro -maxdepth 1 '(' -path /var/lib/faro -o -name 'state.*' ')' \
                 -exec chown -h {{ int64 .Values.runAsUser }}:{{ int64 .Values.runAsGroup }} {} +
+              for dir in "$@"; do
+                mkdir -p -m 0700 "$dir"
+                chown -h {{ int64 .Values.runAsUser }}:{{ int64 .Values.runAsGroup }} "$dir"
+              done
               {{- if .Values.ioUring.enabled }}
               install -m 0644 /usr/share/faro/seccomp.json /seccomp/{{ $profile }}
               {{- end }}
+          args: {{ prepend $tenantDirs "prepare-node" | toJson }}
           securityContext:
             {{- include "faro.confined" . | nindent 12 }}
             runAsUser: 0
@@ -83,6 +86,12 @@ spec:
           volumeMounts:
             - name: state
               mountPath: /var/lib/faro
+            {{- if $tenantDirs }}
+            {{- range $index, $dir := $localDirs }}
+            - name: local-dir-{{ $index }}
+              mountPath: {{ $dir | quote }}
+            {{- end }}
+            {{- end }}
             {{- if .Values.ioUring.enabled }}
             - name: seccomp
               mountPath: /seccomp
@@ -99,8 +108,17 @@ spec:
             {{- range $localDirs }}
             - {{ printf "--local-dir=%s" . | quote }}
             {{- end }}
+            {{- if ne (toString .Values.leases) "false" }}
+            - --leases
+            {{- end }}
+            {{- if .Values.admin.tokenSecret }}
+            - --admin-token-file=/etc/faro/admin/token
+            {{- end }}
             {{- if .Values.propertiesSecret }}
             - --properties-file=/etc/faro/properties/faro.conf
+            {{- end }}
+            {{- if and .Values.tenants (not (hasKey (.Values.sparkConf | default dict) "spark.authenticate")) }}
+            - --conf=spark.authenticate=true
             {{- end }}
             {{- range $key, $value := .Values.sparkConf }}
             - {{ printf "--conf=%s=%s" $key (include "faro.text" $value) | quote }}
@@ -151,6 +169,10 @@ spec:
               mountPath: {{ $dir | quote }}
               mountPropagation: HostToContainer
             {{- end }}
+            {{- if .Values.admin.tokenSecret }}
+            - name: admin-token
+              mountPath: /etc/faro/admin
+            {{- end }}
             {{- if .Values.propertiesSecret }}
             - name: properties
               mountPath: /etc/faro/properties
@@ -178,6 +200,11 @@ spec:
           hostPath:
             path: {{ .Values.ioUring.kubeletSeccompDir | quote }}
             type: DirectoryOrCreate
+        {{- end }}
+        {{- with .Values.admin.tokenSecret }}
+        - name: admin-token
+          secret:
+            secretName: {{ . | quote }}
         {{- end }}
         {{- with .Values.propertiesSecret }}
         - name: properties
