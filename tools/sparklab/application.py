@@ -31,6 +31,7 @@ class Tally:
     """Whether every record arrived exactly once, with every byte as it was written."""
     seconds: float
     map_tasks: int
+    failed_tasks: int
     fetch_failures: int
     shuffle_bytes_written: int
     remote_blocks: int

@@ -22,13 +22,15 @@ LOOPBACK = "127.0.0.1"
 T = TypeVar("T")
 
 
-def wait_until(what: str, probe: Callable[[], T | None], timeout: float = DEADLINE_S) -> T:
+def wait_until(
+    what: str, probe: Callable[[], T | None], timeout: float = DEADLINE_S, every: float = 0.02
+) -> T:
     """Poll until `probe` returns something true, and return that."""
     deadline = time.monotonic() + timeout
     while not (found := probe()):
         if time.monotonic() > deadline:
             raise ToolError(f"waited {timeout:.0f} s in vain for {what}")
-        time.sleep(0.02)
+        time.sleep(every)
     return found
 
 

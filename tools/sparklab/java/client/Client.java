@@ -11,6 +11,7 @@ import java.util.HashMap;
 import java.util.Map;
 import java.util.UUID;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.Future;
 import java.util.stream.StreamSupport;
 import org.apache.spark.network.buffer.ManagedBuffer;
 import org.apache.spark.network.sasl.SecretKeyHolder;
@@ -49,7 +50,17 @@ public final class Client implements DownloadFileManager {
   }
 
   private Map<String, ?> handle(String op, JsonNode arguments) throws Exception {
+    if (op.equals("remove")) {
+      return remove(arguments);
+    }
     return op.equals("fetch") ? fetch(arguments) : register(arguments);
+  }
+
+  private Map<String, ?> remove(JsonNode arguments) throws Exception {
+    int port = arguments.get("port").asInt();
+    String[] blocks = strings(arguments.get("blocks"));
+    Object count = call("removeBlocks", HOST, port, arguments.get("executor").asText(), blocks);
+    return Collections.singletonMap("removed", ((Future<?>) count).get());
   }
 
   private Map<String, ?> register(JsonNode arguments) throws Exception {
@@ -104,12 +115,11 @@ public final class Client implements DownloadFileManager {
     return true;
   }
 
-  private void call(String name, Object... arguments) throws Exception {
+  private Object call(String name, Object... arguments) throws Exception {
     for (Method method : client.getClass().getMethods()) {
       if (method.getName().equals(name)) {
         try {
-          method.invoke(client, arguments);
-          return;
+          return method.invoke(client, arguments);
         } catch (InvocationTargetException e) {
           throw new IOException(e.getCause());
         }

@@ -14,6 +14,7 @@ final class Tally extends SparkListener {
 
   Tally() {
     add(false, false, TaskMetrics.empty());
+    add("failed_tasks", 0);
   }
 
   @Override
@@ -22,6 +23,7 @@ final class Tally extends SparkListener {
         end.taskType().equals("ShuffleMapTask"),
         end.reason() instanceof FetchFailed,
         end.taskMetrics() == null ? TaskMetrics.empty() : end.taskMetrics());
+    add("failed_tasks", end.taskInfo().successful() ? 0 : 1);
   }
 
   /** The counts since the last call. */

@@ -1,0 +1,171 @@
+"""The cluster as its administrator and its tenants see it."""
+
+import json
+import re
+import shlex
+
+from sparklab import Metrics, Tally, manual, wait_until
+from sparklab.kubernetes import API_SERVER, LOCAL_DIRS, spark_image
+from sparklab.process import Helper
+from sparklab.servers import REPOSITORY
+from sparklab.toolchain import QUICK_START
+
+JOB_JAR = "/opt/job.jar"
+COMMAND_PORT = 9999
+# The whole cluster shares this machine's cores.
+SMALL = {
+    f"spark.{key}": value
+    for role in ("driver", "executor")
+    for key, value in {
+        f"kubernetes.{role}.request.cores": "100m",
+        f"{role}.memory": "512m",
+        f"{role}.extraJavaOptions": " ".join(QUICK_START),
+    }.items()
+} | {"spark.ui.enabled": "false", "spark.dynamicAllocation.executorIdleTimeout": "5s"}
+
+
+def eventually(what, probe):
+    return wait_until(what, probe, timeout=300, every=1)
+
+
+class Site:
+    def __init__(self, cluster):
+        self.cluster, self.nodes, self.kubectl = cluster, cluster.nodes, cluster.kubectl
+        self.folder = cluster.folder / "work"
+        self.folder.mkdir()
+        (self.folder / "deploy").symlink_to(REPOSITORY / "deploy")
+        self.admin_token = ""
+
+    def follow(self, heading, containing, edit=str):
+        """Runs a block of the manual."""
+        variables = [f"API_SERVER={API_SERVER}", f"SPARK_IMAGE={spark_image(self.cluster.spark)}"]
+        variables.append(f"SPARK_SUBMIT_OPTS={' '.join(QUICK_START)}")
+        script = edit(manual.block("kubernetes", heading, containing))
+        self.cluster.control.run("env", f"--chdir={self.folder}", *variables, "bash", "-ec", script)
+
+    def submit(self, heading, name, conf):
+        """Submits the test driver in place of the manual's job."""
+        conf = SMALL | conf
+        conf["spark.kubernetes.driver.pod.name"] = name
+        conf["spark.kubernetes.submission.waitAppCompletion"] = "false"
+        flags = shlex.join(word for item in conf.items() for word in ("--conf", "=".join(item)))
+
+        def edit(script):
+            ours = f"{flags} --class sparklab.PodDriver"
+            return f"{script.replace('--class com.example.Job', ours).rstrip()} {COMMAND_PORT}"
+
+        self.follow(heading, "spark-submit", edit)
+        return Driver(self, name)
+
+    def pods(self, namespace, *selector):
+        return self.cluster.get("pods", f"--namespace={namespace}", *selector)
+
+    def faro_pods(self):
+        return self.pods("faro", "--selector=app.kubernetes.io/name=faro")
+
+    def curl(self, node, route, token):
+        bearer = f"Authorization: Bearer {token}"
+        address = f"http://{node.address}:7338{route}"
+        return self.cluster.control.attempt("curl", "-fsS", "--header", bearer, address)
+
+    def page(self, node, route):
+        done = self.curl(node, route, self.admin_token)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def status(self, node):
+        return json.loads(self.page(node, "/status"))
+
+    def served_bytes(self):
+        return sum(Metrics(self.page(node, "/metrics")).served_bytes() for node in self.nodes)
+
+    def spark_client(self, node, app_id, secret):
+        """Spark's own shuffle client, on a node."""
+        spark = self.cluster.spark
+        conf = {"spark.authenticate": "true", "spark.authenticate.secret": secret}
+        java = spark.java("sparklab.Client", [spark.helper("client")], conf)
+        return Helper(node.command(*java, app_id), self.folder / "client.log")
+
+    def faro_log(self):
+        selected = ("--namespace=faro", "--selector=app.kubernetes.io/name=faro")
+        return self.kubectl("logs", *selected, "--tail=-1")
+
+    def marks(self):
+        """For each node, its label and the annotations that keep autoscalers away."""
+        nodes = [node["metadata"] for node in self.cluster.get("nodes")]
+        return [
+            (
+                node["labels"].get("faro-ready"),
+                sorted(k for k in node["annotations"] if re.search("karpenter|autoscaler", k)),
+            )
+            for node in nodes
+        ]
+
+    def app_dirs(self, app_id, node):
+        """They are outside the node too, since its /mnt is a folder of the host's."""
+        homes = (node.folder / root[1:] / f"spark/faro-app-{app_id}" for root in LOCAL_DIRS)
+        return [home for home in homes if home.exists()]
+
+    def save_logs(self):
+        listing = ("kubectl", "get", "pods,events", "--all-namespaces", "--output=wide")
+        (self.folder / "objects.txt").write_text(self.cluster.control.attempt(*listing).stdout)
+
+
+class Driver(Helper):
+    """The driver in a pod, told what to do one job at a time."""
+
+    def __init__(self, site, name):
+        self.site, self.name = site, name
+        pod = eventually("the driver's pod", self._started_pod)
+        self.id = pod["metadata"]["labels"]["spark-app-selector"]
+        port = f"/dev/tcp/{pod['status']['podIP']}/{COMMAND_PORT}"
+        relay = f"until exec 3<>{port}; do sleep 1; done; cat <&0 >&3 & exec cat <&3"
+        super().__init__(
+            site.cluster.control.command("bash", "-c", relay), site.folder / f"{name}.log"
+        )
+
+    def _started_pod(self):
+        (pod,) = self.site.pods("spark", f"--field-selector=metadata.name={self.name}")
+        return pod if pod["status"]["phase"] != "Pending" else None
+
+    def failure(self, what):
+        log = self.site.kubectl("logs", "--namespace=spark", "--tail=60", self.name)
+        return super().failure(f"{what}\n{log}")
+
+    def executor_pods(self):
+        return self.site.pods(
+            "spark", f"--selector=spark-role=executor,spark-app-selector={self.id}"
+        )
+
+    def tally(self):
+        return Tally(**self.receive())
+
+    def read(self, name):
+        self.send("read", name=name)
+        return self.tally()
+
+    def write_on_four_executors(self, name, gate_dir, **shape):
+        """Half of the eight tasks wait for a file. Returns the executors' pods and the tally."""
+        site, gate = self.site, f"{gate_dir}/gate-{self.name}"
+        before = sum(site.status(node)["executors"] for node in site.nodes)
+        self.send("write", name=name, maps=8, gate=gate, **shape)
+
+        def have_registered():
+            assert not self.has_reply(), self.receive()
+            return sum(site.status(node)["executors"] for node in site.nodes) == before + 4
+
+        eventually("four executors", have_registered)
+        pods = self.executor_pods()
+        for node in site.nodes:
+            node.run("touch", gate)
+        return pods, self.tally()
+
+    def await_release(self):
+        self.call("await", executors=0)
+        eventually("the executors' pods to go", lambda: not self.executor_pods())
+
+    def kill_jvm(self):
+        kill = "kill -KILL $(cat /proc/1/task/1/children)"
+        self.site.cluster.control.attempt(
+            "kubectl", "exec", "--namespace=spark", self.name, "--", "bash", "-c", kill
+        )
