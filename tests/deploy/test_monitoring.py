@@ -26,6 +26,8 @@ def scraped(tmp_path_factory):
             assert tally.clean and tally.remote_bytes > 0
             total = "sum(faro_served_bytes_total)"
             wait_until("the job's bytes", lambda: prometheus.values(total) == [tally.remote_bytes])
+            # An application's series begin with its first fetch, and a rate needs them to grow.
+            assert application.read("s").clean
         yield faro, prometheus
 
 

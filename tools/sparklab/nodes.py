@@ -4,6 +4,7 @@ It needs root. Whoever makes it moves into a namespace too, so nothing here reac
 network, and it all goes with our processes.
 """
 
+import secrets
 import shlex
 import subprocess
 from collections.abc import Iterator, Sequence
@@ -45,6 +46,7 @@ class Cluster(ExitStack):
         self.nodes: list[Node] = []
         self.volumes = Volumes(folder)
         self.workers_file = folder / "workers"
+        self._peer_secret = folder / "peer-secret"
         self._count = count
 
     def start(self) -> None:
@@ -53,6 +55,8 @@ class Cluster(ExitStack):
             raise PermissionError("a cluster in namespaces needs root")
         unshare(CLONE_NEWNET)
         self.enter_context(self.volumes)
+        self._peer_secret.touch(0o600)
+        self._peer_secret.write_text(secrets.token_hex())
         names = [f"worker-{number}" for number in range(1, self._count + 1)]
         hosts = self.folder / "hosts"
         entries = [f"10.78.0.{number} {name}" for number, name in enumerate(names, 1)]
@@ -94,8 +98,15 @@ class Cluster(ExitStack):
         disk = self.volumes.disks(number)[-1]
         # faro sizes its budgets by the limit that it finds at its start.
         self.volumes.limit_cache(_SMALL_MEMORY_BYTES if is_last else None)
+        flags = ["--peer-secret-file", str(self._peer_secret)]
         faro = Faro(
-            folder, local_dir=disk, prefix=prefix, host=address, port=_PORT, admin_port=_PORT + 1
+            folder,
+            flags=flags,
+            local_dir=disk,
+            prefix=prefix,
+            host=address,
+            port=_PORT,
+            admin_port=_PORT + 1,
         )
         self.enter_context(faro)
         self.volumes.limit_cache(None)

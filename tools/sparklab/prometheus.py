@@ -1,4 +1,4 @@
-"""A real Prometheus that scrapes faro every second."""
+"""A real Prometheus that scrapes faro."""
 
 import http.client
 import json
@@ -13,9 +13,17 @@ RULES = REPOSITORY / "deploy/monitoring/alerts.yml"
 
 
 class Prometheus(Process):
-    def __init__(self, folder: Path, faros: Sequence[Faro], rules: Path = RULES) -> None:
-        targets = [f"{faro.host}:{faro.admin_port}" for faro in faros]
-        job = {"job_name": "faro", "static_configs": [{"targets": targets}]}
+    """Scrapes every second. A scrape must end within its interval, so those in `slow` get 8 s."""
+
+    def __init__(
+        self, folder: Path, faros: Sequence[Faro], rules: Path = RULES, slow: Sequence[Faro] = ()
+    ) -> None:
+        patience = {"__scrape_interval__": "8s", "__scrape_timeout__": "8s"}
+        targets = [
+            {"targets": [f"{f.host}:{f.admin_port}"], "labels": patience if f in slow else {}}
+            for f in faros
+        ]
+        job = {"job_name": "faro", "static_configs": targets}
         often = {"scrape_interval": "1s", "evaluation_interval": "1s"}
         settings = {"global": often, "rule_files": [str(rules)], "scrape_configs": [job]}
         folder.mkdir(exist_ok=True)
