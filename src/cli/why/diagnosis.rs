@@ -84,7 +84,10 @@ pub struct SlowNode {
 pub struct SlowDisk {
     pub dir: String,
     pub state: String,
+    /// Of the trips that ended.
     pub mean_trip_seconds: Option<f64>,
+    /// The age of the oldest that has not.
+    pub longest_trip_seconds: f64,
 }
 
 #[derive(Serialize)]
@@ -237,6 +240,8 @@ impl SlowDisk {
         })?;
         let disk = rates.disks.iter().find(|disk| disk.dir == worst.dir)?;
         let (dir, state) = (disk.dir.clone(), disk.state.clone());
-        Some(Self { dir, state, mean_trip_seconds: disk.mean_job_seconds })
+        let longest_trip_seconds =
+            rates.node.disks.iter().find(|disk| disk.dir == dir)?.longest_job_seconds;
+        Some(Self { dir, state, mean_trip_seconds: disk.mean_job_seconds, longest_trip_seconds })
     }
 }

@@ -120,10 +120,7 @@ fn slow_node(slow: &SlowNode) -> String {
         (Cause::Network | Cause::Reader, ..) => format!("the {}", slow.cause.name()),
     };
     let load = match &slow.disk {
-        Some(SlowDisk { mean_trip_seconds: Some(seconds), .. }) => {
-            format!("A trip to that disk takes {}.", time(*seconds))
-        }
-        Some(_) => "No trip to that disk has ended.".into(),
+        Some(disk) => trips(disk),
         None => format!("The node sends {} in all.", rate(slow.node_bytes_per_second)),
     };
     format!(
@@ -131,6 +128,17 @@ fn slow_node(slow: &SlowNode) -> String {
         company(slow),
         advice(slow)
     )
+}
+
+/// The trips that ended may be only the quick ones.
+fn trips(SlowDisk { mean_trip_seconds, longest_trip_seconds: longest, .. }: &SlowDisk) -> String {
+    match *mean_trip_seconds {
+        Some(mean) if mean >= *longest => format!("A trip to that disk takes {}.", time(mean)),
+        _ if *longest > 0.0 => {
+            format!("A trip to that disk has been under way for {}.", time(*longest))
+        }
+        _ => "No trip to that disk has ended.".into(),
+    }
 }
 
 fn company(slow: &SlowNode) -> String {

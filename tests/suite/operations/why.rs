@@ -90,8 +90,11 @@ fn the_queue_at_a_disk_is_that_disks_doing_and_only_its_users_are_named() {
 fn a_disk_that_hangs_is_named_although_no_fetch_ends() {
     let mut hung = on_disk("job", "/d1", 0.0, 5.0);
     hung["fetches"] = 0.into();
-    let stuck = node_with(&[hung], json!({"disks": [{"dir": "/d1", "state": "stuck"}]}));
-    why(&[stuck], NO, &["no fetch has ended", "faro fence /d1"]);
+    let disk = json!({
+        "dir": "/d1", "state": "stuck", "jobs": 1, "job_seconds": 0.001, "longest_job_seconds": 12,
+    });
+    let stuck = node_with(&[hung], json!({"disks": [disk]}));
+    why(&[stuck], NO, &["no fetch has ended", "under way for 12", "faro fence /d1"]);
 }
 
 #[test]
