@@ -148,7 +148,8 @@ public final class Driver {
   }
 
   private Map<String, ?> awaitExecutors(int count) throws InterruptedException {
-    while (executors().size() != count) {
+    // An executor's block manager registers later, and only then is its host known as a merger.
+    while (executors().size() != count || spark.sc().getExecutorMemoryStatus().size() <= count) {
       pause();
     }
     return Map.of("app_id", spark.sc().applicationId(), "executors", executors());
