@@ -10,8 +10,8 @@ use std::time::Instant;
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
-use super::Shared;
 use super::calls::on_disk;
+use super::{Shared, uncancellable};
 use crate::connection::{CallOutcome, Failure, MergeCall, Push};
 use crate::lanes::Class;
 use crate::limits::push::{FINALIZE_JOB_DEADLINE, FINALIZE_JOB_FILES_MAX, WRITE_DEADLINE};
@@ -23,7 +23,7 @@ use crate::shuffle::{DiskId, ReadError, Shuffle};
 use crate::wire::{Message, PushMessage};
 
 pub async fn run(shared: &Arc<Shared>, call: MergeCall) -> CallOutcome {
-    // A change of phase goes on to its end in a task of its own, even if its connection closes.
+    // A change of phase goes on to its end, even if its connection closes.
     let change = match call {
         MergeCall::Append(disk, pushes) => {
             return CallOutcome::Appended(disk, append(shared, disk, pushes).await);
@@ -34,15 +34,15 @@ pub async fn run(shared: &Arc<Shared>, call: MergeCall) -> CallOutcome {
             return meta.unwrap_or_else(|error| CallOutcome::Failed(error.into()));
         }
         MergeCall::Finalize { app, shuffle_id, merge_id } => {
-            tokio::spawn(finalize(shared.clone(), app, shuffle_id, merge_id))
+            uncancellable::run(finalize(shared.clone(), app, shuffle_id, merge_id)).await
         }
         MergeCall::Remove { app, shuffle_id, merge_id } => {
-            tokio::spawn(remove(shared.clone(), app, shuffle_id, merge_id))
+            uncancellable::run(remove(shared.clone(), app, shuffle_id, merge_id)).await
         }
     };
-    match change.await {
-        Ok(outcome) => outcome.unwrap_or(CallOutcome::ForSuccessor),
-        Err(lost) => CallOutcome::Failed(Failure::new("merge_refused", lost)),
+    match change {
+        Some(outcome) => outcome.unwrap_or(CallOutcome::ForSuccessor),
+        None => CallOutcome::Failed(Failure::new("merge_refused", "the merger panicked")),
     }
 }
 

@@ -4,6 +4,7 @@ mod calls;
 mod mailbox;
 mod merge;
 mod plugin;
+mod uncancellable;
 
 use std::sync::Arc;
 
