@@ -181,7 +181,11 @@ fn describe(executor: &ExecutorReport) -> String {
         State::Here | State::Copying => format!("is still here: {reason}"),
     };
     let (maps, size) = (counted(executor.maps, "map output"), bytes(executor.bytes));
-    format!("Executor {} of {} ({maps}, {size}) {fate}.", executor.executor, executor.app)
+    let damage = match executor.damaged_maps {
+        0 => String::new(),
+        count => format!(", without {count} that this node cannot serve either"),
+    };
+    format!("Executor {} of {} ({maps}, {size}) {fate}{damage}.", executor.executor, executor.app)
 }
 
 fn peer_problems(report: &EvacuationReport) -> impl Iterator<Item = String> {

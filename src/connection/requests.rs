@@ -280,6 +280,7 @@ impl Connection {
         let shuffle = &self.node.shuffle;
         let executor = (shuffle.registry.check_room(&registration, self.has_registered))
             .and_then(|()| Ok(shuffle.app_leases.check(&registration)?))
+            .and_then(|()| Ok(shuffle.check_guest(&registration)?))
             .and_then(|()| shuffle.registry.check_not_adopted(&registration))
             .and_then(|()| shuffle.register(registration))
             .map_err(|error| Failure::new("registration_refused", error))?;

@@ -25,8 +25,16 @@ pub const COMPARED_MAPS_MAX: usize = 1000;
 /// An index or a checksum file, which travels in a message: a million partitions.
 pub const INDEX_BYTES_MAX: u64 = (8 << 20) + 8;
 
-/// Files in one of an executor's directories. Each takes under 100 bytes while it is listed.
-pub const LISTED_FILES_MAX: usize = 2_000_000;
+/// Files of one executor, shared evenly by its directories. Each takes under 100 bytes while it is
+/// listed.
+pub const LISTED_FILES_MAX: usize = 1_000_000;
+
+/// Map outputs that an evacuation keeps track of, at 48 bytes each, and one application's part.
+pub const OUTPUTS_MAX: usize = 4_000_000;
+pub const APP_OUTPUTS_MAX: usize = OUTPUTS_MAX / 4;
+
+/// Shuffles that a driver says it still needs.
+pub const SHUFFLES_MAX: usize = 100_000;
 
 /// Batches that a peer pulls at once, each on a thread with up to 20 MiB. Further ones wait.
 pub const PULLS_MAX: usize = 12;

@@ -165,7 +165,7 @@ async fn on_disk<T: Send + 'static>(
 
 fn mark_absent(node: &Node, executor: &Arc<Executor>, now: u64) -> bool {
     let mut record = ExecutorRecord::from(&executor.registration);
-    record.absent_since = Some(now);
+    (record.absent_since, record.is_released) = (Some(now), executor.is_released());
     let mark = || node.shuffle.registry.mark_absent(executor, now);
     change(node, executor, Change::put(&record), mark)
 }
@@ -180,8 +180,13 @@ fn forget(node: &Node, executor: &Arc<Executor>) {
 
 fn take_back(node: &Node, executor: &Arc<Executor>) {
     let registration = &executor.registration;
-    let register = || node.shuffle.registry.register(registration.clone()).is_ok();
-    if change(node, executor, Change::put(&ExecutorRecord::from(registration)), register) {
+    let mut record = ExecutorRecord::from(registration);
+    record.is_released = executor.is_released();
+    let register = || {
+        let again = node.shuffle.registry.register(registration.clone());
+        again.map(|again| record.is_released.then(|| again.release())).is_ok()
+    };
+    if change(node, executor, Change::put(&record), register) {
         let (app, executor) = (&registration.app_id, &registration.exec_id);
         tracing::warn!(?app, ?executor, "an executor's directories were gone, and are back");
     }

@@ -29,6 +29,8 @@ pub struct NodeReport {
     pub phase: String,
     /// Whatever needs the operator, each with its fix.
     pub problems: Vec<String>,
+    /// Whether an evacuation has begun and has not been cancelled.
+    pub is_leaving: bool,
     pub uptime_seconds: f64,
     pub io: String,
     /// Absent if that faro's release does not say.
@@ -166,6 +168,7 @@ impl NodeReport {
             uid: nix::unistd::geteuid().as_raw(),
             phase: status.phase.name().into(),
             problems: Vec::new(),
+            is_leaving: evacuation::is_leaving(node),
             uptime_seconds: metrics.started.elapsed().unwrap_or_default().as_secs_f64(),
             io: node.engine.io().name().into(),
             settings: Some(EffectiveSettings::of(node)),
@@ -212,7 +215,7 @@ impl NodeReport {
         }
         report.problems.extend(node.yarn.iter().flat_map(Yarn::problems));
         report.problems.extend(node.upkeep.lease_problem());
-        report.problems.extend(evacuation::is_leaving(node).then(|| {
+        report.problems.extend(report.is_leaving.then(|| {
             "the node is leaving, and takes no new executor that could be moved; if it stays, run: \
              faro evacuate --cancel"
                 .into()

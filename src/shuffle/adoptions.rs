@@ -8,8 +8,9 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::Executor;
+use super::app_leases::ClaimError;
 use super::store::{Change, Record};
+use super::{Executor, Shuffle};
 use crate::limits::evacuation::UNFINISHED_COPY_AGE_MAX;
 use crate::wire::{Offer, RegisterExecutor};
 
@@ -66,6 +67,19 @@ impl Executor {
     pub fn copy_name(&self) -> Option<&str> {
         let dir = self.dirs().first().filter(|dir| is_adopted_dir(&dir.relative))?;
         dir.relative.file_name()?.to_str()
+    }
+}
+
+impl Shuffle {
+    /// An application whose secret came with a copy has proved no directory here. It has to, before
+    /// it registers one.
+    pub fn check_guest(&self, registration: &RegisterExecutor) -> Result<(), ClaimError> {
+        let app_id = &registration.app_id;
+        let is_guest = self.app_leases.is_on()
+            && !self.app_leases.has(app_id)
+            && self.adoptions.of_app(app_id).iter().any(|record| record.brought_secret);
+        let unproved = registration.local_dirs.first().filter(|_| is_guest);
+        unproved.map_or(Ok(()), |dir| Err(ClaimError::Unproved(dir.clone())))
     }
 }
 

@@ -96,7 +96,9 @@ fn entries(path: &Path, room: &mut usize) -> Result<Option<(Dir, Vec<String>)>, 
         let entry = entry.map_err(|errno| ReadError::of(path, errno))?;
         *room = room.checked_sub(1).ok_or_else(|| ReadError::Io {
             path: path.into(),
-            cause: format!("its executor has more than {LISTED_FILES_MAX} files there"),
+            cause: format!(
+                "its executor has more than this directory's share of {LISTED_FILES_MAX} files"
+            ),
         })?;
         names.extend(entry.file_name().to_str().map(String::from));
     }
@@ -108,7 +110,8 @@ impl Shuffle {
     pub fn list(&self, executor: &Executor, dir_index: usize) -> Result<Listing, ReadError> {
         let dir = &executor.dirs()[dir_index];
         let path = self.disks[dir.disk].resolve()?.join(&dir.relative);
-        let (mut listing, mut room) = (Listing::default(), LISTED_FILES_MAX);
+        let (mut listing, mut room) =
+            (Listing::default(), LISTED_FILES_MAX / executor.dirs().len());
         let sub_dirs = entries(&path, &mut room)?.map(|(_, names)| names).unwrap_or_default();
         for sub_dir in sub_dirs.iter().filter(|name| u32::from_str_radix(name, 16).is_ok()) {
             let path = path.join(sub_dir);
@@ -155,16 +158,17 @@ impl Shuffle {
         Ok(index.read(0..index.entries)?.into_vec().into_flattened().into())
     }
 
-    /// `None` if there is none, or it is longer than any index that can be moved.
+    /// `None` if there is none, or it is longer than its index, as none of Spark's is.
     pub fn read_checksums(
         &self,
         executor: &Executor,
         name: &str,
+        index_len: u64,
     ) -> Result<Option<Bytes>, ReadError> {
         let Some((file, _)) = self.open_whole(executor, name)? else { return Ok(None) };
         let mut bytes = Vec::new();
-        let read = file.take(INDEX_BYTES_MAX + 1).read_to_end(&mut bytes);
+        let read = file.take(index_len + 1).read_to_end(&mut bytes);
         let len = read.map_err(|error| ReadError::of(name.as_ref(), error))?;
-        Ok((len as u64 <= INDEX_BYTES_MAX).then(|| bytes.into()))
+        Ok((len as u64 <= index_len).then(|| bytes.into()))
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use bytes::{BufMut, Bytes};
 
 use super::codec::{DecodeError, Reader, Writer};
-use crate::limits::evacuation::{BATCH_MAPS, COMPARED_MAPS_MAX};
+use crate::limits::evacuation::{BATCH_MAPS, COMPARED_MAPS_MAX, SHUFFLES_MAX};
 
 /// A driver's account of its executors that have outputs on this node. The reply is a [`Notice`].
 ///
@@ -37,7 +37,9 @@ impl Watch {
             writing: r.array("writing", Reader::string)?,
             settled: r.array("settled", Reader::string)?,
             released: r.array("released", Reader::string)?,
-            shuffles: optional(r, "shuffles", |r, field| r.array(field, Reader::i32))?,
+            shuffles: optional(r, "shuffles", |r, field| {
+                at_most(r, field, SHUFFLES_MAX, Reader::i32)
+            })?,
         })
     }
 
@@ -161,33 +163,20 @@ impl fmt::Debug for Offer {
 /// From a leaving node to a peer. Each may be repeated. `copy` is what [`PeerReply::Begun`] gave.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum PeerRequest {
-    Ping,
+    /// Declined by the process that has this id, since a node may be among its own peers.
+    Ping { sender: u64 },
     /// Starts a copy, or finds the one that was started before.
     Begin(Offer),
     /// Asks which of these map outputs the copy lacks.
-    Compare {
-        copy: String,
-        maps: Vec<MapVersion>,
-    },
+    Compare { copy: String, maps: Vec<MapVersion> },
     /// Asks for room for so many more bytes. With an empty `copy`, none is set aside.
-    Reserve {
-        copy: String,
-        bytes: u64,
-    },
+    Reserve { copy: String, bytes: u64 },
     /// Has the peer fetch these from the node at `source`, verify them and put them in place.
-    Pull {
-        copy: String,
-        source: String,
-        maps: Vec<MapDigest>,
-    },
+    Pull { copy: String, source: String, maps: Vec<MapDigest> },
     /// Has the peer serve the copy.
-    Adopt {
-        copy: String,
-    },
+    Adopt { copy: String },
     /// Has the peer delete the copy, unless it has adopted it.
-    Abandon {
-        copy: String,
-    },
+    Abandon { copy: String },
 }
 
 impl PeerRequest {
@@ -197,7 +186,7 @@ impl PeerRequest {
     pub(super) fn decode(kind: u8, r: &mut Reader) -> Result<Self, DecodeError> {
         let bytes = |r: &mut Reader, field| r.bytes(field).map(Bytes::copy_from_slice);
         Ok(match kind {
-            110 => Self::Ping,
+            110 => Self::Ping { sender: r.i64("sender")?.cast_unsigned() },
             111 => Self::Begin(Offer {
                 app_id: r.string("appId")?,
                 exec_id: r.string("execId")?,
@@ -208,13 +197,13 @@ impl PeerRequest {
             }),
             112 => Self::Compare {
                 copy: r.string("copy")?,
-                maps: maps(r, COMPARED_MAPS_MAX, MapVersion::decode)?,
+                maps: at_most(r, "maps", COMPARED_MAPS_MAX, MapVersion::decode)?,
             },
             113 => Self::Reserve { copy: r.string("copy")?, bytes: r.byte_count("bytes")? },
             114 => Self::Pull {
                 copy: r.string("copy")?,
                 source: r.string("source")?,
-                maps: maps(r, BATCH_MAPS, |r, field| {
+                maps: at_most(r, "maps", BATCH_MAPS, |r, field| {
                     Ok(MapDigest {
                         version: MapVersion::decode(r, field)?,
                         data_crc32: r.i32(field)?.cast_unsigned(),
@@ -235,7 +224,10 @@ impl PeerRequest {
             texts.iter().for_each(|text| out.put_string(text));
         };
         match self {
-            Self::Ping => start(110, &[]),
+            Self::Ping { sender } => {
+                start(110, &[]);
+                out.put_u64(*sender);
+            }
             Self::Begin(offer) => {
                 start(111, &[&offer.app_id, &offer.exec_id, &offer.origin]);
                 out.put_u8(offer.secret.is_some().into());
@@ -312,15 +304,16 @@ fn seconds(r: &mut Reader) -> Result<u32, DecodeError> {
 }
 
 /// The count is checked first, since room is made for all of them before any is read.
-fn maps<'a, T>(
+fn at_most<'a, T>(
     r: &mut Reader<'a>,
+    field: &'static str,
     count_max: usize,
-    map: impl FnMut(&mut Reader<'a>, &'static str) -> Result<T, DecodeError>,
+    element: impl FnMut(&mut Reader<'a>, &'static str) -> Result<T, DecodeError>,
 ) -> Result<Vec<T>, DecodeError> {
-    if r.clone().element_count("maps")? > count_max {
-        return Err(DecodeError::Invalid("the number of maps"));
+    if r.clone().element_count(field)? > count_max {
+        return Err(DecodeError::TooManyElements(field));
     }
-    r.array("maps", map)
+    r.array(field, element)
 }
 
 fn optional<'a, T>(

@@ -56,7 +56,7 @@ impl From<ReadError> for Refusal {
 }
 
 pub(super) async fn answer(node: &Node, request: PeerRequest) -> Result<PeerReply, Failure> {
-    let is_step = request != PeerRequest::Ping;
+    let is_step = !matches!(request, PeerRequest::Ping { .. });
     is_step.then(crash_point);
     let outcome = carry_out(node, request).await;
     is_step.then(crash_point);
@@ -70,11 +70,14 @@ pub(super) async fn answer(node: &Node, request: PeerRequest) -> Result<PeerRepl
 async fn carry_out(node: &Node, request: PeerRequest) -> Result<PeerReply, Refusal> {
     let peering = node.evacuation.peering.as_ref();
     let peering = peering.ok_or_else(|| Refusal::decline("evacuation is off there"))?;
-    if !matches!(request, PeerRequest::Ping | PeerRequest::Abandon { .. }) {
+    if !matches!(request, PeerRequest::Ping { .. } | PeerRequest::Abandon { .. }) {
         check_staying(node)?;
     }
     match request {
-        PeerRequest::Ping => {}
+        PeerRequest::Ping { sender } if sender == peering.id => {
+            return Err(Refusal::decline("it is this node itself"));
+        }
+        PeerRequest::Ping { .. } => {}
         PeerRequest::Begin(offer) => {
             return begin(node, peering, offer).await.map(PeerReply::Begun);
         }
@@ -106,8 +109,18 @@ fn check_staying(node: &Node) -> Result<(), Refusal> {
 fn find(node: &Node, name: &str) -> Result<(AdoptionRecord, Arc<Executor>), Refusal> {
     let record = node.shuffle.adoptions.keep(name);
     let record = record.ok_or_else(|| Refusal::fail("the copy has been deleted"))?;
+    renew_lease(node, &record.app)?;
     let layout = node.shuffle.layout_of(&record).map_err(Refusal::decline)?;
     Ok((record, layout))
+}
+
+/// The end of a lease takes the application's copies too, and its driver may have stopped renewing.
+fn renew_lease(node: &Node, app_id: &str) -> Result<(), Refusal> {
+    let leases = &node.shuffle.app_leases;
+    if leases.has(app_id) && !leases.renew(app_id) {
+        return Err(Refusal::fail("it is deleting the files of an application with this id"));
+    }
+    Ok(())
 }
 
 pub(super) fn is_served(node: &Node, record: &AdoptionRecord) -> bool {
@@ -137,10 +150,9 @@ async fn begin(node: &Node, peering: &Peering, offer: Offer) -> Result<String, R
 
     let turn = node.evacuation.adopting.lock().await;
     check_id_is_free(node, &offer.app_id, &offer.exec_id)?;
-    let leases = &node.shuffle.app_leases;
-    if leases.has(&offer.app_id) && !leases.renew(&offer.app_id) {
-        return Err(Refusal::fail("it is deleting the files of an application with this id"));
-    }
+    // A claim could otherwise bring another secret at the same moment.
+    let claims = node.shuffle.app_leases.turn.lock().await;
+    renew_lease(node, &offer.app_id)?;
     let secret = new_secret(node, &offer)?;
     let record = match node.shuffle.adoptions.resume(&offer) {
         Some(record) => record,
@@ -153,7 +165,7 @@ async fn begin(node: &Node, peering: &Peering, offer: Offer) -> Result<String, R
     let changes = [Some(Change::put(&record)), private, secret.as_ref().map(Change::put)];
     let is_new = |change: &Change| !node.store.holds(change);
     node.commit(changes.into_iter().flatten().filter(is_new).collect()).await?;
-    drop(turn);
+    drop((claims, turn));
     crash_point();
 
     // A directory that has been deleted since is made again, and the comparison finds it empty.
@@ -306,14 +318,18 @@ async fn adopt(node: &Node, name: &str) -> Result<(), Refusal> {
     let _turn = node.evacuation.adopting.lock().await;
     let (record, _) = find(node, name)?;
     check_id_is_free(node, &record.app, &record.exec)?;
+    let was_served = is_served(node, &record);
     // Also for a repetition, since the first attempt may have been cut short before the store had it.
     node.commit(vec![Change::put(&ExecutorRecord::from(&record.registration()))]).await?;
     let _ = node.shuffle.adoptions.reserve(name, 0, 0);
-    if let Some(cause) = node.store.degraded() {
-        return Err(Refusal::decline(cause));
-    }
     // This node's own evacuation may have ended meanwhile, without having seen the executor.
-    check_staying(node)?;
+    if let Some(refusal) = node.store.degraded().map(Refusal::decline).or(check_staying(node).err())
+    {
+        if !was_served {
+            node.shuffle.adoptions.end(name);
+        }
+        return Err(refusal);
+    }
     if !is_served(node, &record) {
         return Err(Refusal::fail("the copy has been deleted"));
     }

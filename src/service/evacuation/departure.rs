@@ -14,6 +14,7 @@ use super::board::{Board, CANCELLED, Step};
 use super::link::{Link, Setback, WRONG_SECRET};
 use super::{Order, Peering};
 use crate::service::Node;
+use crate::service::root_watch::RootFault;
 use crate::shuffle::listing::Listing;
 use crate::shuffle::{Executor, Shuffle};
 
@@ -55,21 +56,22 @@ pub(super) async fn run(node: &Node) {
     }
 }
 
-/// Whether every peer refuses the secret. Waiting would not mend that, and nobody has been
+/// Whether no peer accepts the secret, and one refuses it. Waiting would not mend that, and nobody has been
 /// disturbed yet.
 async fn are_all_strangers(node: &Node, peering: &Peering, order: &Order) -> bool {
     let greet =
         async |(index, address)| (index, async { Link::new(peering, address)?.ping().await }.await);
     let mut greetings: FuturesUnordered<_> =
         order.peers.iter().copied().enumerate().map(greet).collect();
-    let mut refusals = 0;
-    while let Some((index, Err(setback))) = greetings.next().await {
-        let Setback::Down(why) = setback else { continue };
-        refusals += usize::from(why == WRONG_SECRET);
+    let mut is_refused = false;
+    while let Some((index, greeting)) = greetings.next().await {
+        // One that only fails is being replaced.
+        let Err(Setback::Down(why) | Setback::Declined(why)) = greeting else { return false };
+        is_refused |= why == WRONG_SECRET;
         let note = |board: &mut Board| board.handle_peer_problem(index, why, Instant::now());
         node.evacuation.with_board(&order.id, note);
     }
-    refusals == order.peers.len()
+    is_refused
 }
 
 async fn take_steps(node: &Node, peering: &Peering, id: &str) {
@@ -105,6 +107,14 @@ async fn take(node: &Node, peering: &Peering, id: &str, step: Step) {
                 board.handle_listing(executor.key, view, listing, Instant::now());
             });
         }
+        Step::Ping(peer, address) => {
+            let problem = match async { Link::new(peering, address)?.ping().await }.await {
+                Err(Setback::Down(why)) => Some(why),
+                _ => None,
+            };
+            node.evacuation
+                .with_board(id, |board| board.handle_ping(peer, problem, Instant::now()));
+        }
         Step::Transfer(peer, transfer) => {
             let outcome = transfer.run(node, peering).await;
             if let Err(setback) = &outcome {
@@ -122,11 +132,16 @@ async fn take(node: &Node, peering: &Peering, id: &str, step: Step) {
 async fn list(node: &Node, executor: &Arc<Executor>) -> Result<Listing, String> {
     let parts = executor.dirs().iter().enumerate().map(|(index, dir)| {
         let executor = executor.clone();
-        node.engine.copy_on(dir.disk, 0, move |shuffle: &Shuffle| shuffle.list(&executor, index))
+        let root = node.shuffle.disks[dir.disk].path().to_owned();
+        node.engine.copy_on(dir.disk, 0, move |shuffle: &Shuffle| match RootFault::of(&root) {
+            // Beneath a root that is away every directory looks empty, which proves nothing.
+            Some(fault) => Ok(Err(fault.describe(&root))),
+            None => shuffle.list(&executor, index).map(Ok),
+        })
     });
     let mut listing = Listing::default();
     for part in join_all(parts).await {
-        listing.merge(part.map_err(|error| error.to_string())?);
+        listing.merge(part.map_err(|error| error.to_string())??);
     }
     Ok(listing)
 }

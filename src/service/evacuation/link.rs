@@ -65,17 +65,23 @@ pub struct Link {
     /// A connection of their own, so that they do not queue behind large requests.
     pings: Client,
     replies: AtomicU64,
+    own_id: u64,
 }
 
 impl Link {
     pub fn new(peering: &Peering, address: SocketAddr) -> Result<Self, Setback> {
         let requests =
             client(address, PEER_ID, peering.auth.as_peer(peering.secret.clone()), None)?;
-        Ok(Self { pings: requests.with_own_pool(), requests, replies: AtomicU64::new(0) })
+        Ok(Self {
+            pings: requests.with_own_pool(),
+            requests,
+            replies: AtomicU64::new(0),
+            own_id: peering.id,
+        })
     }
 
     pub async fn ping(&self) -> Result<(), Setback> {
-        ask(&self.pings, PeerRequest::Ping, PEER_PATIENCE).await.map(drop)
+        ask(&self.pings, PeerRequest::Ping { sender: self.own_id }, PEER_PATIENCE).await.map(drop)
     }
 
     /// Returns when the peer has stopped answering. One that is being replaced has not.

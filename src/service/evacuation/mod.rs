@@ -43,6 +43,8 @@ pub struct PeerOptions {
 /// What a node needs in order to deal with others.
 pub(super) struct Peering {
     pub secret: Secret,
+    /// Tells this process from its peers.
+    id: u64,
     auth: ClientAuth,
     free_percent_min: u8,
 }
@@ -61,7 +63,7 @@ impl Peering {
             return Err(unusable(format!("it has fewer than {PEER_SECRET_BYTES_MIN} characters")));
         }
         let auth = ClientAuth::between_nodes(&settings.options.conf)?;
-        Ok(Some(Self { secret, auth, free_percent_min: *free_percent_min }))
+        Ok(Some(Self { secret, id: fastrand::u64(..), auth, free_percent_min: *free_percent_min }))
     }
 }
 
@@ -114,8 +116,11 @@ impl Evacuation {
             return Err(format!("an evacuation needs between 1 and {PEERS_MAX} peers"));
         }
         let (mut board, now) = (self.board.lock(), Instant::now());
-        match board.as_ref().filter(|board| !board.is_over() || board.order.id == order.id) {
-            Some(board) if board.order.dry_run == order.dry_run => return Ok(board.report(now)),
+        match board.as_mut().filter(|board| !board.is_over() || board.order.id == order.id) {
+            Some(board) if board.order.dry_run == order.dry_run => {
+                board.join(&order, now);
+                return Ok(board.report(now));
+            }
             // A node that has had its notice cannot wait for a dry run.
             Some(board) if board.order.dry_run => {}
             Some(_) => return Err("an evacuation is under way; see faro evacuate --cancel".into()),

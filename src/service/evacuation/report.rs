@@ -30,6 +30,8 @@ pub struct ExecutorReport {
     pub maps: u64,
     pub bytes: u64,
     pub bytes_on_peer: u64,
+    /// Those of `maps` that this node could not serve either, and that were left out.
+    pub damaged_maps: u64,
     pub peer: Option<String>,
     /// Why it has not moved.
     pub reason: Option<String>,
@@ -47,7 +49,7 @@ pub enum State {
     Movable,
     /// It has no output that is still needed.
     Unneeded,
-    /// Spark has been told to rerun its maps.
+    /// Spark has been told to rerun its maps, or the peer that took it no longer answers.
     Lost,
 }
 

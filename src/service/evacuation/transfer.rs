@@ -9,6 +9,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::sync::Semaphore;
 use tokio::time::sleep;
 use tracing::warn;
 
@@ -43,6 +44,8 @@ pub struct Transfer {
     pub source: SocketAddr,
     pub peer: SocketAddr,
     pub bytes_on_peer: Arc<AtomicU64>,
+    /// Outputs that were left out, since this node could not serve them either.
+    pub damaged_maps: Arc<AtomicU64>,
     /// For the whole evacuation.
     pub copied_bytes: Arc<AtomicU64>,
 }
@@ -59,6 +62,8 @@ impl Transfer {
 
     async fn reach_goal(&self, node: &Node, link: &Link) -> Result<(), Setback> {
         if let Goal::Room(bytes) = self.goal {
+            // During a dry run this node would accept its own request.
+            link.ping().await?;
             return link.have_done(PeerRequest::Reserve { copy: String::new(), bytes }, 0).await;
         }
         let PeerReply::Begun(copy) = link.ask(PeerRequest::Begin(self.offer(node)), 0).await?
@@ -89,6 +94,7 @@ impl Transfer {
 
     async fn fill(&self, node: &Node, link: &Link, copy: &str) -> Result<(), Setback> {
         let lacking = self.compare(link, copy).await?;
+        self.damaged_maps.store(0, Relaxed);
         self.bytes_on_peer.store(data_bytes(&self.maps) - data_bytes(&lacking), Relaxed);
         let index_bytes = lacking.iter().map(|map| map.index_len.saturating_mul(2));
         let bytes =
@@ -96,11 +102,16 @@ impl Transfer {
         link.have_done(PeerRequest::Reserve { copy: copy.into(), bytes }, 0).await?;
 
         let source = self.source_for_peer().map_err(|error| Setback::Down(error.to_string()))?;
+        // Large batches that were all read at once would then all be sent at once, and the disk and
+        // the link would take turns to be idle.
+        let reading = Semaphore::new(BATCH_BYTES as usize * self.executor.dirs().len());
         let pull = async |batch: &[MapOutput]| {
+            let turn = reading.acquire_many(data_bytes(batch).min(BATCH_BYTES) as u32).await;
             let mut maps = Vec::new();
             for map in batch {
                 maps.extend(self.digest(node, map).await?);
             }
+            drop(turn);
             let bytes = maps.iter().map(|map| map.version.len).sum();
             let request = PeerRequest::Pull { copy: copy.into(), source: source.to_string(), maps };
             link.have_done(request, bytes).await?;
@@ -151,6 +162,7 @@ impl Transfer {
                 Err(ReadError::Missing(_)) => return Ok(None),
                 Err(error @ (ReadError::Damaged { .. } | ReadError::Irregular(_))) => {
                     warn!(error = ?error.to_string(), "not moving a map output");
+                    self.damaged_maps.fetch_add(1, Relaxed);
                     return Ok(None);
                 }
                 digest => return digest.map(Some),
@@ -189,10 +201,22 @@ impl Transfer {
             shuffle.read_whole_index(executor, name, stamp.as_ref())
         };
         let index = self.on_file(node, name, map.index_len, read).await?;
+        // Its batch was sized by the listing.
+        if index.len() as u64 > map.index_len {
+            let cause = "it has grown since it was listed".into();
+            return Err(ReadError::Io {
+                path: FileName::Index { shuffle_id, map_id }.to_string().into(),
+                cause,
+            });
+        }
         let mut checksums = None;
         if let Some(algorithm) = map.algorithm {
             let name = algorithm.file_name(shuffle_id, map_id);
-            let bytes = self.on_file(node, name, map.index_len, Shuffle::read_checksums).await?;
+            let index_len = index.len() as u64;
+            let read = move |shuffle: &Shuffle, executor: &Executor, name: &str| {
+                shuffle.read_checksums(executor, name, index_len)
+            };
+            let bytes = self.on_file(node, name, index_len, read).await?;
             checksums = bytes.map(|bytes| (algorithm.name().into(), bytes));
         }
         let version = MapVersion { len, ..map.version };

@@ -38,9 +38,11 @@ pub(super) async fn answer(node: &Node, watch: Watch) -> Result<Bytes, Failure> 
         node.shuffle.app_leases.renew(&app_id);
     }
 
-    let (now, shuffles) = (Instant::now(), shuffles.map(|ids| Arc::new(ids.into_iter().collect())));
+    let now = Instant::now();
     let mut board = node.evacuation.board.lock();
     let mut board = board.as_mut().filter(|board| board.is_announced() && !board.is_over());
+    let shuffles =
+        shuffles.filter(|_| board.is_some()).map(|ids| Arc::new(HashSet::from_iter(ids)));
     let mut notice = Notice::default();
     if let Some(board) = &mut board {
         released.iter().for_each(|executor| board.handle_release(executor, now));

@@ -3,8 +3,8 @@
 use std::fs;
 
 use super::{
-    Driver, Evacuation, NO, PEER_SECRET, command, copied_indexes, node, node_with_secret,
-    wait_until_clean,
+    Driver, Evacuation, NO, PEER_SECRET, command, copied_files, copied_indexes, node,
+    node_with_secret, wait_until_clean,
 };
 use crate::support::{Faro, Launcher, Signal, random_bytes, wait_until};
 
@@ -18,7 +18,7 @@ fn the_next_peer_is_asked_when_one_is_full_fills_up_or_falls_silent() {
     let (filling, silent) = (node().rlimit("fsize", 1 << 20).start(), node().start());
     let driver = Driver::start(None);
     let outputs = driver.executor(&a, "1", &[&[1000], &[3 << 20]]);
-    Evacuation::start(&a, &[&full], &["--dry-run"]).expect(NO, "it is short of space");
+    Evacuation::start(&a, &[&a, &full], &["--dry-run"]).expect(NO, "it is short of space");
 
     silent.signal(Signal::SIGSTOP);
     Evacuation::start(&a, &[&full, &filling, &silent, &good], &[]).succeeds();
@@ -107,7 +107,9 @@ fn an_output_that_is_damaged_here_is_not_served_there() {
     fs::remove_file(path("shuffle_0_2_0.data")).unwrap();
     fs::remove_file(path("shuffle_0_3_0.data")).unwrap();
     std::os::unix::fs::symlink(path("shuffle_0_0_0.data"), path("shuffle_0_3_0.data")).unwrap();
-    Evacuation::start(&a, &[&b], &[]).succeeds();
+    outputs.executor.write("shuffle_0_0_0.checksum.CRC32", &[0; 1000]);
+    Evacuation::start(&a, &[&b], &[]).expect(0, "without 3 that this node cannot serve either");
+    assert_eq!(copied_files(&b).len(), 2);
     assert_eq!(b.connect().fetch(&outputs.request(0)).unwrap(), outputs.maps[0]);
     assert!((1..4).all(|map| b.connect().fetch(&outputs.request(map)).is_err()));
 }
@@ -124,4 +126,31 @@ fn an_earlier_version_is_not_served_when_the_last_cannot_be_copied() {
     evacuation.succeeds();
     assert_eq!(b.connect().fetch(&outputs.request(0)).unwrap(), outputs.maps[0]);
     assert!(b.connect().fetch(&outputs.request(1)).is_err());
+}
+
+#[test]
+fn a_peer_that_dies_after_adopting_fails_the_evacuation_at_the_earliest_deadline() {
+    let (a, mut b, driver) = (node().start(), node().start(), Driver::start(None));
+    let (outputs, plain) = (driver.executor(&a, "1", &[&[1000]]), a.executor("plain", "1"));
+    plain.write_map(0, 0, &[[1; 10]]);
+    let patient = Evacuation::start(&a, &[&b], &[]);
+    wait_until("the move", || driver.node_of(&outputs) == Some(b.shuffle));
+    b.kill();
+    patient.0.wait_for_log(&format!("Peer {}", b.shuffle));
+    plain.delete();
+    Evacuation::start(&a, &[&b], &["--deadline", "2s"]).expect(NO, "no longer answers");
+    patient.expect(NO, "no longer answers");
+}
+
+#[test]
+fn a_root_that_is_away_is_not_taken_for_an_empty_one() {
+    let (a, b, driver) = (node().start(), node().start(), Driver::start(None));
+    let outputs = driver.executor(&a, "1", &[&[1000]]);
+    let (root, away) = (&a.launcher.roots[0], a.launcher.scratch().join("away"));
+    fs::rename(root, &away).unwrap();
+    let evacuation = Evacuation::start(&a, &[&b], &[]);
+    evacuation.0.wait_for_log("does not exist");
+    fs::rename(away, root).unwrap();
+    evacuation.succeeds();
+    driver.assert_reads_from(&b, &outputs);
 }

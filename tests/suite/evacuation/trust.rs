@@ -15,6 +15,7 @@ use super::{
 use crate::support::{Faro, Launcher, Outputs, RawConnection, wait_until};
 
 const AUTHENTICATE: &str = "spark.authenticate";
+const PING: PeerRequest = PeerRequest::Ping { sender: 0 };
 const APP_SECRET: &str = "the application's own secret";
 
 fn sasl(secret: &str) -> ClientAuth {
@@ -41,7 +42,7 @@ fn it_is_off_without_a_secret_and_a_wrong_one_changes_nothing() {
     let outputs = driver.executor(&a, "1", &[&[1000]]);
     Evacuation::start(&off, &[&a], &[]).expect(1, "evacuation is off");
 
-    let said = Evacuation::start(&a, &[&stranger, &off], &[]).expect(NO, "nothing was changed");
+    let said = Evacuation::start(&a, &[&a, &stranger, &off], &[]).expect(NO, "nothing was changed");
     assert_eq!(said.matches("the same --peer-secret-file").count(), 2, "{said}");
     driver.assert_reads_from(&a, &outputs);
     assert!(copied_files(&stranger).is_empty() && !(a.log() + &said).contains(PEER_SECRET));
@@ -51,11 +52,8 @@ fn it_is_off_without_a_secret_and_a_wrong_one_changes_nothing() {
 #[test]
 fn only_the_peers_secret_and_an_encrypted_connection_make_a_peer() {
     let open = node().start();
-    assert!(ask(&mut open.connect(), PeerRequest::Ping).unwrap_err().contains("Only a peer"));
-    assert_eq!(
-        ask(&mut as_peer(&open, PEER_SECRET).unwrap(), PeerRequest::Ping),
-        Ok(PeerReply::Done)
-    );
+    assert!(ask(&mut open.connect(), PING).unwrap_err().contains("Only a peer"));
+    assert_eq!(ask(&mut as_peer(&open, PEER_SECRET).unwrap(), PING), Ok(PeerReply::Done));
 
     let closed =
         node().conf(AUTHENTICATE, "true").conf("spark.authenticate.secret", "cluster").start();
@@ -63,13 +61,14 @@ fn only_the_peers_secret_and_an_encrypted_connection_make_a_peer() {
     assert!(closed.connect().secure(&sasl("cluster"), PEER_ID).is_err());
     for (secret, id) in [("cluster", APP), (PEER_SECRET, PEER_ID)] {
         let mut connection = closed.connect().secure(&sasl(secret), id).unwrap();
-        assert!(ask(&mut connection, PeerRequest::Ping).unwrap_err().contains("Only a peer"));
+        assert!(ask(&mut connection, PING).unwrap_err().contains("Only a peer"));
     }
 }
 
 #[test]
 fn an_applications_secret_travels_with_it_and_replaces_no_other() {
-    let [a, taken, b] = [(); 3].map(|()| node().conf(AUTHENTICATE, "true").start());
+    let [a, taken, b] =
+        [(); 3].map(|()| node().conf(AUTHENTICATE, "true").args(["--leases"]).start());
     let open = node().start();
     a.control(json!({"op": "set_secret", "app_id": APP, "secret": APP_SECRET}));
     taken.control(json!({"op": "set_secret", "app_id": APP, "secret": "somebody else's"}));
@@ -80,6 +79,8 @@ fn an_applications_secret_travels_with_it_and_replaces_no_other() {
     let logs = [&a, &taken, &b, &open].map(|faro| faro.log()).concat();
     assert!(logs.contains("on in only one") && logs.contains("and another secret"));
     assert!(!logs.contains(APP_SECRET));
+    let unproved = b.launcher.executor(APP, "2").registration;
+    assert!(driver.connect(&b).register(&unproved).unwrap_err().contains("has not proved"));
 
     driver.end();
     wait_until_clean(&b);

@@ -17,7 +17,8 @@ use super::report::PeerReport;
 use super::transfer::{Goal, Transfer};
 use super::{EvacuationReport, ExecutorReport, Order, State};
 use crate::limits::evacuation::{
-    CONFIRMATION_PATIENCE, HURRY_MARGIN, PEER_FAULTS_MAX, PEER_REST, REDIRECT_LINGER, TRANSFERS_MAX,
+    APP_OUTPUTS_MAX, CONFIRMATION_PATIENCE, HURRY_MARGIN, OUTPUTS_MAX, PEER_FAULTS_MAX, PEER_REST,
+    PEERS_MAX, REDIRECT_LINGER, TRANSFERS_MAX,
 };
 use crate::shuffle::Executor;
 use crate::shuffle::listing::Listing;
@@ -32,6 +33,7 @@ const RETRY_AFTER: Duration = Duration::from_millis(250);
 /// How long the first copy waits for executors that may deserve to go before it: for their drivers
 /// to speak, and for their files to be listed.
 const SIZING_UP: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(5)];
+const PING_AFTER: Duration = Duration::from_secs(1);
 const PACE_KNOWN_AFTER: Duration = Duration::from_secs(1);
 
 pub const CANCELLED: &str = "it was cancelled";
@@ -41,6 +43,8 @@ pub enum Step {
     List(Arc<Executor>, Option<View>),
     /// To the peer with this index.
     Transfer(usize, Transfer),
+    /// A peer that has adopted an executor, since the node cannot go if that one has gone.
+    Ping(usize, SocketAddr),
 }
 
 struct Peer {
@@ -48,6 +52,22 @@ struct Peer {
     down_until: Instant,
     outages: u32,
     problem: Option<String>,
+    /// `None` while a ping is under way.
+    ping_due: Option<Instant>,
+    has_missed_ping: bool,
+}
+
+impl Peer {
+    fn new(now: Instant) -> Self {
+        Self {
+            is_busy: false,
+            down_until: now,
+            outages: 0,
+            problem: None,
+            ping_due: Some(now),
+            has_missed_ping: false,
+        }
+    }
 }
 
 pub struct Board {
@@ -70,20 +90,33 @@ pub struct Board {
 
 impl Board {
     pub fn new(order: Order, address: SocketAddr, now: Instant) -> Self {
-        let peer = |_| Peer { is_busy: false, down_until: now, outages: 0, problem: None };
         Self {
             announced: None,
             address,
             started: now,
             deadline: now + Duration::from_millis(order.millis_left.into()),
             units: BTreeMap::new(),
-            peers: order.peers.iter().map(peer).collect(),
+            peers: order.peers.iter().map(|_| Peer::new(now)).collect(),
             copied_bytes: Arc::default(),
             copying_since: None,
             last_release: None,
             ended: None,
             stopped_by: None,
             order,
+        }
+    }
+
+    /// Another command may have less time, and more peers.
+    pub fn join(&mut self, order: &Order, now: Instant) {
+        if self.is_over() {
+            return;
+        }
+        self.deadline = self.deadline.min(now + Duration::from_millis(order.millis_left.into()));
+        for address in &order.peers {
+            if self.peers.len() < PEERS_MAX && !self.order.peers.contains(address) {
+                self.order.peers.push(*address);
+                self.peers.push(Peer::new(now));
+            }
         }
     }
 
@@ -130,6 +163,13 @@ impl Board {
 
     /// Takes all that are registered.
     pub fn handle_executors(&mut self, executors: Vec<Arc<Executor>>, now: Instant) {
+        // An earlier process may have been told only a moment ago.
+        if self.last_release.is_none()
+            && !self.order.dry_run
+            && executors.iter().any(|e| e.is_released())
+        {
+            self.last_release = Some(now);
+        }
         let keys: HashSet<_> = executors.iter().map(|executor| executor.key).collect();
         self.units.retain(|key, u| keys.contains(key) || matches!(u.stage, Stage::Confirmed(_)));
         for executor in executors.into_iter().filter(|executor| !executor.is_released()) {
@@ -175,6 +215,7 @@ impl Board {
         listing: Result<Listing, String>,
         now: Instant,
     ) {
+        let room = self.room_for_outputs(key);
         let Some(unit) = self.units.get_mut(&key).filter(|unit| unit.stage == Stage::Listing)
         else {
             return;
@@ -193,6 +234,11 @@ impl Board {
         let is_needed = |id| view.as_ref().is_none_or(|view| view.shuffles.contains(&id));
         let maps: Arc<[_]> =
             listing.outputs().filter(|m| is_needed(m.version.shuffle_id)).collect();
+        if maps.len() > room {
+            let why =
+                "its application, or the node, has more map outputs than can be moved at once";
+            return unit.setback = Some(why.into());
+        }
         unit.is_caught_up &= maps == unit.maps;
         unit.bytes = maps.iter().fold(0, |bytes, map| bytes.saturating_add(map.version.len));
         unit.maps = maps;
@@ -202,6 +248,26 @@ impl Board {
             (false, is_empty) if is_empty || unit.is_caught_up => {}
             _ => unit.stage = Stage::Ready { is_settled },
         }
+    }
+
+    fn room_for_outputs(&self, key: u64) -> usize {
+        let app = self.units.get(&key).map(|unit| &unit.executor.app.id);
+        let (mut all, mut own) = (0, 0);
+        for (_, unit) in self.units.iter().filter(|(other, _)| **other != key) {
+            all += unit.maps.len();
+            own += unit.maps.len() * usize::from(Some(&unit.executor.app.id) == app);
+        }
+        OUTPUTS_MAX.saturating_sub(all).min(APP_OUTPUTS_MAX.saturating_sub(own))
+    }
+
+    pub fn handle_ping(&mut self, index: usize, problem: Option<String>, now: Instant) {
+        let peer = &mut self.peers[index];
+        (peer.ping_due, peer.has_missed_ping) = (Some(now + PING_AFTER), problem.is_some());
+        peer.problem = problem;
+    }
+
+    fn has_lost_its_peer(&self, unit: &Unit) -> bool {
+        unit.adopter().is_some_and(|peer| self.peers[peer].has_missed_ping)
     }
 
     pub fn handle_peer_problem(&mut self, index: usize, problem: String, now: Instant) {
@@ -266,8 +332,16 @@ impl Board {
                 unit.stage = Stage::Listing;
                 Some(Step::List(unit.executor.clone(), unit.view.clone()))
             }
-            _ => self.poll_transfer(now),
+            _ => self.poll_transfer(now).or_else(|| self.poll_ping(now)),
         }
+    }
+
+    fn poll_ping(&mut self, now: Instant) -> Option<Step> {
+        let mut adopters = self.units.values().filter_map(Unit::adopter);
+        let peer =
+            adopters.find(|peer| self.peers[*peer].ping_due.is_some_and(|due| due <= now))?;
+        self.peers[peer].ping_due = None;
+        Some(Step::Ping(peer, self.order.peers[peer]))
     }
 
     fn poll_transfer(&mut self, now: Instant) -> Option<Step> {
@@ -309,6 +383,7 @@ impl Board {
             source: self.address,
             peer: self.order.peers[peer],
             bytes_on_peer: unit.bytes_on_peer.clone(),
+            damaged_maps: unit.damaged_maps.clone(),
             copied_bytes: self.copied_bytes.clone(),
         };
         Some(Step::Transfer(peer, transfer))
@@ -350,6 +425,8 @@ impl Board {
             unit.stage = if can_be_told { Stage::Decided(Verdict::Lost) } else { Stage::Idle(now) };
         }
         let is_done = |unit: &Unit| match (unit.stage, unit.state(elapsed, dry_run)) {
+            // The peer may only be restarting.
+            _ if self.has_lost_its_peer(unit) && !is_late && !dry_run => false,
             (_, State::Moved | State::Movable | State::Unneeded | State::Lost) => true,
             (Stage::Decided(_), _) => now >= self.deadline + CONFIRMATION_PATIENCE,
             // An executor without files still has to wait for its driver to speak.
@@ -368,13 +445,18 @@ impl Board {
     pub fn report(&self, now: Instant) -> EvacuationReport {
         let (elapsed, dry_run) = (self.since_announced(now), self.order.dry_run);
         let describe = |unit: &Unit| {
-            let state = unit.state(elapsed, dry_run);
+            let is_stranded = self.has_lost_its_peer(unit);
+            let state = if is_stranded { State::Lost } else { unit.state(elapsed, dry_run) };
             // Its own reason would hide that nobody could be asked.
             let is_peerless = unit.setback.is_none()
                 && unit.peer.is_none()
                 && unit.view.is_some()
                 && self.peers.iter().all(|peer| peer.problem.is_some());
-            let reason = || if is_peerless { "no peer can be used".into() } else { unit.reason() };
+            let reason = || match (is_stranded, is_peerless) {
+                (true, _) => "the peer that took it no longer answers".into(),
+                (_, true) => "no peer can be used".into(),
+                _ => unit.reason(),
+            };
             ExecutorReport {
                 app: unit.executor.app.id.clone(),
                 executor: unit.executor.registration.exec_id.clone(),
@@ -382,6 +464,7 @@ impl Board {
                 maps: unit.maps.len() as u64,
                 bytes: unit.bytes,
                 bytes_on_peer: unit.bytes_on_peer.load(Relaxed),
+                damaged_maps: unit.damaged_maps.load(Relaxed),
                 peer: unit.peer.map(|peer| self.order.peers[peer].to_string()),
                 reason: (!state.lets_node_go()).then(reason),
             }

@@ -57,6 +57,7 @@ pub struct Unit {
     /// Whether its peer has all of `maps`.
     pub is_caught_up: bool,
     pub bytes_on_peer: Arc<AtomicU64>,
+    pub damaged_maps: Arc<AtomicU64>,
     /// The peer that has some of it.
     pub peer: Option<usize>,
     pub faults: u8,
@@ -77,6 +78,7 @@ impl Unit {
             bytes: 0,
             is_caught_up: false,
             bytes_on_peer: Arc::default(),
+            damaged_maps: Arc::default(),
             peer: None,
             faults: 0,
             declined: HashMap::new(),
@@ -86,6 +88,16 @@ impl Unit {
 
     pub fn has_verdict(&self) -> bool {
         matches!(self.stage, Stage::Decided(_) | Stage::Confirmed(_))
+    }
+
+    /// The peer that has adopted it.
+    pub fn adopter(&self) -> Option<usize> {
+        match self.stage {
+            Stage::Decided(Verdict::Moved(peer)) | Stage::Confirmed(Verdict::Moved(peer)) => {
+                Some(peer)
+            }
+            _ => None,
+        }
     }
 
     pub fn is_watched(&self) -> bool {
@@ -115,6 +127,8 @@ impl Unit {
             Stage::Decided(Verdict::Moved(_)) if dry_run => State::Movable,
             Stage::Decided(Verdict::Unneeded) if dry_run => State::Unneeded,
             Stage::Copying => State::Copying,
+            // It may be in its first task, so a driver that is known has to speak.
+            _ if self.is_watched() => State::Here,
             _ if self.has_blocks == Some(false) && self.is_unclaimed(elapsed) => State::Unneeded,
             _ => State::Here,
         }
@@ -128,6 +142,9 @@ impl Unit {
             }
             (_, _, Some(setback)) => setback,
             (_, None, _) if self.is_watched() => "its driver does not answer",
+            (_, None, _) if self.executor.copy_name().is_some() => {
+                "it is a copy that no driver has taken up"
+            }
             (_, None, _) => {
                 "it cannot be moved: its application lacks faro-spark.jar with \
                  spark.faro.evacuation=true, or has ended"
