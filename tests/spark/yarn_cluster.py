@@ -67,6 +67,12 @@ def _daemon_class_path():
     return [target / "recovery.jar", *(target / "classpath").read_text().split(os.pathsep)]
 
 
+def build_jars():
+    """For a test that is about to leave the network behind."""
+    faro_jar()
+    _daemon_class_path()
+
+
 def free_port():
     """A port for a daemon that cannot choose its own, below those that the kernel hands out."""
     while True:
@@ -93,8 +99,8 @@ def faro_settings(faro):
 
 
 class _Daemon:
-    def __init__(self, folder, main, settings, env=None):
-        self.folder = folder
+    def __init__(self, folder, main, settings, env=None, prefix=()):
+        self.folder, self._prefix = folder, prefix
         self.conf_dir = folder / "conf"
         write_site(self.conf_dir / "yarn-site.xml", settings)
         write_site(self.conf_dir / "core-site.xml", {"hadoop.tmp.dir": folder / "tmp"})
@@ -115,6 +121,7 @@ class _Daemon:
         self._starts += 1
         class_path = [self.conf_dir, *_daemon_class_path()]
         command = [
+            *self._prefix,
             SPARK_4.java_home / "bin/java",
             *QUICK_START,
             "-Xmx512m",
@@ -126,11 +133,11 @@ class _Daemon:
 
 
 class ResourceManager(_Daemon):
-    def __init__(self, folder):
+    def __init__(self, folder, host="127.0.0.1"):
         roles = ("", "scheduler.", "resource-tracker.", "admin.", "webapp.")
         self.settings = {
-            **{f"yarn.resourcemanager.{r}address": f"127.0.0.1:{free_port()}" for r in roles},
-            "yarn.resourcemanager.hostname": "127.0.0.1",
+            **{f"yarn.resourcemanager.{r}address": f"{host}:{free_port()}" for r in roles},
+            "yarn.resourcemanager.hostname": host,
             "yarn.resourcemanager.connect.retry-interval.ms": 200,
             "yarn.resourcemanager.nodemanagers.heartbeat-interval-ms": 200,
             "yarn.scheduler.minimum-allocation-mb": 128,
@@ -161,7 +168,7 @@ class NodeManager(_Daemon):
     `spark-shuffle-site.xml` on that service's class path, as when several run side by side.
     """
 
-    def __init__(self, folder, manager, services, settings=None, env=None):
+    def __init__(self, folder, manager, services, settings=None, env=None, prefix=()):
         self.manager = manager
         self.port = free_port()
         self.local_dirs = [folder / "disk1", folder / "disk2"]
@@ -196,7 +203,7 @@ class NodeManager(_Daemon):
             **{f"yarn.nodemanager.{key}": value for key, value in node.items()},
             **(settings or {}),
         }
-        super().__init__(folder, "nodemanager.NodeManager", site, env)
+        super().__init__(folder, "nodemanager.NodeManager", site, env, prefix)
 
     def await_registration(self):
         self.process.wait_for("Registered with ResourceManager")
@@ -221,7 +228,7 @@ class NodeManager(_Daemon):
 
         wait_until(f"an executor of {app_id} to log {text!r}", probe)
 
-    def application(self, folder, server, service=None, conf=None):
+    def application(self, folder, server, service=None, conf=None, **options):
         """Submit Spark in client mode. Its one executor is released whenever it is idle.
 
         `server` gives the shuffle port, and `service` is the auxiliary service's name, if that is
@@ -251,4 +258,4 @@ class NodeManager(_Daemon):
             **{f"spark.hadoop.{key}": value for key, value in self.manager.settings.items()},
             **(conf or {}),
         }
-        return Application(SPARK_4, folder, server, settings)
+        return Application(SPARK_4, folder, server, settings, **options)
