@@ -82,17 +82,26 @@ class Cluster:
         self._has_master = False
 
     def node(
-        self, name: str, flags: Sequence[str] = (), keep_free: int = 0, secret: str = _PEER_SECRET
+        self,
+        name: str,
+        flags: Sequence[str] = (),
+        keep_free: int = 0,
+        secret: str = _PEER_SECRET,
+        local_dir: Path | None = None,
+        prefix: Sequence[str] = (),
     ) -> Node:
+        """`prefix` goes before every command that runs on it."""
         secret_file = self.folder / f"{name}.secret"
         secret_file.write_text(f"{secret}\n")
         host = self._hosts.host()
+        host.prefix = [*prefix, *host.prefix]
         faro = Faro(
             self.folder / name,
             # An application brings its own secret, or there would be none to move.
             {key: value for key, value in self.conf.items() if not key.endswith(".secret")},
             flags=[f"--peer-secret-file={secret_file}", f"--keep-free={keep_free}", *flags],
             binary=self._binary,
+            local_dir=local_dir,
             prefix=host.prefix,
             host=host.address,
             port=PORT,
