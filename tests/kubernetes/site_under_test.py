@@ -36,11 +36,11 @@ class Site:
         (self.folder / "deploy").symlink_to(REPOSITORY / "deploy")
         self.admin_token = ""
 
-    def follow(self, heading, containing, edit=str):
+    def follow(self, heading, containing, edit=str, page="kubernetes"):
         """Runs a block of the manual."""
         variables = [f"API_SERVER={API_SERVER}", f"SPARK_IMAGE={spark_image(self.cluster.spark)}"]
         variables.append(f"SPARK_SUBMIT_OPTS={' '.join(QUICK_START)}")
-        script = edit(manual.block("kubernetes", heading, containing))
+        script = edit(manual.block(page, heading, containing))
         self.cluster.control.run("env", f"--chdir={self.folder}", *variables, "bash", "-ec", script)
 
     def submit(self, heading, name, conf):

@@ -27,6 +27,14 @@ nodeMarker:
       cpu: 10m
       memory: 32Mi
 
+# Moves a node's outputs to other nodes when the node is being removed. The node marker starts it.
+evacuation:
+  # The name of a Secret whose key "secret" has at least 16 random characters. It turns evacuation on.
+  peerSecret: ""
+  deadlineSeconds: 100
+  # The keys of more taints that say that a node is being removed.
+  extraTaints: []
+
 # The executors' user and group. 185 is the user of Spark's own images.
 runAsUser: 185
 runAsGroup: 185

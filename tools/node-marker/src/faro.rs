@@ -43,6 +43,16 @@ impl Faro {
         matches!(timeout(READY_DEADLINE, self.get("/readyz")).await, Ok(Ok(_)))
     }
 
+    /// Whether an evacuation has begun, whoever asked for it, and has not been cancelled.
+    pub async fn is_leaving(&self) -> bool {
+        #[derive(Deserialize)]
+        struct Status {
+            is_leaving: bool,
+        }
+        let Ok(Ok(page)) = timeout(READY_DEADLINE, self.get("/status")).await else { return false };
+        serde_json::from_slice(&page).is_ok_and(|status: Status| status.is_leaving)
+    }
+
     pub async fn executors(&self) -> Outcome<u64> {
         #[derive(Deserialize)]
         struct Status {

@@ -1,8 +1,11 @@
-//! Tells Kubernetes whether this node's faro is ready, and whether it holds data.
+//! Tells Kubernetes whether this node's faro is ready, and whether it holds data. Tells faro when
+//! the node is being removed.
 
+mod evacuation;
 mod faro;
 mod holding;
 mod marks;
+mod removal;
 
 use std::error::Error;
 use std::net::SocketAddr;
@@ -15,6 +18,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
 use tracing::{error, warn};
 
+use crate::evacuation::Evacuator;
 use crate::faro::Faro;
 use crate::holding::Holding;
 use crate::marks::Mark;
@@ -39,6 +43,8 @@ struct Args {
     /// The file that faro was given as --admin-token-file
     #[arg(long, value_name = "FILE")]
     admin_token_file: Option<PathBuf>,
+    #[command(flatten)]
+    evacuation: evacuation::Options,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -57,20 +63,27 @@ async fn run(args: Args) -> Outcome<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let faro = Faro::new(args.admin, args.admin_token_file.as_deref())?;
     let cluster = kube::Client::try_from(kube::Config::incluster()?)?;
+    let evacuator = Evacuator {
+        nodes: kube::Api::all(cluster.clone()),
+        node: &args.node,
+        ready_label: &args.label,
+        options: &args.evacuation,
+    };
     let mut ready = Mark::ready(cluster.clone(), &args.node, &args.label);
     let mut data = Mark::data(cluster, &args.node, &args.label);
     tokio::select! {
         _ = terminate.recv() => {}
-        () = follow_readiness(&faro, &mut ready) => {}
+        () = follow_readiness(&faro, &mut ready, args.evacuation.is_on()) => {}
         () = follow_data(&faro, &mut data) => {}
+        () = evacuator.run() => {}
     }
     // Nobody would correct the label if faro failed now. The data is still here, so its mark stays.
     ready.apply(false).await
 }
 
-async fn follow_readiness(faro: &Faro, mark: &mut Mark) {
+async fn follow_readiness(faro: &Faro, mark: &mut Mark, may_leave: bool) {
     loop {
-        mark.keep(faro.is_ready().await).await;
+        mark.keep(faro.is_ready().await && !(may_leave && faro.is_leaving().await)).await;
         sleep(POLL_INTERVAL).await;
     }
 }

@@ -40,6 +40,19 @@ that was added later has its default in the templates as well.
 {{- if ne (toString (.Values.nodeMarker | default dict).enabled) "false" }}true{{ end -}}
 {{- end }}
 
+{{- define "faro.peerSecret" -}}
+{{ (.Values.evacuation | default dict).peerSecret | default "" }}
+{{- end }}
+
+{{/* The taints that start an evacuation, as JSON. faro has to stay on a node that has one. */}}
+{{- define "faro.removalTaints" -}}
+{{- if include "faro.peerSecret" . }}
+{{- $known := list "faro-evacuate" "ToBeDeletedByClusterAutoscaler" "karpenter.sh/disrupted" }}
+{{- $spot := list "aws-node-termination-handler/spot-itn" "cloud.google.com/impending-node-termination" }}
+{{- concat $known $spot (.Values.evacuation.extraTaints | default list) | toJson }}
+{{- else }}[]{{ end }}
+{{- end }}
+
 {{- define "faro.readyLabel" -}}
 {{ include "faro.name" . | trunc 57 }}-ready
 {{- end }}
@@ -58,6 +71,10 @@ imagePullSecrets:
   {{- end }}
 {{- end }}
 nodeSelector: {{ toJson .Values.nodeSelector }}
-tolerations: {{ toJson .Values.tolerations }}
+{{- $tolerations := .Values.tolerations | default list }}
+{{- range include "faro.removalTaints" . | fromJsonArray }}
+{{- $tolerations = append $tolerations (dict "key" . "operator" "Exists") }}
+{{- end }}
+tolerations: {{ toJson $tolerations }}
 affinity: {{ toJson .Values.affinity }}
 {{- end }}

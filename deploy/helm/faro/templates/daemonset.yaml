@@ -1,13 +1,20 @@
 {{- $localDirs := required "set localDirs to the nodes' shuffle directories" (.Values.localDirs | default nil) }}
 {{- $profile := printf "faro-%s-%s.json" .Release.Namespace .Release.Name }}
-{{- $tenantDirs := list }}
+{{- $ownedDirs := list }}
 {{- range $tenant := .Values.tenants }}
 {{- if regexMatch "^(faro-app-|blockmgr-|faro-adopted$)" $tenant }}
 {{- fail (printf "tenants cannot hold %s, since faro gives that name a meaning in localDirs" $tenant) }}
 {{- end }}
 {{- range $localDirs }}
-{{- $tenantDirs = append $tenantDirs (printf "%s/%s" . $tenant | clean) }}
+{{- $ownedDirs = append $ownedDirs (printf "%s/%s" . $tenant | clean) }}
 {{- end }}
+{{- end }}
+{{- $peerSecret := include "faro.peerSecret" . }}
+{{- if has "faro-adopted" (.Values.tenants | default list) }}
+{{- fail "a tenant cannot be named faro-adopted, which is where faro keeps other nodes' outputs" }}
+{{- end }}
+{{- range ternary $localDirs list (ne $peerSecret "") }}
+{{- $ownedDirs = append $ownedDirs (printf "%s/faro-adopted" . | clean) }}
 {{- end }}
 {{- if eq (int .Values.port) (int .Values.admin.port) }}
 {{- fail "port and admin.port must differ" }}
@@ -37,6 +44,9 @@ spec:
         {{- end }}
       annotations:
         kubectl.kubernetes.io/default-container: faro
+        {{- if $peerSecret }}
+        cluster-autoscaler.kubernetes.io/enable-ds-eviction: "false"
+        {{- end }}
         {{- if ne .Values.admin.address "127.0.0.1" }}
         prometheus.io/scrape: "true"
         prometheus.io/port: {{ .Values.admin.port | quote }}
@@ -75,7 +85,7 @@ spec:
               {{- if .Values.ioUring.enabled }}
               install -m 0644 /usr/share/faro/seccomp.json /seccomp/{{ $profile }}
               {{- end }}
-          args: {{ prepend $tenantDirs "prepare-node" | toJson }}
+          args: {{ prepend $ownedDirs "prepare-node" | toJson }}
           securityContext:
             {{- include "faro.confined" . | nindent 12 }}
             runAsUser: 0
@@ -86,7 +96,7 @@ spec:
           volumeMounts:
             - name: state
               mountPath: /var/lib/faro
-            {{- if $tenantDirs }}
+            {{- if $ownedDirs }}
             {{- range $index, $dir := $localDirs }}
             - name: local-dir-{{ $index }}
               mountPath: {{ $dir | quote }}
@@ -113,6 +123,9 @@ spec:
             {{- end }}
             {{- if .Values.admin.tokenSecret }}
             - --admin-token-file=/etc/faro/admin/token
+            {{- end }}
+            {{- if $peerSecret }}
+            - --peer-secret-file=/etc/faro/peers/secret
             {{- end }}
             {{- if .Values.propertiesSecret }}
             - --properties-file=/etc/faro/properties/faro.conf
@@ -173,6 +186,10 @@ spec:
             - name: admin-token
               mountPath: /etc/faro/admin
             {{- end }}
+            {{- if $peerSecret }}
+            - name: peer-secret
+              mountPath: /etc/faro/peers
+            {{- end }}
             {{- if .Values.propertiesSecret }}
             - name: properties
               mountPath: /etc/faro/properties
@@ -203,6 +220,11 @@ spec:
         {{- end }}
         {{- with .Values.admin.tokenSecret }}
         - name: admin-token
+          secret:
+            secretName: {{ . | quote }}
+        {{- end }}
+        {{- with $peerSecret }}
+        - name: peer-secret
           secret:
             secretName: {{ . | quote }}
         {{- end }}

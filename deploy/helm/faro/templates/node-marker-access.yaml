@@ -14,7 +14,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [patch]
+    verbs: [patch{{ if include "faro.peerSecret" . }}, list, watch{{ end }}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -1,4 +1,5 @@
 {{- if include "faro.hasMarker" . }}
+{{- $evacuates := include "faro.peerSecret" . }}
 {{- $name := printf "%s-node-marker" (include "faro.name" .) }}
 # Apart from faro's pod, so that it can speak for a node where that pod cannot start, and so that the
 # process which tenants talk to has no token for the API server.
@@ -17,6 +18,10 @@ spec:
       labels:
         app.kubernetes.io/name: faro-node-marker
         app.kubernetes.io/instance: {{ .Release.Name | quote }}
+      {{- if $evacuates }}
+      annotations:
+        cluster-autoscaler.kubernetes.io/enable-ds-eviction: "false"
+      {{- end }}
     spec:
       # Loopback then reaches faro, whatever admin.address is.
       hostNetwork: true
@@ -39,6 +44,13 @@ spec:
             {{- if .Values.admin.tokenSecret }}
             - --admin-token-file=/etc/faro/admin/token
             {{- end }}
+            {{- if $evacuates }}
+            - --state-dir=/var/lib/faro
+            - --deadline={{ int64 (.Values.evacuation.deadlineSeconds | default 100) }}
+            {{- range include "faro.removalTaints" . | fromJsonArray }}
+            - {{ printf "--removal-taint=%s" . | quote }}
+            {{- end }}
+            {{- end }}
           env:
             - name: NODE_NAME
               valueFrom:
@@ -49,13 +61,29 @@ spec:
             capabilities:
               drop: [ALL]
           resources: {{ (.Values.nodeMarker | default dict).resources | default dict | toJson }}
-      {{- with .Values.admin.tokenSecret }}
+      {{- if or .Values.admin.tokenSecret $evacuates }}
           volumeMounts:
+            {{- if .Values.admin.tokenSecret }}
             - name: admin-token
               mountPath: /etc/faro/admin
+            {{- end }}
+            {{- if $evacuates }}
+            # For the control socket.
+            - name: state
+              mountPath: /var/lib/faro
+              readOnly: true
+            {{- end }}
       volumes:
+        {{- with .Values.admin.tokenSecret }}
         - name: admin-token
           secret:
             secretName: {{ . | quote }}
+        {{- end }}
+        {{- if $evacuates }}
+        - name: state
+          hostPath:
+            path: {{ .Values.stateDir | quote }}
+            type: DirectoryOrCreate
+        {{- end }}
       {{- end }}
 {{- end }}
