@@ -11,8 +11,12 @@ pub const PROOF_BYTES_MAX: u64 = 64 << 10;
 /// The memory for all claims. A claim on one directory takes under 1 KiB.
 pub const CLAIM_BYTES_MAX: usize = 64 << 20;
 
-/// One application's part of that.
-pub const APP_CLAIM_BYTES_MAX: usize = CLAIM_BYTES_MAX / 4;
+/// One tenant's part of that.
+pub const TENANT_CLAIM_BYTES_MAX: usize = CLAIM_BYTES_MAX / 4;
+
+/// What an application's first claim costs beyond the others: its lease and the longest secret,
+/// both in memory and in the store's copy.
+pub const LEASE_BYTES: usize = 2 * (CLAIMED_SECRET_BYTES_MAX + 1024);
 
 /// Leases run down in steps of this. Time in which faro does not run is therefore not counted.
 pub const LEASE_TICK: Duration = Duration::from_millis(250);

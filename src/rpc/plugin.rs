@@ -105,6 +105,7 @@ fn new_secret(
     if auth.has_app_secret(app_id)
         || shuffle.app_leases.has(app_id)
         || shuffle.registry.has_executors(app_id)
+        || !shuffle.adoptions.of_app(app_id).is_empty()
     {
         return Err(refused("an application with this id is on the node, with another secret"));
     }

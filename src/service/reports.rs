@@ -336,6 +336,15 @@ impl AppsReport {
                 report.apps_with_data += u64::from(app.may_have_data());
                 report.apps.push(app);
             }
+            let leases = &shuffle.app_leases;
+            for id in leases.ids().iter().filter(|id| shuffle.registry.app(id).is_none()) {
+                report.apps.push(AppReport {
+                    id: id.to_string(),
+                    has_data: Some(false),
+                    alive_by: leases.is_running(id).then(|| "lease".into()),
+                    ..AppReport::default()
+                });
+            }
             report.apps.sort_by(|a, b| b.held_bytes.cmp(&a.held_bytes).then(a.id.cmp(&b.id)));
             report
         }

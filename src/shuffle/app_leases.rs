@@ -2,6 +2,7 @@
 //! Never touches a disk or a clock.
 
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -12,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::store::{Change, Record};
 use super::{DiskId, Disks};
-use crate::limits::leases::{APP_CLAIM_BYTES_MAX, CLAIM_BYTES_MAX};
+use crate::limits::leases::{CLAIM_BYTES_MAX, LEASE_BYTES, TENANT_CLAIM_BYTES_MAX};
 use crate::wire::{MergeDir, Proof, RegisterExecutor};
 
 /// Followed by an application's id, it names a directory that holds nothing but that application's.
@@ -31,7 +32,7 @@ pub enum ClaimError {
     Merging,
     #[error("the application has ended on this node, or its lease has run out")]
     Ended,
-    #[error("there is no room for more claims, or this application has used up its share")]
+    #[error("there is no room for more claims, or this tenant has used up its share")]
     Full,
 }
 
@@ -78,8 +79,8 @@ struct AppLease {
     seconds: u32,
     left: Duration,
     has_ended: bool,
-    places: Vec<Place>,
-    bytes: usize,
+    /// With the bytes that each has cost.
+    places: Vec<(Place, usize)>,
 }
 
 impl AppLease {
@@ -94,6 +95,7 @@ struct State {
     leases: HashMap<Arc<str>, AppLease>,
     owners: HashMap<Place, Arc<str>>,
     bytes: usize,
+    tenant_bytes: HashMap<OsString, usize>,
 }
 
 impl State {
@@ -104,7 +106,6 @@ impl State {
             left: Duration::MAX,
             has_ended: false,
             places: Vec::new(),
-            bytes: 0,
         })
     }
 }
@@ -141,25 +142,35 @@ impl AppLeases {
         } else if let Some(ClaimRecord { app, dir }) = change.puts() {
             let is_new = |place: &Place| !state.owners.contains_key(place);
             let Some(place) = self.place(&dir).filter(is_new) else { return };
-            let (lease, bytes) = (state.lease(&app), claim_bytes(&app, &dir));
-            lease.places.push(place.clone());
-            lease.bytes += bytes;
+            let lease = state.lease(&app);
+            let bytes =
+                claim_bytes(&app, &dir) + LEASE_BYTES * usize::from(lease.places.is_empty());
+            lease.places.push((place.clone(), bytes));
             state.bytes += bytes;
+            *state.tenant_bytes.entry(tenant_of(&app, &place)).or_default() += bytes;
             state.owners.insert(place, app.into());
         } else if let Change::RemoveApp { app } = change
             && let Some(lease) = state.leases.remove(app.as_str())
         {
-            lease.places.iter().for_each(|place| _ = state.owners.remove(place));
-            state.bytes -= lease.bytes;
+            for (place, bytes) in &lease.places {
+                state.owners.remove(place);
+                state.bytes -= bytes;
+                state.tenant_bytes.entry(tenant_of(app, place)).and_modify(|used| *used -= bytes);
+            }
+            state.tenant_bytes.retain(|_, used| *used > 0);
         }
     }
 
     /// What to store so that the proof's application has its lease and its directories.
     pub fn claim(&self, proof: &Proof) -> Result<Vec<Change>, ClaimError> {
         let (state, app) = (&mut *self.state.lock(), &proof.app_id);
-        let (mut changes, mut bytes) = (Vec::new(), 0);
+        let (mut changes, mut tenant_used) = (Vec::new(), 0);
+        let mut bytes = if state.leases.contains_key(app.as_str()) { 0 } else { LEASE_BYTES };
         for dir in &proof.dirs {
-            match self.place(dir).and_then(|place| state.owners.get(&place)) {
+            let place = self.place(dir);
+            let used = place.as_ref().and_then(|at| state.tenant_bytes.get(&tenant_of(app, at)));
+            tenant_used = tenant_used.max(used.copied().unwrap_or(0));
+            match place.and_then(|place| state.owners.get(&place)) {
                 Some(owner) if **owner == **app => {}
                 Some(_) => return Err(ClaimError::Taken(dir.clone())),
                 None => {
@@ -169,8 +180,7 @@ impl AppLeases {
             }
         }
         let mut lease = state.leases.get_mut(app.as_str());
-        let app_bytes = lease.as_ref().map_or(0, |lease| lease.bytes);
-        if state.bytes + bytes > CLAIM_BYTES_MAX || app_bytes + bytes > APP_CLAIM_BYTES_MAX {
+        if state.bytes + bytes > CLAIM_BYTES_MAX || tenant_used + bytes > TENANT_CLAIM_BYTES_MAX {
             return Err(ClaimError::Full);
         }
         if lease.as_mut().is_some_and(|lease| !lease.renew()) {
@@ -216,12 +226,22 @@ impl AppLeases {
         Some(Change::put(&LeaseRecord { app: app_id.into(), seconds, has_ended: true }))
     }
 
-    /// Lets time pass, and returns the applications whose leases ran out in it.
-    pub fn run_down(&self, time: Duration) -> Vec<Arc<str>> {
+    /// Lets time pass, and returns the applications whose leases ran out in it. A fetch counts as a
+    /// renewal, since executors may reach a node that their driver cannot.
+    pub fn run_down(
+        &self,
+        time: Duration,
+        since_last_fetch: impl Fn(&str) -> Option<Duration>,
+    ) -> Vec<Arc<str>> {
         let mut state = self.state.lock();
         let running = state.leases.iter_mut().filter(|(_, lease)| !lease.has_ended);
         let run_out = running.filter_map(|(app_id, lease)| {
             lease.left = lease.left.saturating_sub(time);
+            if lease.left.is_zero()
+                && let Some(quiet) = since_last_fetch(app_id)
+            {
+                lease.left = Duration::from_secs(lease.seconds.into()).saturating_sub(quiet);
+            }
             lease.has_ended = lease.left.is_zero();
             lease.has_ended.then(|| app_id.clone())
         });
@@ -243,16 +263,33 @@ impl AppLeases {
         self.state.lock().leases.get(app_id).is_some_and(|lease| !lease.has_ended)
     }
 
+    pub fn ids(&self) -> Vec<Arc<str>> {
+        self.state.lock().leases.keys().cloned().collect()
+    }
+
     pub fn count(&self) -> usize {
         self.state.lock().leases.len()
     }
 
     pub fn places_of(&self, app_id: &str) -> Vec<Place> {
-        self.state.lock().leases.get(app_id).map(|lease| lease.places.clone()).unwrap_or_default()
+        let state = self.state.lock();
+        let places = state.leases.get(app_id).into_iter().flat_map(|lease| &lease.places);
+        places.map(|(place, _)| place.clone()).collect()
     }
 
     fn place(&self, dir: &str) -> Option<Place> {
         self.disks.containing(Path::new(dir)).map(|(disk, relative)| (disk, relative.into()))
+    }
+}
+
+/// Whose share a claim comes out of. A tenant can make up ids, but cannot leave its directory in the
+/// root. An application that writes straight into the root is a tenant by itself.
+fn tenant_of(app_id: &str, (_, dir): &Place) -> OsString {
+    let is_an_apps =
+        |name: &[u8]| name.starts_with(b"blockmgr-") || name.starts_with(APP_DIR_PREFIX.as_bytes());
+    match dir.iter().next() {
+        Some(top) if !is_an_apps(top.as_encoded_bytes()) => top.into(),
+        _ => format!("/{app_id}").into(),
     }
 }
 
@@ -281,12 +318,12 @@ mod tests {
     fn a_lease_runs_out_once_and_cannot_be_revived() {
         let leases = leases();
         claim(&leases, "a", "/d/1").unwrap();
-        assert!(leases.run_down(9 * SECOND).is_empty() && leases.renew("a"));
-        assert!(leases.run_down(9 * SECOND).is_empty());
+        assert!(leases.run_down(9 * SECOND, |_| None).is_empty() && leases.renew("a"));
+        assert!(leases.run_down(9 * SECOND, |_| None).is_empty());
         claim(&leases, "a", "/d/2").unwrap();
-        assert!(leases.run_down(9 * SECOND).is_empty());
-        assert_eq!(leases.run_down(SECOND), ["a".into()]);
-        assert!(leases.run_down(SECOND).is_empty() && !leases.renew("a"));
+        assert!(leases.run_down(9 * SECOND, |_| None).is_empty());
+        assert_eq!(leases.run_down(SECOND, |_| None), ["a".into()]);
+        assert!(leases.run_down(SECOND, |_| None).is_empty() && !leases.renew("a"));
         assert_eq!(claim(&leases, "a", "/d/3"), Err(ClaimError::Ended));
         assert_eq!(leases.ended(), ["a"]);
     }
@@ -294,13 +331,25 @@ mod tests {
     #[test]
     fn one_application_cannot_take_all_the_room_and_gives_its_own_back() {
         let leases = leases();
-        let dir = |n: usize| format!("/{n}/{}", "x".repeat(4000));
+        let dir = |n: usize| format!("/blockmgr-{n}{}", "x".repeat(4000));
         let refusal = (0..).find_map(|n| claim(&leases, "greedy", &dir(n)).err());
         assert_eq!(refusal, Some(ClaimError::Full));
         assert_eq!(claim(&leases, "other", &dir(0)), Err(ClaimError::Taken(dir(0))));
-        claim(&leases, "other", "/d").unwrap();
+        claim(&leases, "other", "/blockmgr-d").unwrap();
         leases.apply(&Change::RemoveApp { app: "greedy".into() });
-        assert_eq!(leases.state.lock().bytes, claim_bytes("other", "/d"));
+        assert_eq!(leases.state.lock().bytes, LEASE_BYTES + claim_bytes("other", "/blockmgr-d"));
+        assert_eq!(leases.state.lock().tenant_bytes.len(), 1);
         claim(&leases, "other", &dir(0)).unwrap();
+    }
+
+    #[test]
+    fn a_tenant_gains_no_room_by_making_up_applications() {
+        let leases = leases();
+        let attempt = |n: usize| claim(&leases, &n.to_string(), &format!("/red/blockmgr-{n}"));
+        let admitted = (0..).take_while(|n| attempt(*n).is_ok()).count();
+        assert!(admitted * LEASE_BYTES <= TENANT_CLAIM_BYTES_MAX, "{admitted}");
+        claim(&leases, "other", "/blue/blockmgr-0").unwrap();
+        leases.apply(&Change::RemoveApp { app: "1000".into() });
+        attempt(admitted).unwrap();
     }
 }

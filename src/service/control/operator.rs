@@ -48,18 +48,22 @@ pub async fn remove_app(
 ) -> Result<Value, Refusal> {
     let shuffle = node.shuffle.clone();
     let planning = move || {
-        let apps = shuffle.registry.apps();
+        let registered = shuffle.registry.apps().into_iter().map(|app| app.id.clone());
+        let leased = shuffle.app_leases.ids().into_iter().map(|id| id.to_string());
+        let known: Vec<_> = registered.chain(leased).collect();
         // An id with invisible characters can also be given the way that tables show it.
-        let exact = apps.iter().find(|app| app.id == id);
-        let app = exact.or_else(|| apps.iter().find(|app| printable(&app.id) == id));
-        let app = app.ok_or_else(|| format!("there is no application {id}; see faro apps"))?;
-        if !force && !dry_run && shuffle.app_leases.is_running(&app.id) {
+        let exact = known.iter().find(|each| **each == id);
+        let app_id = exact.or_else(|| known.iter().find(|each| printable(each) == id));
+        let app_id =
+            app_id.ok_or_else(|| format!("there is no application {id}; see faro apps"))?;
+        if !force && !dry_run && shuffle.app_leases.is_running(app_id) {
             return Err(format!(
                 "{id} holds a lease, so it is probably running. faro removes it when the lease \
                  ends; to remove it now, add --force"
             ));
         }
-        let quiet = app.meter.last_fetch().map(|at| at.elapsed().unwrap_or_default());
+        let last_fetch = shuffle.registry.app(app_id).and_then(|app| app.meter.last_fetch());
+        let quiet = last_fetch.map(|at| at.elapsed().unwrap_or_default());
         if let Some(quiet) = quiet.filter(|quiet| !force && !dry_run && *quiet < REMOVAL_QUIET_MIN)
         {
             return Err(format!(
@@ -68,7 +72,7 @@ pub async fn remove_app(
                 quiet.as_secs()
             ));
         }
-        Ok(Plan::new(&shuffle, std::slice::from_ref(&app.id)))
+        Ok(Plan::new(&shuffle, std::slice::from_ref(app_id)))
     };
     let plan = aside(planning).await?.map_err(Refusal::Because)?;
     let removals = if dry_run { plan.removals } else { plan.carry_out(node).await? };

@@ -25,12 +25,16 @@ pub(in crate::service) async fn run(node: &Node, settings: &Settings) {
 }
 
 async fn run_down(node: &Node) {
+    let since_last_fetch = |app_id: &str| {
+        let at = node.shuffle.registry.app(app_id)?.meter.last_fetch()?;
+        Some(at.elapsed().unwrap_or_default())
+    };
     let mut last = Instant::now();
     loop {
         sleep(LEASE_TICK).await;
         // No driver can renew while faro is frozen, so a long step counts as a short one.
         let step = std::mem::replace(&mut last, Instant::now()).elapsed().min(2 * LEASE_TICK);
-        for app in node.shuffle.app_leases.run_down(step) {
+        for app in node.shuffle.app_leases.run_down(step, since_last_fetch) {
             warn!(?app, "an application's lease has run out; deleting its files");
         }
     }

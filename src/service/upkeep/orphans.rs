@@ -1,11 +1,12 @@
 //! Deletes what executors leave behind that die before any of their application reaches faro.
 //!
 //! Nobody has told faro of these directories, so it is strict about what it takes for one: the name
-//! is `faro-app-<id>`, faro knows no such application, it has long been unchanged, and it holds no
-//! block. An executor that never registered never ran a task.
+//! is `faro-app-<id>`, faro knows no such application, it has long been unchanged, and it holds only
+//! what an executor makes before its first task.
 
 use std::collections::HashMap;
 use std::fs::{self, DirEntry};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -21,6 +22,7 @@ use crate::service::Node;
 use crate::shuffle::app_leases::APP_DIR_PREFIX;
 use crate::shuffle::tree::{Contents, Walk, WalkError};
 use crate::shuffle::{DiskId, Shuffle};
+use crate::wire::Proof;
 
 /// When each orphan was last modified, and since when faro has seen it so.
 type Sightings = HashMap<PathBuf, (SystemTime, Instant)>;
@@ -93,12 +95,29 @@ fn dirs_in(dir: &Path) -> Vec<DirEntry> {
 }
 
 fn delete(dir: &Path, until: Instant) -> Result<(), WalkError> {
-    let mut found = Contents::default();
-    Walk::measure().run(dir, &mut found)?;
-    if found.block_files > 0 {
-        return Err(WalkError::Refused(
-            "it holds blocks, of no application that faro knows".into(),
-        ));
+    let unreadable = |error: io::Error| WalkError::Refused(error.to_string());
+    for entry in fs::read_dir(dir).map_err(unreadable)? {
+        if Instant::now() >= until {
+            return Err(WalkError::OutOfTime);
+        }
+        if !entry.and_then(|entry| is_from_start_up(&entry)).map_err(unreadable)? {
+            return Err(WalkError::Refused(
+                "it has been used, by an application that faro does not know".into(),
+            ));
+        }
     }
-    Walk::Delete { until }.run(dir, &mut found)
+    Walk::Delete { until }.run(dir, &mut Contents::default())
+}
+
+/// Spark makes a block manager's subdirectories as tasks need them, and never removes one. So they
+/// also show an executor that runs without the plug-in, and has no block at the moment.
+fn is_from_start_up(entry: &DirEntry) -> io::Result<bool> {
+    let name = entry.file_name();
+    if !name.as_encoded_bytes().starts_with(b"blockmgr-") {
+        return Ok(name.as_encoded_bytes().starts_with(b"spark-"));
+    }
+    let is_proof = |inner: io::Result<DirEntry>| {
+        inner.is_ok_and(|inner| inner.file_name() == Proof::FILE_NAME)
+    };
+    Ok(entry.file_type()?.is_dir() && fs::read_dir(entry.path())?.all(is_proof))
 }

@@ -5,7 +5,9 @@ use std::os::unix::fs::symlink;
 
 use faro::internals::auth::{ClientAuth, PEER_ID, Secret};
 use faro::internals::conf::SparkConf;
-use faro::internals::wire::{MapDigest, MapVersion, Message, Offer, PeerReply, PeerRequest};
+use faro::internals::wire::{
+    MapDigest, MapVersion, Message, Offer, PeerReply, PeerRequest, PluginMessage, Proof,
+};
 use serde_json::json;
 
 use super::{
@@ -85,6 +87,29 @@ fn an_applications_secret_travels_with_it_and_replaces_no_other() {
     driver.end();
     wait_until_clean(&b);
     wait_until("the secret to go", || b.connect().secure(&sasl(APP_SECRET), APP).is_err());
+}
+
+#[test]
+fn no_claim_takes_the_id_of_an_application_whose_copy_is_arriving() {
+    let b = node().args(["--leases"]).conf(AUTHENTICATE, "true");
+    let b = b.conf("spark.authenticate.secret", "cluster").start();
+    let offer = Offer {
+        app_id: APP.into(),
+        exec_id: "1".into(),
+        origin: String::new(),
+        secret: Some("cluster".into()),
+        stays_in_memory: false,
+        lease_seconds: 60,
+    };
+    let begun = ask(&mut as_peer(&b, PEER_SECRET).unwrap(), PeerRequest::Begin(offer));
+    assert!(matches!(begun, Ok(PeerReply::Begun(_))), "{begun:?}");
+
+    let dirs = b.launcher.executor(APP, "2").registration.local_dirs;
+    let dir = dirs[0].clone();
+    let proof = Proof { app_id: APP.into(), secret: "another".into(), lease_seconds: 60, dirs };
+    fs::write(format!("{dir}/{}", Proof::FILE_NAME), proof.encode()).unwrap();
+    let refusal = b.connect().rpc(&Message::Plugin(PluginMessage::Claim { dir })).unwrap_err();
+    assert!(refusal.contains("with another secret"), "{refusal}");
 }
 
 #[test]

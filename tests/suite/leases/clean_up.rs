@@ -6,6 +6,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use super::{App, BLUE, RED, assert_refused, launcher, status};
+use crate::operations::run;
 use crate::support::{ExecutorDirs, Faro, Signal, wait_until};
 
 const BRIEF: App = App { lease_seconds: 4, ..RED };
@@ -71,6 +72,31 @@ fn renewals_keep_the_files_and_silence_loses_them() {
 }
 
 #[test]
+fn fetches_keep_the_files_of_a_driver_that_cannot_reach_the_node() {
+    let faro = launcher().start();
+    let outputs = BRIEF.start(&faro);
+    let mut reducer = BRIEF.connect(&faro).unwrap();
+    App { lease_seconds: 5, ..BLUE }.claim(&faro, &BLUE.executor(&faro, "1")).unwrap();
+    wait_until("the lease that nobody renews", || {
+        outputs.assert_served(&mut reducer);
+        !BLUE.has_files(&faro.launcher)
+    });
+    outputs.assert_served(&mut reducer);
+    wait_for_leases(&faro, 0);
+}
+
+#[test]
+fn the_operator_sees_and_removes_an_application_that_has_only_claimed() {
+    let faro = launcher().start();
+    RED.claim(&faro, &RED.executor(&faro, "1")).unwrap();
+    run(&faro, &["apps"]).expect(0, RED.id);
+    run(&faro, &["apps", "remove", RED.id]).expect(1, "holds a lease");
+    run(&faro, &["apps", "remove", RED.id, "--force"]).expect(0, RED.id);
+    assert_eq!(status(&faro)["leases"], 0);
+    assert!(!RED.has_files(&faro.launcher) && RED.connect(&faro).is_err());
+}
+
+#[test]
 fn time_in_which_faro_is_down_or_frozen_does_not_count() {
     let mut faro = launcher().start();
     let outputs = BRIEF.start(&faro);
@@ -113,19 +139,23 @@ fn an_orphan_goes_and_nothing_that_only_resembles_one() {
     RED.claim(&faro, &RED.executor(&faro, "1")).unwrap();
     let with_blocks = App { id: "spark-unknown", ..BLUE };
     with_blocks.executor(&faro, "1").write_map(0, 0, &[b"block"]);
+    let between_blocks = App { id: "spark-idle", ..BLUE }.executor(&faro, "1");
+    fs::create_dir(format!("{}/0c", between_blocks.registration.local_dirs[0])).unwrap();
     let unregistered = launcher.executor("spark-plain", "1");
     let outside = ExecutorDirs::create("x", "1", &[launcher.scratch().join("faro-app-outside")]);
     symlink(launcher.scratch(), launcher.roots[0].join("link")).unwrap();
     symlink(launcher.scratch().join("faro-app-outside"), launcher.roots[0].join("faro-app-link"))
         .unwrap();
 
-    faro.wait_for_log("it holds blocks");
-    BLUE.executor(&faro, "1");
+    faro.wait_for_log("it has been used");
+    let orphan = BLUE.executor(&faro, "1");
+    fs::write(format!("{}/faro-proof", orphan.registration.local_dirs[0]), "left").unwrap();
+    fs::create_dir_all(BLUE.homes(launcher)[0].join("spark-1/jars")).unwrap();
     wait_until("the orphan to go", || !BLUE.has_files(launcher));
     assert!(
         RED.homes(launcher).iter().all(|home| home.exists()) && with_blocks.has_files(launcher)
     );
-    for kept in [unregistered, outside] {
+    for kept in [between_blocks, unregistered, outside] {
         assert!(fs::exists(&kept.registration.local_dirs[0]).unwrap());
     }
 }

@@ -29,7 +29,7 @@ const BLOCK: [u8; 1000] = [7; 1000];
 const HELD_BYTES: u64 = 1016;
 
 #[derive(Debug)]
-struct Said {
+pub struct Said {
     status: i32,
     out: String,
     error: String,
@@ -48,7 +48,7 @@ impl Said {
 
     /// Expects the status, and the text on either stream.
     #[track_caller]
-    fn expect(&self, status: i32, text: &str) -> &Self {
+    pub fn expect(&self, status: i32, text: &str) -> &Self {
         let has_text = self.out.contains(text) || self.error.contains(text);
         assert!(self.status == status && has_text, "wanted {status} and {text:?}: {self:?}");
         self
@@ -66,7 +66,7 @@ fn command(faro: &Faro, args: &[&str]) -> Command {
     command
 }
 
-fn run(faro: &Faro, args: &[&str]) -> Said {
+pub fn run(faro: &Faro, args: &[&str]) -> Said {
     Said::by(&mut command(faro, args))
 }
 
