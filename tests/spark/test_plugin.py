@@ -66,9 +66,11 @@ def test_an_application_brings_its_secret_outlasts_an_outage_and_takes_its_files
             assert SECRET not in faro.process.output() + app.output() + app.executor_output()
 
 
-def test_the_driver_says_why_its_executors_cannot_register(tmp_path):
+def test_the_driver_stops_and_says_why_if_its_executors_cannot_register(tmp_path):
     with Faro(tmp_path / "faro", AES, host=NODE) as faro, start(SPARK_4, tmp_path, faro, {}) as app:
-        app.wait_for("spark.authenticate is false in this application, and true in faro")
+        app.wait_for("Stopping the application.*spark.authenticate is false in this application")
+        with pytest.raises(ToolError, match="stopped SparkContext"):
+            app.call("await", executors=100)
 
 
 def test_a_service_that_is_not_faro_is_named(tmp_path):

@@ -19,6 +19,11 @@ final class FaroDriver implements DriverPlugin {
   /** Followed by the executor's id and the reason. */
   static final String FAILED = "failed";
 
+  /** As {@link #FAILED}, for a fault of the set-up, which another executor would meet too. */
+  static final String MISCONFIGURED = "misconfigured";
+
+  static final String REGISTERED = "registered";
+
   /** Followed by the application's id, the executor's id and the node's address. */
   static final String JOINED = "joined";
 
@@ -27,6 +32,8 @@ final class FaroDriver implements DriverPlugin {
 
   private static final Logger LOG = LoggerFactory.getLogger(FaroDriver.class);
 
+  private SparkContext spark;
+  private boolean mayStop = true;
   private FaroClient client;
   private Hooks hooks;
   private volatile Leases leases;
@@ -36,6 +43,7 @@ final class FaroDriver implements DriverPlugin {
 
   @Override
   public Map<String, String> init(SparkContext spark, PluginContext context) {
+    this.spark = spark;
     SparkConf conf = context.conf();
     Settings settings = new Settings(conf);
     hooks = new Hooks();
@@ -82,9 +90,18 @@ final class FaroDriver implements DriverPlugin {
     } else if (ROUTES.equals(words[0])) {
       Routes routes = whereabouts.routes();
       return routes.version == Long.parseLong(words[1]) ? Boolean.TRUE : routes.toMessage();
-    } else if (FAILED.equals(words[0])) {
+    } else if (REGISTERED.equals(words[0])) {
+      mayStop = false;
+    } else if (FAILED.equals(words[0]) || MISCONFIGURED.equals(words[0])) {
       // Its pod, and so its own log, is about to be deleted.
       LOG.error("Executor {} is stopping. {}", words[1], words[2]);
+      // Once an executor has registered, the fault is one node's, and the others can do the work.
+      if (mayStop && MISCONFIGURED.equals(words[0])) {
+        mayStop = false;
+        LOG.error("Stopping the application, since no executor can use faro. {}", words[2]);
+        // Stopping waits for the thread that delivers these messages.
+        new Thread(() -> spark.stop(1), "faro-stop").start();
+      }
     }
     return Boolean.TRUE;
   }

@@ -53,7 +53,10 @@ final class FaroExecutor implements ExecutorPlugin {
       LOG.info("Registered with faro at {}", node);
     } catch (SetupException e) {
       try {
-        tellDriver(FaroDriver.FAILED, context.executorID(), e.getMessage());
+        boolean mayPass =
+            e.getCause() instanceof IOException || e.getCause() instanceof InterruptedException;
+        String kind = mayPass ? FaroDriver.FAILED : FaroDriver.MISCONFIGURED;
+        tellDriver(kind, context.executorID(), e.getMessage());
       } catch (IOException untold) {
         e.addSuppressed(untold);
       }
@@ -109,6 +112,7 @@ final class FaroExecutor implements ExecutorPlugin {
       tellDriver(FaroDriver.LEASED, appId, node.toString());
     }
     hooks.register();
+    tellDriver(FaroDriver.REGISTERED);
     if (settings.followsMoves) {
       tellDriver(FaroDriver.JOINED, appId, context.executorID(), node.toString());
       // An evacuation may have begun and ended in between, without having seen this executor.
