@@ -25,7 +25,7 @@ SMALL = {
 
 
 def eventually(what, probe):
-    return wait_until(what, probe, timeout=300, every=1)
+    return wait_until(what, probe, every=1)
 
 
 class Site:
