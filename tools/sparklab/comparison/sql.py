@@ -82,9 +82,9 @@ class Cluster:
         server, written = self.server, shuffle.map_stage.shuffle_bytes_written
         total = written + (server.metrics().served_bytes() if isinstance(server, Faro) else 0)
         tally = self.application.read(shuffle.name)
-        # With merged chunks, Spark's count can fall a block short although every row has arrived.
-        least = 0.99 * written if self.pushes else written
-        if not (tally.clean and least <= tally.remote_bytes <= written):
+        # With push on, Spark reads the few blocks that were not merged from its own host's disk.
+        local = tally.local_bytes if self.pushes and tally.local_bytes < written / 10 else 0
+        if not tally.clean or tally.remote_bytes + local != written:
             raise self.application.failure(f"{written} bytes were not all fetched cleanly: {tally}")
         if self.pushes and (tally.merged_fallbacks or not tally.remote_merged_chunks):
             raise self.application.failure(f"the job did not read merged chunks: {tally}")
