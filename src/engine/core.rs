@@ -16,6 +16,7 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::task::spawn_local;
 use tracing::Instrument;
 
+use super::lane_wakes::LaneWakes;
 use super::sys::ring::{self, Ring};
 use super::{PassedConnection, Shared, driver, relay};
 use crate::connection::{Connection, Handover, Mode};
@@ -186,12 +187,13 @@ impl Core {
         mut inbox: mpsc::UnboundedReceiver<Command>,
         unanswered: Unanswered,
     ) {
+        let wakes = Rc::new(LaneWakes::start());
         let is_empty = |core: &Self| core.entries.borrow().is_empty();
         while let Some(command) = inbox.recv().await {
             unanswered.lock().take();
             match command {
                 Command::Serve { socket, handover, admission } => {
-                    self.admit(socket, handover, admission);
+                    self.admit(socket, handover, admission, wakes.clone());
                     continue;
                 }
                 Command::SetMode(mode) => self.mode.set(mode),
@@ -225,7 +227,13 @@ impl Core {
         });
     }
 
-    fn admit(self: &Rc<Self>, socket: TcpStream, handover: Option<Handover>, admission: Admission) {
+    fn admit(
+        self: &Rc<Self>,
+        socket: TcpStream,
+        handover: Option<Handover>,
+        admission: Admission,
+        wakes: Rc<LaneWakes>,
+    ) {
         let (node, seed, now) =
             (self.shared.resources.node.clone(), fastrand::u32(..), Instant::now());
         let connection = match handover {
@@ -241,7 +249,7 @@ impl Core {
             "connection",
             peer = socket.peer_addr().ok().map(tracing::field::display)
         );
-        spawn_local(driver::drive(self.clone(), entry, socket, connection).instrument(span));
+        spawn_local(driver::drive(self.clone(), entry, socket, connection, wakes).instrument(span));
     }
 }
 

@@ -14,6 +14,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::time::Sleep;
 
 use super::core::{Core, LoopEntry};
+use super::lane_wakes::LaneWakes;
 use super::loop_host::{LoopHost, PendingWork};
 use super::sys::{self, Linux};
 use super::wait_timer::WaitTimer;
@@ -45,7 +46,13 @@ struct Driver {
     relayed: bool,
 }
 
-pub async fn drive(core: Rc<Core>, entry: LoopEntry, socket: TcpStream, connection: Connection) {
+pub async fn drive(
+    core: Rc<Core>,
+    entry: LoopEntry,
+    socket: TcpStream,
+    connection: Connection,
+    wakes: Rc<LaneWakes>,
+) {
     let relayed = relay::is_relay(&socket);
     let socket = match sys::watch(socket) {
         Ok(socket) => socket,
@@ -55,7 +62,8 @@ pub async fn drive(core: Rc<Core>, entry: LoopEntry, socket: TcpStream, connecti
     let (work, waits) = (PendingWork::new(), WaitTimer::default());
     let mut driver = Driver { core, entry, socket, sender, work, waits, trimmed: true, relayed };
     let mut timer = pin!(tokio::time::sleep(Duration::ZERO));
-    let end = poll_fn(|context| driver.poll(context, timer.as_mut())).await;
+    let waker = poll_fn(|context| Poll::Ready(wakes.waker_for(context.waker()))).await;
+    let end = poll_fn(|_| driver.poll(&mut Context::from_waker(&waker), timer.as_mut())).await;
     driver.waits.report(&driver.sender, &driver.core.shared.resources.node, driver.socket.as_fd());
     match end {
         End::Lost(error) => driver.note_loss(&error),

@@ -6,6 +6,7 @@ mod crash;
 mod driver;
 mod evacuation;
 mod housekeeping;
+mod lane_wakes;
 mod loop_host;
 mod relay;
 mod shortages;
