@@ -70,7 +70,8 @@ class Cluster:
         """From a cold cache the downloads and the compilers run side by side."""
         out = self.folder / "images"
         with ThreadPoolExecutor(8) as pool:
-            faro, marker, jar = map(pool.submit, (faro_binary, _build_marker, plugin_jar))
+            faro, marker = pool.submit(faro_binary), pool.submit(_build_marker)
+            jar = pool.submit(plugin_jar)
             fetched = [pool.submit(kubernetes_bin), pool.submit(images.spark_layer, self.spark)]
             pause = images.build_pause(out / "pause.tar")
             files = {"/opt/spark/jars/faro-spark.jar": jar.result(), **self._files}

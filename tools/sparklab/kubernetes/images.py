@@ -107,9 +107,10 @@ def build_faro(archive: Path, built: Mapping[str, Mapping[str, Path]]) -> Path:
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(source, copy)
         stages = [f"--build-context={stage}={work / stage}" for stage in built]
-        script = [_HERE / "build-image.sh", runtime_usr(), work, FARO_IMAGE, archive]
+        script = _HERE / "build-image.sh"
+        command: list[str | Path] = [script, runtime_usr(), work, FARO_IMAGE, archive]
         ignored = f"--ignorefile={REPOSITORY}/deploy/Dockerfile.dockerignore"
-        run("build faro's image", [*script, *stages, ignored, REPOSITORY])
+        run("build faro's image", [*command, *stages, ignored, REPOSITORY])
     return archive
 
 

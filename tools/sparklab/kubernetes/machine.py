@@ -27,7 +27,8 @@ class Machine:
         env: Mapping[str, str],
     ) -> None:
         self.name, self.address, self.folder = name, address, folder
-        self._join = ["sh", "-ec", _JOIN_CGROUPS, "sh", *(top / name for top in cgroup_tops), "--"]
+        own = [str(top / name) for top in cgroup_tops]
+        self._join = ["sh", "-ec", _JOIN_CGROUPS, "sh", *own, "--"]
         # Nothing else of the caller's environment, such as a proxy, may reach the cluster.
         self._env = ["env", "-i", *(f"{key}={value}" for key, value in env.items())]
         self._daemons: list[Process] = []
@@ -35,7 +36,7 @@ class Machine:
     def __enter__(self) -> Self:
         unshare = ["unshare", *_NAMESPACES, "--kill-child", "--mount-proc"]
         boot = [Path(__file__).with_name("boot.sh"), self.name, self.folder, runtime_usr()]
-        command = [*self._join, *unshare, *self._env, *boot, *cgroups.hierarchies()]
+        command = [*self._join, *unshare, *self._env, *map(str, boot), *cgroups.hierarchies()]
         self._unshare = Process(command, self.folder / "boot.log", stdin=subprocess.PIPE)
         try:
             self._unshare.wait_for("booted")
