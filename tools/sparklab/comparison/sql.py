@@ -41,8 +41,8 @@ ROWS = (_row("sql-volume", 128, CLOUD_VOLUME), _row("sql-spindle", 24, SPINDLE))
 # One executor stands for a cluster. It runs 200 reducers at once, over 12 connections. Each asks
 # for 8 maps at a time, in the random order in which Spark would go from node to node.
 _CLUSTER = {
-    "spark.master": "local-cluster[1,200,3072]",
-    "spark.executor.memory": "3g",
+    "spark.master": "local-cluster[1,200,4096]",
+    "spark.executor.memory": "4g",
     "spark.shuffle.io.numConnectionsPerPeer": "12",
     "spark.reducer.maxBlocksInFlightPerAddress": "8",
     "spark.shuffle.readHostLocalDisk": "false",
@@ -73,6 +73,8 @@ class Cluster:
         name = next(_names)
         shape = {"maps": blocks.maps, "reducers": blocks.reducers, "block_bytes": blocks.bytes}
         shuffle = Shuffle(name, self.application.run("rank", name=name, **shape))
+        if shuffle.map_stage.failed_tasks:
+            raise self.application.failure(f"a map task failed: {shuffle.map_stage}")
         # Or writing this shuffle back would slow the next one.
         settle([self.server.local_dir])
         return shuffle
