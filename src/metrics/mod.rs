@@ -304,11 +304,7 @@ impl Metrics {
     }
 
     /// Takes time in proportion to the applications and descriptors, so keep it off any runtime.
-    pub fn encode(&self) -> String {
-        self.encode_with(|| ())
-    }
-
-    /// The same, with a sampler for this scrape alone.
+    /// `sample_once` is a sampler for this scrape alone.
     pub fn encode_with(&self, sample_once: impl FnOnce()) -> String {
         // Held to the end, so that no page shows the series that another scrape is replacing.
         let samplers = self.samplers.lock();

@@ -361,7 +361,7 @@ fn the_bitmaps_name_exactly_the_blocks_that_the_bytes_hold() {
         world.end();
     }
     // A simulation that never got anywhere would pass too.
-    let page = metrics.encode();
+    let page = metrics.encode_with(|| ());
     let outcomes = page.lines().filter(|line| line.contains("{outcome="));
     for line in outcomes.filter(|line| !line.contains(r#""shed""#)) {
         println!("{line}");
