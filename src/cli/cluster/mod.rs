@@ -14,7 +14,6 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
-use tokio::time::timeout;
 
 use self::http::PageReader;
 use self::nodes::Address;
@@ -128,9 +127,7 @@ impl Cluster {
         let deadline = self.timeout.unwrap_or(NODE_DEADLINE + work);
         let ask = async |address: &Address| {
             let _turn = self.turns.acquire().await;
-            let page = timeout(deadline, self.reader.get(address, route)).await;
-            let page = page.unwrap_or_else(|_| Err(format!("no whole answer within {deadline:?}")));
-            (address.to_string(), page)
+            (address.to_string(), self.reader.get(address, route, deadline).await)
         };
         let mut answers = Answers::default();
         for (node, page) in join_all(self.addresses.iter().map(ask)).await {

@@ -3,6 +3,9 @@
 use std::io::Write;
 use std::time::Duration;
 
+use faro::internals::limits::cluster::{
+    LARGE_PAGES_MAX, PAGE_COMMAS_MAX, PAGE_CONTAINERS_MAX, SMALL_PAGE_BYTES,
+};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde_json::{Value, json};
 
@@ -142,6 +145,41 @@ fn a_node_that_never_finishes_its_answer_is_given_up() {
         let errors = [0, 1].map(|at| &report["not_answering"][at]["error"]);
         assert_eq!(errors, ["no whole answer within 200ms"; 2]);
     }
+}
+
+#[test]
+fn the_wait_for_slow_nodes_large_answers_is_not_held_against_a_sound_node() {
+    let large = format!(r#"{OK}{{"disks": []}}{}"#, " ".repeat(2 * SMALL_PAGE_BYTES));
+    let answering = |delay: Duration, stall: Duration| {
+        let large = large.clone();
+        node(move |mut socket, _| {
+            std::thread::sleep(delay);
+            let _ = socket.write_all(large.as_bytes());
+            std::thread::sleep(stall);
+        })
+    };
+    // Two rounds of them, so that the sound node's turn comes long after its timeout.
+    let stalling = |_| answering(Duration::ZERO, Duration::from_secs(60));
+    let mut nodes: Vec<_> = (0..2 * LARGE_PAGES_MAX).map(stalling).collect();
+    let sound = answering(Duration::from_millis(300), Duration::ZERO);
+    nodes.push(sound.clone());
+    let args = ["status", "--json", "--nodes", &nodes.join(","), "--node-timeout", "3s"];
+    assert_eq!(names(&Said::by(faro_command().args(args)).json()["nodes"]), [sound]);
+}
+
+#[test]
+fn every_list_of_an_answer_is_bounded_and_text_does_not_count() {
+    let list = |entry: &str, count: usize| format!("[{}]", vec![entry; count].join(","));
+    let with = |field: String| saying(format!(r#"{OK}{{"disks":[],{field}}}"#));
+    let nodes = [
+        with(format!(r#""version":"\"{}""#, "{,".repeat(PAGE_COMMAS_MAX + 1))),
+        with(format!(r#""problems":{}"#, list(r#""""#, PAGE_COMMAS_MAX + 1))),
+        with(format!(r#""memory":{{"budgets":{}}}"#, list("{}", PAGE_CONTAINERS_MAX))),
+        with(format!(r#""memory":{{"budgets":{}}}"#, list("[]", PAGE_CONTAINERS_MAX))),
+    ];
+    let report = over(&nodes, &["status", "--json"]).json();
+    assert_eq!(names(&report["not_answering"]), nodes[1..]);
+    assert_eq!(report["not_answering"].to_string().matches("too many entries").count(), 3);
 }
 
 #[test]
