@@ -32,11 +32,19 @@ struct Period {
     disks: Vec<(DiskId, WaitTimes)>,
 }
 
+/// A connection that has long made no progress reports less often, as there may be thousands. One
+/// that waits for a disk does not, so that even a short look sees a disk that hangs.
+fn report_interval(awaited: Option<Awaited>, stalled_for: Duration) -> Duration {
+    let (shortest, longest) = WAIT_REPORT_INTERVALS;
+    match awaited {
+        Some(Awaited::Disks(_)) => shortest,
+        Some(Awaited::Socket | Awaited::Turn) | None => (stalled_for / 8).clamp(shortest, longest),
+    }
+}
+
 impl Period {
-    /// A connection that has long made no progress reports less often, as there may be thousands.
     fn new(sender: &Sender, now: Instant) -> Self {
-        let (shortest, longest) = WAIT_REPORT_INTERVALS;
-        let length = ((now - sender.active_at()) / 8).clamp(shortest, longest);
+        let length = report_interval(sender.awaited(), now - sender.active_at());
         let (socket_full, turn, disks) = Default::default();
         Self { began: now, counted_until: now, report_at: now + length, socket_full, turn, disks }
     }
@@ -153,6 +161,13 @@ mod tests {
     fn a_full_window_is_the_readers_unless_the_network_is_congested() {
         assert_eq!(split(0, 1000, Some([1000, 950, 1])), [0, 50, 950]);
         assert_eq!(split(0, 1000, Some([1000, 950, 400])), [0, 1000, 0]);
+    }
+
+    #[test]
+    fn a_long_wait_for_a_disk_is_reported_as_often_as_a_short_one() {
+        let after_a_minute = |awaited| report_interval(Some(awaited), Duration::from_secs(60));
+        let intervals = (after_a_minute(Awaited::Disks(1)), after_a_minute(Awaited::Socket));
+        assert_eq!(intervals, WAIT_REPORT_INTERVALS);
     }
 
     #[test]

@@ -10,7 +10,8 @@ pub const APP_LABELS_MAX: usize = 20;
 pub const APP_LABEL_CHARS_MAX: usize = 128;
 
 /// How often a connection that is fetching reports what it has waited for: at the first of these
-/// while it makes progress, and at least at the second. Each report asks the kernel twice.
+/// while it makes progress or waits for a disk, and at least at the second. Each report asks the
+/// kernel twice.
 pub const WAIT_REPORT_INTERVALS: (Duration, Duration) =
     (Duration::from_millis(500), Duration::from_secs(4));
 
