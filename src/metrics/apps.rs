@@ -1,5 +1,6 @@
 //! Traffic, waiting and errors by application, within a fixed number of series.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -16,6 +17,10 @@ use crate::limits::operations::{APP_LABEL_CHARS_MAX, APP_LABELS_MAX};
 
 /// The label of all applications that have none of their own.
 pub(super) const OTHER: &str = "(other)";
+
+/// Of the labels, so many may go to the applications that fail most, and as many to those that wait
+/// longest. They may have been sent nothing.
+const TROUBLED_LABELS_MAX: usize = APP_LABELS_MAX / 4;
 
 pub(super) fn label_of(app_id: &str) -> String {
     printable(app_id).chars().take(APP_LABEL_CHARS_MAX).collect()
@@ -109,7 +114,7 @@ impl Counts {
     }
 }
 
-/// Gives the labels to the applications that have been busiest lately.
+/// Gives the labels to the applications that have lately failed, waited or fetched the most.
 pub(super) struct AppSeries {
     blocks: ByText<Counter>,
     bytes: ByText<Counter>,
@@ -129,11 +134,44 @@ struct State {
 
 #[derive(Default)]
 struct Row {
-    /// Its recent bytes. They halve at every scrape, so an application that has a label keeps it
-    /// until another is about twice as busy.
-    score: u64,
+    score: Score,
     /// Since it got its label.
     counts: Counts,
+}
+
+/// An application's recent figures. They halve at every scrape, so an application that has a label
+/// keeps it until another has about twice as much.
+#[derive(Default, Clone, Copy)]
+struct Score {
+    /// In thousandths, so that one error counts for ten scrapes.
+    errors: u64,
+    wait_micros: u64,
+    bytes: u64,
+}
+
+impl Score {
+    fn after(self, news: &Counts) -> Self {
+        Self {
+            errors: self.errors / 2 + 1000 * news.errors,
+            wait_micros: self.wait_micros / 2 + news.wait_micros.iter().sum::<u64>(),
+            bytes: self.bytes.div_ceil(2) + news.bytes,
+        }
+    }
+}
+
+/// The candidates that get a label.
+fn choose(mut candidates: Vec<(Score, &String)>) -> Vec<(Score, &String)> {
+    let mut chosen = Vec::new();
+    let troubles: [fn(&Score) -> u64; 2] = [|score| score.errors, |score| score.wait_micros];
+    for trouble in troubles {
+        candidates.sort_unstable_by_key(|(score, label)| Reverse((trouble(score), *label)));
+        let troubled = candidates.partition_point(|(score, _)| trouble(score) > 0);
+        chosen.extend(candidates.drain(..troubled.min(TROUBLED_LABELS_MAX)));
+    }
+    candidates.sort_unstable_by_key(|(score, label)| Reverse((score.bytes, *label)));
+    chosen.extend(candidates);
+    chosen.truncate(APP_LABELS_MAX);
+    chosen
 }
 
 impl AppSeries {
@@ -160,11 +198,9 @@ impl AppSeries {
                 candidates.entry(label).or_default().add(&news);
             }
         }
-        let old_score = |label: &String| rows.get(label).map_or(0, |row| row.score.div_ceil(2));
-        let mut ranked: Vec<_> =
-            candidates.iter().map(|(label, news)| (news.bytes + old_score(label), label)).collect();
-        ranked.sort_unstable_by(|a, b| b.cmp(a));
-        ranked.truncate(APP_LABELS_MAX);
+        let old_score = |label: &String| rows.get(label).map(|row| row.score).unwrap_or_default();
+        let scores = candidates.iter().map(|(label, news)| (old_score(label).after(news), label));
+        let ranked = choose(scores.collect());
 
         let mut lost = std::mem::take(rows);
         for (score, label) in ranked {
@@ -199,6 +235,32 @@ impl AppSeries {
         self.fetch_time.remove(&label);
         for cause in CAUSES {
             self.waits.remove(&[("app", app.to_owned()), ("cause", cause.to_owned())]);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_application_that_only_waits_or_fails_gets_a_label_among_busy_ones() {
+        let series = AppSeries::register(&mut Registry::default());
+        let waiting =
+            |seconds| WaitTimes { disk: Duration::from_secs(seconds), ..Default::default() };
+        let mut apps = HashMap::<String, AppMeter>::new();
+        for number in 1..=2 * APP_LABELS_MAX as u64 {
+            let meter = apps.entry(format!("busy-{number}")).or_default();
+            meter.record(1, number << 30);
+            meter.waits.add(&waiting(1));
+        }
+        apps.entry("hanging".into()).or_default().waits.add(&waiting(15));
+        apps.entry("failing".into()).or_default().errors.store(1, Relaxed);
+        for _scrape in 0..3 {
+            series.update(Counts::default(), apps.iter().map(|(id, meter)| (id.as_str(), meter)));
+            let rows = &series.state.lock().rows;
+            assert_eq!(rows.len(), APP_LABELS_MAX);
+            assert!(["hanging", "failing", "busy-40"].iter().all(|id| rows.contains_key(*id)));
         }
     }
 }
