@@ -22,6 +22,9 @@ pub struct Rates {
     /// The busiest first, as are the disks.
     pub apps: Vec<AppRates>,
     pub disks: Vec<DiskRates>,
+    /// Requests for executors that the node does not know. They may count for no application.
+    #[serde(skip)]
+    pub unknown_executor_errors: u64,
     #[serde(skip)]
     pub node: NodeReport,
 }
@@ -136,6 +139,7 @@ impl Rates {
         });
         let fetches = new.fetches.saturating_sub(old.fetches);
         let errors = |report: &NodeReport| sum(report.errors.values().copied());
+        let unknown = |report: &NodeReport| *report.errors.get("executor_unknown").unwrap_or(&0);
         let waiting = Waiting {
             fetches,
             fetch_seconds: growth(old.fetch_seconds, new.fetch_seconds),
@@ -153,6 +157,7 @@ impl Rates {
             cpu: per_second(new.cpu_seconds - old.cpu_seconds),
             apps,
             disks,
+            unknown_executor_errors: unknown(new).saturating_sub(unknown(old)),
             node: new.clone(),
         }
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use crate::cli::cluster::{Answer, Answers, Silent};
+use crate::cli::output::counted;
 use crate::cli::top::{AppRates, Cause, Rates, Waiting};
 use crate::metrics::printable;
 
@@ -13,13 +14,17 @@ const NEIGHBOUR_SHARE_MIN: f64 = 0.1;
 const NEIGHBOURS_MAX: usize = 3;
 /// A link that carries this many times the bytes of another, and is about as slow, is the full one.
 const FULL_LINK_FACTOR: f64 = 4.0;
+/// No fetch waits for the other budgets.
+const FETCH_BUDGETS: [&str; 4] = ["requests", "streams", "held", "replies"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
     SlowNodes,
     FailingRequests,
-    /// The nodes that answered are not the cause, and the others may be.
+    /// A stuck loop or a connection that is not accepted holds a fetch up, and counts no wait.
+    NodeProblems,
+    /// The nodes that told their waits are not the cause, and the others may be.
     Incomplete,
     SlowReaders,
     NotFaro,
@@ -31,7 +36,9 @@ pub enum Verdict {
 impl Verdict {
     pub fn clears_faro(self) -> bool {
         match self {
-            Self::SlowNodes | Self::FailingRequests | Self::Incomplete => false,
+            Self::SlowNodes | Self::FailingRequests | Self::NodeProblems | Self::Incomplete => {
+                false
+            }
             Self::SlowReaders | Self::NotFaro | Self::NotFetching | Self::NeverFetched => true,
         }
     }
@@ -53,6 +60,9 @@ pub struct Diagnosis {
     /// Of the other nodes' `mean_wait_seconds`.
     pub longest_other_wait_seconds: Option<f64>,
     pub failures: Vec<Failures>,
+    pub problems: Vec<Problems>,
+    /// Nodes that served it, and whose release does not measure waits.
+    pub older_nodes: Vec<String>,
     /// Where its fetches have taken longest, since each faro started.
     pub slowest_so_far: Option<History>,
     pub not_answering: Vec<Silent>,
@@ -104,6 +114,12 @@ pub struct Failures {
 }
 
 #[derive(Serialize)]
+pub struct Problems {
+    pub node: String,
+    pub problems: Vec<String>,
+}
+
+#[derive(Serialize)]
 pub struct History {
     pub node: String,
     pub mean_fetch_seconds: f64,
@@ -123,9 +139,17 @@ impl Diagnosis {
             .filter_map(|answer| Some((answer, find(&answer.page, id)?)))
             .collect();
         known.sort_by(|(_, a), (_, b)| a.waiting.slower(&b.waiting));
-        let is_fetching = |app: &AppRates| app.waiting.fetches > 0 || app.waiting.total() > 0.0;
+        let is_timed = |app: &AppRates| app.waiting.fetches > 0 || app.waiting.total() > 0.0;
+        let is_fetching = |app: &AppRates| is_timed(app) || app.bytes_per_second > 0.0;
         let fetching: Vec<_> = known.iter().filter(|(_, app)| is_fetching(app)).collect();
-        let others = fetching.iter().map(|(_, app)| app.waiting).filter(|each| !each.is_slow());
+        let timed = fetching.iter().filter(|(_, app)| is_timed(app));
+        let others = timed.map(|(_, app)| app.waiting).filter(|each| !each.is_slow());
+        // A fetch that has only just begun has no times either, but its faro tells its settings.
+        let older_nodes: Vec<_> = (fetching.iter())
+            .filter(|(answer, app)| !is_timed(app) && answer.page.node.settings.is_none())
+            .map(|(answer, _)| answer.node.clone())
+            .collect();
+        let problems: Vec<_> = answers.nodes.iter().filter_map(Problems::of).collect();
         let mut slow_nodes: Vec<_> =
             fetching.iter().filter_map(|(answer, app)| SlowNode::of(answer, app)).collect();
         let slowed_in_turn = take_slowed_in_turn(&mut slow_nodes);
@@ -152,7 +176,9 @@ impl Diagnosis {
             Verdict::SlowNodes
         } else if !failures.is_empty() {
             Verdict::FailingRequests
-        } else if !not_answering.is_empty() {
+        } else if !problems.is_empty() {
+            Verdict::NodeProblems
+        } else if !not_answering.is_empty() || !older_nodes.is_empty() {
             Verdict::Incomplete
         } else if known.is_empty() {
             Verdict::NeverFetched
@@ -173,6 +199,8 @@ impl Diagnosis {
             slowed_in_turn,
             longest_other_wait_seconds: others.map(|w| w.seconds_per_fetch()).reduce(f64::max),
             failures,
+            problems,
+            older_nodes,
             slowest_so_far: histories
                 .max_by(|a, b| a.mean_fetch_seconds.total_cmp(&b.mean_fetch_seconds)),
             not_answering,
@@ -196,6 +224,20 @@ fn take_slowed_in_turn(slow_nodes: &mut Vec<SlowNode>) -> Vec<String> {
     slow_nodes.extract_if(.., is_explained).map(|slow| slow.node).collect()
 }
 
+impl Problems {
+    fn of(Answer { node, page: rates }: &Answer<Rates>) -> Option<Self> {
+        let refusals = (rates.unknown_executor_errors > 0).then(|| {
+            format!(
+                "it refused {} for executors that it does not know (executor_unknown), so it may \
+                 have lost its state; its log names the applications",
+                counted(rates.unknown_executor_errors, "request")
+            )
+        });
+        let problems: Vec<_> = refusals.into_iter().chain(rates.node.problems.clone()).collect();
+        (!problems.is_empty()).then(|| Self { node: node.clone(), problems })
+    }
+}
+
 impl SlowNode {
     fn of(Answer { node, page: rates }: &Answer<Rates>, app: &AppRates) -> Option<Self> {
         let waiting = app.waiting;
@@ -216,7 +258,8 @@ impl SlowNode {
         neighbours.truncate(NEIGHBOURS_MAX);
         let budget = rates.node.memory.budgets.iter().find(|budget| {
             let concerns_it = budget.app_at_share.as_ref().is_none_or(|id| *id == app.id);
-            cause == Cause::Queue && budget.is_short && concerns_it
+            let delays_fetches = FETCH_BUDGETS.contains(&budget.name.as_str());
+            cause == Cause::Queue && budget.is_short && delays_fetches && concerns_it
         });
         Some(Self {
             node: node.clone(),

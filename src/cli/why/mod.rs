@@ -14,7 +14,7 @@ use super::top::{Rates, Sampler};
 use super::{ControlArgs, Outcome, block_on};
 use crate::service::control::{ControlError, Request};
 
-/// Connections report their waits twice a second.
+/// Connections that make progress, or wait for a disk, report their waits twice a second.
 const INTERVAL_MIN: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
@@ -48,9 +48,13 @@ pub fn run(WhyArgs { app, interval, control, format, nodes }: WhyArgs) -> Outcom
         };
         let diagnosis = Diagnosis::of(&app, interval, rates);
         if diagnosis.verdict == Verdict::NeverFetched {
+            if format.json {
+                format.print(&diagnosis, Vec::new)?;
+            }
             return Err(format!(
-                "no node has served {app} anything. Check the id with faro apps; if it is right, \
-                 the application has not fetched through faro, so faro does not slow it"
+                "no node has a record of a fetch by {app}. Check the id with faro apps. If it is \
+                 right, the application has not fetched from these nodes since their faro started, \
+                 or a node has lost its state: look for executor_unknown in faro status"
             )
             .into());
         }

@@ -2,7 +2,7 @@
 
 use super::diagnosis::{Diagnosis, History, SlowDisk, SlowNode, Verdict};
 use crate::bench::units;
-use crate::cli::cluster::{clip, sum};
+use crate::cli::cluster::{clip, status, sum};
 use crate::cli::output::{counted, mean_time};
 use crate::cli::top::{Cause, flow};
 
@@ -34,6 +34,14 @@ pub fn explain(diagnosis: &Diagnosis) -> Vec<String> {
         paragraphs.push(hint.into());
     }
     paragraphs.extend(failures(diagnosis));
+    paragraphs.extend(problems(diagnosis));
+    if !diagnosis.older_nodes.is_empty() {
+        paragraphs.push(format!(
+            "An older faro, which does not measure what fetches wait for, runs on {}. Upgrade it, \
+             or run faro top there.",
+            list(diagnosis.older_nodes.iter().cloned())
+        ));
+    }
     paragraphs.extend(silences(diagnosis));
     let wrap =
         |text: &String| flow(text.split(' ').map(Into::into), " ", WIDTH).collect::<Vec<_>>();
@@ -82,6 +90,13 @@ fn summary(diagnosis: &Diagnosis) -> String {
             format!("{app} is slowed by {slow}. {traffic}{others}")
         }
         Verdict::FailingRequests => format!("Requests of {app} are failing. {traffic}"),
+        Verdict::NodeProblems => {
+            let nodes = list(diagnosis.problems.iter().map(|each| each.node.clone()));
+            format!("A problem on {nodes} may be slowing {app}. {traffic}")
+        }
+        Verdict::Incomplete if !diagnosis.older_nodes.is_empty() => {
+            format!("faro cannot tell whether it slows {app}. {traffic}")
+        }
         Verdict::Incomplete => format!("No node that answered slows {app}. {traffic}"),
         Verdict::SlowReaders => format!(
             "faro is not what slows {app}. {traffic} Most of that time faro was waiting for the \
@@ -183,6 +198,13 @@ fn failures(Diagnosis { failures, .. }: &Diagnosis) -> Option<String> {
              there says why."
         )
     })
+}
+
+fn problems(Diagnosis { problems, .. }: &Diagnosis) -> impl Iterator<Item = String> {
+    let (shown, rest) = problems.split_at(problems.len().min(PARAGRAPHS_MAX));
+    let names = list(rest.iter().map(|each| each.node.clone()));
+    let more = (!rest.is_empty()).then(|| format!("There are also problems on {names}."));
+    shown.iter().flat_map(|each| status::problems(&each.node, &each.problems)).chain(more)
 }
 
 fn silences(Diagnosis { not_answering, .. }: &Diagnosis) -> Option<String> {

@@ -101,9 +101,12 @@ fn a_disk_that_hangs_is_named_although_no_fetch_ends() {
 fn a_queue_is_for_cpu_unless_a_budget_is_short() {
     let apps = [app("job", 1, "queue", 1.0)];
     why(&[node(&apps)], NO, &["faro's queue", "more CPU"]);
-    let short =
-        json!({"disks": [], "memory": {"budgets": [{"name": "streams", "is_short": true}]}});
-    why(&[node_with(&apps, short)], NO, &["streams budget", "more memory"]);
+    let short_of = |names: &[&str]| {
+        let budgets = Value::from_iter(names.iter().map(|n| json!({"name": n, "is_short": true})));
+        node_with(&apps, json!({"disks": [], "memory": {"budgets": budgets}}))
+    };
+    why(&[short_of(&["streams"])], NO, &["streams budget", "more memory"]);
+    why(&[short_of(&["registrations", "pushes", "merges"])], NO, &["faro's queue", "more CPU"]);
 }
 
 #[test]
@@ -114,6 +117,44 @@ fn quick_fetches_and_slow_readers_clear_faro_and_failures_do_not() {
     let mut failing = app("job", 1, "network", 0.001);
     failing["errors"] = 4.into();
     why(&[node(&[failing])], NO, &["4 requests failed"]);
+}
+
+#[test]
+fn a_node_with_a_problem_is_not_cleared_although_no_fetch_waits_there() {
+    let problem = "all 9 connections are in use";
+    let nodes = [sound(), node_with(&[], json!({"disks": [], "problems": [problem]}))];
+    let report = why(&nodes, NO, &["may be slowing job", &format!("{}: {problem}", nodes[1])]);
+    assert_eq!(report["verdict"], "node_problems");
+    assert_eq!(report["problems"], json!([{"node": nodes[1], "problems": [problem]}]));
+}
+
+#[test]
+fn a_node_that_has_lost_its_state_is_named_while_it_refuses_fetches() {
+    let refusing = |counts: [u64; 2]| {
+        showing([0, 1].map(|at| {
+            let errors = json!({"executor_unknown": counts[at]});
+            json!({"apps": [], "node": {"disks": [], "uptime_seconds": 1 + at, "errors": errors}})
+        }))
+    };
+    let nodes = [refusing([2, 9]), refusing([2, 2])];
+    let report = why(&nodes, NO, &[&format!("on {} may be", nodes[0]), "refused 7 requests"]);
+    assert_eq!(report["problems"].as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn an_application_that_no_node_knows_is_an_error_that_still_has_json() {
+    let report = why(&[node(&[])], 1, &["Check the id", "executor_unknown"]);
+    assert_eq!(report["verdict"], "never_fetched");
+}
+
+#[test]
+fn bytes_without_times_come_from_an_older_faro_or_from_a_fetch_that_has_just_begun() {
+    let apps = [json!({"id": "job", "served_bytes": 50 * MIB})];
+    let older = [node(&apps)];
+    let report = why(&older, NO, &["cannot tell", "MiB/s from 1 node", "An older faro"]);
+    assert_eq!((&report["verdict"], &report["older_nodes"]), (&json!("incomplete"), &json!(older)));
+    let current = node_with(&apps, json!({"disks": [], "settings": {}}));
+    why(&[current], 0, &["MiB/s from 1 node"]);
 }
 
 #[test]
