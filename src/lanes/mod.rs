@@ -21,7 +21,7 @@ use crate::shuffle::{DiskId, Disks};
 
 pub struct LaneLoad {
     pub queued: usize,
-    /// How long the oldest outstanding job has been under way.
+    /// How long the oldest job has had its thread.
     pub longest_wait: Duration,
 }
 

@@ -144,8 +144,26 @@ impl<J> Schedule<J> {
         self.control.len() + self.data.queued()
     }
 
-    /// How long the oldest outstanding job has been under way.
+    /// How long the oldest job has had its thread. A result that waits for a busy loop is no sign
+    /// of a slow disk.
     pub fn longest_job(&self, now: Instant) -> Duration {
-        self.outstanding.iter().map(|(_, job)| now - job.began).max().unwrap_or_default()
+        let running = self.outstanding.iter().filter(|(_, job)| job.has_thread);
+        running.map(|(_, job)| now - job.began).max().unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_result_that_waits_for_its_loop_does_not_make_the_disk_look_stuck() {
+        let (began, minute) = (Instant::now(), Duration::from_secs(60));
+        let mut schedule = Schedule::new(LaneId::Cache, 1);
+        schedule.push(Class::Control, (), began);
+        let (slot, ()) = schedule.start(began).unwrap();
+        assert_eq!(schedule.longest_job(began + minute), minute);
+        schedule.return_thread(slot);
+        assert_eq!(schedule.longest_job(began + minute), Duration::ZERO);
     }
 }
