@@ -178,7 +178,7 @@ fn every_list_of_an_answer_is_bounded_and_text_does_not_count() {
         with(format!(r#""memory":{{"budgets":{}}}"#, list("[]", PAGE_CONTAINERS_MAX))),
     ];
     let report = over(&nodes, &["status", "--json"]).json();
-    assert_eq!(names(&report["not_answering"]), nodes[1..]);
+    assert_eq!(names(&report["nodes"]), nodes[..1]);
     assert_eq!(report["not_answering"].to_string().matches("too many entries").count(), 3);
 }
 
