@@ -150,7 +150,14 @@ fn check_index(input: &[u8]) {
         range
     });
     assert_eq!(whole, spelled.clone().filter(|_| is_sound));
-    let lies_within =
-        |range: &std::ops::Range<u64>| range.start <= range.end && range.end <= data_len;
-    assert_eq!(by_entry, spelled.filter(|range| fits_data && lies_within(range)));
+    // Each end is read with the entry after it, so damage there is refused too.
+    let is_sound_at = |at: i32| {
+        let (before, from_here) = offsets.split_at(at as usize);
+        let rises = from_here.iter().take(2).chain([&data_len]).is_sorted();
+        rises && if from_here[0] == 0 { before.iter().all(|&offset| offset == 0) } else { at > 0 }
+    };
+    let has_sound_ends = || is_sound_at(start) && (end == start + 1 || is_sound_at(end));
+    let expected =
+        spelled.filter(|range| fits_data && range.start <= range.end && has_sound_ends());
+    assert_eq!(by_entry, expected);
 }
