@@ -14,7 +14,9 @@ from sparklab import SPARK_3, SPARK_4, Application, Faro, wait_until
 SHAPE = {"maps": 8, "reducers": 16, "block_bytes": 16 * 1024}
 
 
-@pytest.fixture(scope="module", params=[SPARK_4, SPARK_3], ids=str)
+@pytest.fixture(
+    scope="module", params=[SPARK_4, pytest.param(SPARK_3, marks=pytest.mark.matrix)], ids=str
+)
 def cluster(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("defaults")
     with (

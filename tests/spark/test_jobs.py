@@ -20,7 +20,10 @@ SHUFFLES = {
     "to disk": {"maps": 3, "reducers": 2, "block_bytes": 2048 * KIB},
 }
 
-each_release = pytest.fixture(scope="class", params=[SPARK_4, SPARK_3], ids=str)
+
+def each_release(usual, other):
+    releases = [usual, pytest.param(other, marks=pytest.mark.matrix)]
+    return pytest.fixture(scope="class", params=releases, ids=str)
 
 
 @dataclass
@@ -65,7 +68,7 @@ class FetchTests:
 
 
 class TestCurrentProtocol(FetchTests):
-    @each_release
+    @each_release(SPARK_4, SPARK_3)
     @staticmethod
     def orphans(request, tmp_path_factory):
         folder = tmp_path_factory.mktemp("current")
@@ -130,7 +133,7 @@ class TestCurrentProtocol(FetchTests):
 
 
 class TestOldProtocol(FetchTests):
-    @each_release
+    @each_release(SPARK_3, SPARK_4)
     @staticmethod
     def orphans(request, tmp_path_factory):
         folder = tmp_path_factory.mktemp("old")

@@ -46,7 +46,9 @@ class Pushing:
         return list(self.faro.local_dir.rglob("shuffleMerged_*"))
 
 
-@pytest.fixture(scope="module", params=[SPARK_4, SPARK_3], ids=str)
+@pytest.fixture(
+    scope="module", params=[SPARK_4, pytest.param(SPARK_3, marks=pytest.mark.matrix)], ids=str
+)
 def pushing(request, tmp_path_factory):
     spark, folder = request.param, tmp_path_factory.mktemp("push")
     conf, plugin = {**PUSHING, **WITHOUT_YARN}, [spark.helper("merger")]

@@ -104,10 +104,12 @@ def run_job(folder, spark, conf, faro_conf=None):
         return app.retries()
 
 
+@pytest.mark.matrix
 def test_job_with_sasl(tmp_path):
     assert run_job(tmp_path, SPARK_4, SASL) == 0
 
 
+@pytest.mark.matrix
 def test_job_with_ctr(tmp_path):
     run_job(tmp_path, SPARK_3, aes("CTR", 1))
 

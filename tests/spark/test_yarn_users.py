@@ -99,6 +99,7 @@ def test_faro_serves_and_removes_the_files_of_another_user(yarn, container_setti
         app.stop()
 
 
+@pytest.mark.matrix
 def test_another_user_reads_the_files_that_faro_merged(yarn, container_settings, tmp_path):
     """With push on, Spark reads all that lies on its own host straight from the disk."""
     node, faro = yarn.node, yarn.plain
