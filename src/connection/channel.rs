@@ -102,10 +102,6 @@ impl Channel {
         self.reply_memory.resize(self.reply_memory.bytes() + self.replies.len() - queued);
     }
 
-    pub(super) fn queued_reply_bytes(&self) -> usize {
-        self.replies.len()
-    }
-
     /// The replies so far go out as they are. All else in both directions is ciphertext.
     pub(super) fn start_cipher(&mut self, cipher: Cipher) -> Result<(), CipherError> {
         self.commit_replies()?;

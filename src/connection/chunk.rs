@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{Failure, Fetch};
+use crate::limits::{Budget, Lease};
 use crate::shuffle::{Block, DiskId, Executor, Lookup};
 use crate::wire::{CHUNK_BODY_BYTES_MAX, Frame};
 
@@ -14,7 +15,12 @@ struct Detail {
     sent: u64,
     /// The id of a `StreamRequest`, where it is not the one that faro would write.
     spelling: Option<String>,
+    /// For the texts of a reply that was known as soon as it was asked for.
+    memory: Option<Arc<Lease>>,
 }
+
+/// What a chunk in a queue may hold beyond its place there, with the allocator's header.
+pub(super) const DETAIL_BYTES: usize = size_of::<Detail>() + 16;
 
 #[derive(Clone, Default)]
 pub struct ChunkRequest {
@@ -39,7 +45,11 @@ impl ChunkRequest {
     }
 
     /// The reply to the `StreamRequest` with this id, which it must echo exactly.
-    pub(super) fn streamed(id: String, chunk: Result<Self, Failure>) -> Self {
+    pub(super) fn streamed(
+        id: String,
+        chunk: Result<Self, Failure>,
+        replies: &Arc<Budget>,
+    ) -> Self {
         let mut request = chunk.unwrap_or_else(|failure| {
             let mut request = Self::default();
             request.fail(failure);
@@ -48,6 +58,11 @@ impl ChunkRequest {
         request.streamed = true;
         if request.stream_name() != id {
             request.detail().spelling = Some(id);
+        }
+        if let Some(Detail { failure, spelling, memory, .. }) = request.detail.as_deref_mut() {
+            let texts = spelling.iter().chain(failure.iter().map(|failure| &failure.text));
+            let bytes = DETAIL_BYTES + texts.map(String::capacity).sum::<usize>();
+            *memory = Some(Arc::new(replies.lease(bytes)));
         }
         request
     }

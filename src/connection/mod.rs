@@ -4,6 +4,7 @@
 //! [`Connection::poll_action`] until it has nothing more. Replies that need no disk collect in its
 //! [`Channel`]. Once [`Connection::close_reason`] is set, send what the channel holds and close.
 
+mod backlog;
 pub mod blocks;
 mod channel;
 mod chunk;
@@ -94,6 +95,7 @@ pub struct Connection {
     mode: Mode,
     streams: StreamTable<Arc<Fetch>>,
     stream_table_memory: Lease,
+    backlog_memory: Lease,
     /// Each unfinished fetch that was opened before a hand-over holds a clone.
     early_fetches: Arc<()>,
     accounts: Accounts,
@@ -133,6 +135,7 @@ impl Connection {
             mode: Mode::Serving,
             streams: StreamTable::new(seed),
             stream_table_memory: accounts.streams.lease(0),
+            backlog_memory: accounts.streams.lease(0),
             early_fetches: Arc::default(),
             accounts,
             usage: Usage::default(),
@@ -171,7 +174,7 @@ impl Connection {
     fn has_room(&self) -> bool {
         let replies = &self.accounts.replies;
         self.close_reason.is_none()
-            && self.channel.queued_reply_bytes() < CONNECTION_REPLY_BYTES_MAX
+            && replies.used() < CONNECTION_REPLY_BYTES_MAX
             && self.call_bytes.has_room()
             && !self.awaits_call_room()
             && (replies.used() == 0 || replies.admits(FAILURE_BYTES_MAX))

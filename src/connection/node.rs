@@ -142,6 +142,7 @@ impl Connection {
             self.accounts = Accounts::open(&self.node, Some(app_id));
             self.channel.charge_to(&self.accounts);
             self.stream_table_memory = self.accounts.streams.lease(0);
+            self.backlog_memory = self.accounts.streams.lease(0);
         }
     }
 }

@@ -83,7 +83,8 @@ impl Connection {
             Frame::StreamRequest { stream_id } => {
                 let chunk =
                     parse_stream_id(&stream_id).and_then(|(id, chunk)| self.take_chunk(id, chunk));
-                return Some(Action::Serve(ChunkRequest::streamed(stream_id, chunk)));
+                let replies = &self.accounts.replies;
+                return Some(Action::Serve(ChunkRequest::streamed(stream_id, chunk, replies)));
             }
             Frame::RpcRequest { request_id, body } => {
                 return self.handle_request(Request { id: Some(request_id), body });

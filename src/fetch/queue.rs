@@ -101,6 +101,11 @@ impl ChunkQueue {
     pub fn finish(&mut self, load: PendingLoad, rest: VecDeque<ChunkRequest>) {
         self.waiting.drain(..load.chunks);
         rest.into_iter().rev().for_each(|chunk| self.waiting.push_front(chunk));
+        // A connection that is never idle would keep the room of its longest fetch.
+        let needed = self.waiting.len().max(BATCH_BLOCKS_MAX / 2);
+        if self.waiting.capacity() > 4 * needed {
+            self.waiting.shrink_to(2 * needed);
+        }
     }
 
     /// Gives up all prepared batches but the first `keep`, and the load that would follow on.

@@ -140,12 +140,7 @@ impl Budget {
 
     /// The same for a holder of the given size.
     pub fn admits_for(&self, holding: Holding, bytes: usize) -> bool {
-        let is_full = |budget: &&Self| match budget.level {
-            Level::Node(_) => budget.used() + bytes > holding.node_ceiling(self.limit),
-            Level::App { .. } => budget.used() + bytes > holding.app_ceiling(self.limit),
-            Level::Connection { .. } => false,
-        };
-        match std::iter::successors(Some(self), |budget| budget.parent()).find(is_full) {
+        match self.full_level(holding, bytes) {
             // An unused budget takes anything, so that nothing waits for ever.
             Some(full) if self.node().0.used() > 0 => {
                 full.record_shortage(holding);
@@ -153,6 +148,21 @@ impl Budget {
             }
             _ => true,
         }
+    }
+
+    /// Whether there is room for `bytes` that their holder can do without. They leave a quarter of
+    /// the budget even to the largest holder, and to go without them is no shortage.
+    pub fn can_spare(&self, bytes: usize) -> bool {
+        self.full_level(Holding::Large, bytes + self.limit / 4).is_none()
+    }
+
+    fn full_level(&self, holding: Holding, bytes: usize) -> Option<&Self> {
+        let is_full = |budget: &&Self| match budget.level {
+            Level::Node(_) => budget.used() + bytes > holding.node_ceiling(self.limit),
+            Level::App { .. } => budget.used() + bytes > holding.app_ceiling(self.limit),
+            Level::Connection { .. } => false,
+        };
+        std::iter::successors(Some(self), |budget| budget.parent()).find(is_full)
     }
 
     fn record_shortage(&self, holding: Holding) {

@@ -66,6 +66,8 @@ pub const CONNECTION_REPLY_BYTES_MAX: usize = 64 * KIB;
 pub const QUEUED_CHUNKS_MAX: usize = 256 * KIB;
 /// The same, while the peer is not reading what it has been sent.
 pub const QUEUED_CHUNKS_WHILE_BLOCKED_MAX: usize = 2 * KIB;
+/// So many may always wait. Room for more is taken from `streams`, as many at a time.
+pub const BACKLOG_STEP_CHUNKS: usize = 32;
 /// What the kernel may queue unsent for one peer. Without it, each stalled reader costs 4 MB.
 pub const SOCKET_UNSENT_BYTES_MAX: u32 = 512 * 1024;
 /// How long a closing connection waits for its last bytes to be acknowledged.

@@ -103,12 +103,12 @@ impl Sender {
     }
 
     fn take_requests(&mut self, host: &mut impl Host, now: Instant) {
-        while self.has_room()
-            && let Some(action) = self.connection.poll_action(now)
-        {
-            match action {
-                Action::Serve(chunk) => self.enqueue(chunk),
-                Action::Call(call, pending) => host.start(Work::Call(call, pending)),
+        loop {
+            self.connection.fit_backlog(self.chunks_waiting);
+            match self.has_room().then(|| self.connection.poll_action(now)).flatten() {
+                Some(Action::Serve(chunk)) => self.enqueue(chunk),
+                Some(Action::Call(call, pending)) => host.start(Work::Call(call, pending)),
+                None => return,
             }
         }
     }
@@ -133,8 +133,9 @@ impl Sender {
     }
 
     fn has_room(&self) -> bool {
-        self.chunks_waiting
-            < if self.socket_full { QUEUED_CHUNKS_WHILE_BLOCKED_MAX } else { QUEUED_CHUNKS_MAX }
+        let max =
+            if self.socket_full { QUEUED_CHUNKS_WHILE_BLOCKED_MAX } else { QUEUED_CHUNKS_MAX };
+        self.chunks_waiting < max.min(self.connection.backlog_max())
     }
 
     pub fn wants_bytes(&self) -> bool {

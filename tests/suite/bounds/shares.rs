@@ -8,7 +8,8 @@ use faro::internals::auth::ServerAuth;
 use faro::internals::conf::SparkConf;
 use faro::internals::connection::{Action, CloseReason, Connection, Mode, Node};
 use faro::internals::limits::{
-    Budget, CROWDED_IDLE_PATIENCE, CROWDED_PATIENCE, FRAME_WAIT_MAX, HOARDING_PATIENCE,
+    BACKLOG_STEP_CHUNKS, Budget, CROWDED_IDLE_PATIENCE, CROWDED_PATIENCE, FRAME_WAIT_MAX,
+    HOARDING_PATIENCE,
 };
 use faro::internals::metrics::Metrics;
 use faro::internals::shuffle::merge::{IMPLEMENTATION_KEY, MERGING_IMPLEMENTATION};
@@ -239,6 +240,37 @@ fn replies_that_are_not_read_have_a_share() {
     assert_within_share(&node, "replies", "hog");
     assert!(Peer::sending(&node, &ask("app")).reply().unwrap().is_ok());
     assert!(hogs.iter_mut().all(|hog| hog.reply().unwrap().is_ok()));
+}
+
+#[test]
+fn stream_requests_that_fail_count_as_replies() {
+    let node = node();
+    let request = encode(Frame::StreamRequest { stream_id: "x".repeat(1000) });
+    let mut hog = Peer::sending(&node, &request.repeat(2000).into());
+    assert!((32..=64).contains(&hog.actions.len()), "{} are queued", hog.actions.len());
+    hog.actions.clear();
+    assert_eq!(budget(&node, "replies").used(), 0);
+    assert!(hog.turn(Instant::now()) && !hog.actions.is_empty());
+}
+
+#[test]
+fn long_backlogs_take_only_the_memory_that_streams_can_spare() {
+    let node = node();
+    let fill = |peer: &mut Peer| {
+        let is_full = |waiting: &usize| {
+            peer.connection.fit_backlog(*waiting);
+            *waiting >= peer.connection.backlog_max()
+        };
+        (0..).find(is_full).unwrap()
+    };
+    let [mut first, mut second] = [(); 2].map(|()| Peer::sending(&node, &fetch("hog", 1)));
+    assert!(fill(&mut first) > 20_000);
+    assert!((BACKLOG_STEP_CHUNKS..1000).contains(&fill(&mut second)));
+    let streams = budget(&node, "streams");
+    assert!(streams.used() <= streams.limit() / 4 && streams.shortage().seconds == 0);
+    assert!(Peer::sending(&node, &fetch("hog", 100_000)).has_stream());
+    first.connection.fit_backlog(0);
+    assert!(fill(&mut second) > 20_000);
 }
 
 #[test]
