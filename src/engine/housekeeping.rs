@@ -9,18 +9,15 @@ use crate::limits::SWEEP_INTERVAL;
 
 /// It runs until the sender is dropped.
 pub fn spawn(engine: Weak<Running>) -> io::Result<mpsc::Sender<()>> {
+    sys::map_large_allocations();
     let (running, stopped) = mpsc::channel();
     std::thread::Builder::new().name("faro-house".into()).spawn(move || {
-        let mut index_loads = 0;
         while stopped.recv_timeout(SWEEP_INTERVAL) == Err(mpsc::RecvTimeoutError::Timeout)
             && let Some(engine) = engine.upgrade()
         {
             go_round(&engine);
-            // An evicted index leaves a hole in the arena of the thread that loaded it.
-            let loads = engine.shared.shuffle().indexes.loads();
-            if std::mem::replace(&mut index_loads, loads) != loads {
-                sys::release_free_memory();
-            }
+            // Evicted indexes and finished requests leave holes in their threads' arenas.
+            sys::release_free_memory();
         }
     })?;
     Ok(running)

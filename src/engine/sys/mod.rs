@@ -54,6 +54,19 @@ pub fn corked<T>(socket: &TcpStream, send: impl FnOnce() -> T) -> T {
     sent
 }
 
+/// Has glibc give each allocation that is larger than a batch a mapping of its own, which goes back
+/// when it is freed. Left alone, it soon takes even the largest frames from its arenas, and the
+/// holes that they leave there grow as large as all that is in use.
+pub fn map_large_allocations() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it sets two of the allocator's numbers, under the allocator's own lock.
+    unsafe {
+        let threshold = 2 * crate::limits::BATCH_BYTES_MAX as i32;
+        libc::mallopt(libc::M_MMAP_THRESHOLD, threshold);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 2 * threshold);
+    }
+}
+
 /// Gives the system the pages that glibc's allocator holds free. musl does so by itself.
 pub fn release_free_memory() {
     #[cfg(target_env = "gnu")]
