@@ -11,7 +11,7 @@ use crate::service::control::Request;
 pub struct FenceArgs {
     /// One of the running faro's local directories
     dir: PathBuf,
-    /// Serve from the disk again
+    /// Take the fence away, so that faro waits for the disk again
     #[arg(long)]
     undo: bool,
     #[command(flatten)]
@@ -28,7 +28,7 @@ pub fn run(FenceArgs { dir, undo, control }: FenceArgs) -> Outcome {
             tracing::warn!(cause, "the change may not outlive a restart");
         }
         let state = if undo {
-            "serves again"
+            "is no longer fenced"
         } else {
             "is fenced: reads that it leaves unanswered now fail"
         };

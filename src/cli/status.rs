@@ -70,9 +70,12 @@ fn describe(r: &NodeReport) -> Vec<String> {
         &[format!("{} of {}", bytes(r.index_cache_bytes), bytes(r.index_cache_max_bytes))],
     );
     if let Some(fullest) = r.memory.fullest() {
+        let mut memory = vec![format!("limited to {}", bytes(r.memory.bound_bytes))];
         let (used, max) = (bytes(fullest.used_bytes), bytes(fullest.max_bytes));
-        let fullest = format!("the fullest budget is {} with {used} of {max}", fullest.name);
-        row("Memory", &[format!("at most {}", bytes(r.memory.bound_bytes)), fullest]);
+        if fullest.used_bytes > 0 {
+            memory.push(format!("the fullest budget is {} with {used} of {max}", fullest.name));
+        }
+        row("Memory", &memory);
     }
     if let Some(sweeper) = &r.sweeper {
         row("Sweeper", &describe_sweeper(sweeper));

@@ -41,7 +41,8 @@ pub enum ServiceError {
 fn bind_advice(error: &io::Error, flag: &str) -> String {
     match error.kind() {
         io::ErrorKind::AddrInUse => format!(
-            "choose another {flag}, stop what has it, or use --takeover if that is a running faro"
+            "choose another {flag}, or stop what has it. To replace a running faro, give --takeover \
+             and the same --port or --state-dir that it has"
         ),
         io::ErrorKind::AddrNotAvailable => "this host has no such address".into(),
         _ => format!("see {flag}"),

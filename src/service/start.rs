@@ -102,7 +102,10 @@ impl Daemon {
         if self.settings.options.takeover {
             match self.take_over().await {
                 Ok(Some(running)) => return Ok(running),
-                Ok(None) => info!("no faro is running, so there is nothing to take over"),
+                Ok(None) => {
+                    let state_dir = &self.state_dir.path;
+                    info!(?state_dir, "no faro has this state directory; starting as usual");
+                }
                 Err(ServiceError::Takeover(error)) if is_disconnection(&error) => {
                     // Only the lock tells a process that has died from one that has given up.
                     let lock =

@@ -17,7 +17,10 @@ use crate::service::{DEFAULT_PORT, channel};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ControlError {
-    #[error("found no running faro in {0:?}; name its --state-dir or its --port")]
+    #[error(
+        "found no running faro in {0:?}; is it running? If it was started with --state-dir or \
+         --port, give the same"
+    )]
     NotFound(Vec<PathBuf>),
     #[error("cannot reach faro at {}: {error}{}", socket.display(), advice(error))]
     Unreachable { socket: PathBuf, error: io::Error },
@@ -44,6 +47,7 @@ fn is_absence(error: &io::Error) -> bool {
 fn advice(error: &io::Error) -> &'static str {
     match error.kind() {
         io::ErrorKind::PermissionDenied => "; run this as faro's user or as root",
+        io::ErrorKind::TimedOut => "; it hangs, or its machine is overloaded",
         _ if is_absence(error) => "; is it running?",
         _ => "",
     }

@@ -58,10 +58,12 @@ impl Predecessor {
             Err(error) if matches!(error.kind(), NotFound | ConnectionRefused) => return Ok(None),
             Err(error) => return Err(error),
         };
+        info!("asking the running faro to hand over");
         // A refusal may come before the request is read.
         let _ = sender.send(&Request::Takeover { versions: VERSIONS.into() }).await;
         let reply = timeout(TAKEOVER_LOAD_DEADLINE, receiver.receive(CONTROL_LINE_BYTES_MAX));
-        let reply = into_result(reply.await??).map_err(io::Error::other)?;
+        let hangs = |_| io::Error::other("the running faro hangs. Kill it, and start faro again");
+        let reply = into_result(reply.await.map_err(hangs)??).map_err(io::Error::other)?;
         let terms: Terms = serde_json::from_value(reply)?;
         if !VERSIONS.contains(&terms.version) {
             return Err(io::Error::other("the running faro chose a version that was not offered"));

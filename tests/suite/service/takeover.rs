@@ -97,6 +97,9 @@ fn a_successor_that_cannot_start_changes_nothing() {
     assert!(said.contains("spark.authenticate"), "{said}");
     let said = old.launcher.clone().disks(0).root("/elsewhere").args(["--takeover"]).refusal();
     assert!(said.contains(&job.executor.registration.local_dirs[0]), "{said}");
+    let elsewhere = Launcher::default().args(["--takeover", "--admin", &old.admin.to_string()]);
+    let said = elsewhere.refusal();
+    assert!(said.contains("no faro has this state directory") && said.contains("same --port"));
     old.wait_for_log("serving on");
     job.assert_served(&mut old.connect());
 }
