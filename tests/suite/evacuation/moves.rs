@@ -38,7 +38,7 @@ fn peers_serve_what_is_needed_after_the_node_is_gone_and_delete_it_at_the_end() 
     assert_eq!(report["copied_bytes"], bytes);
     assert_eq!(a.metric("faro_served_bytes_total"), bytes as f64);
     assert!(a.metric("faro_served_bytes_total{path=\"sendfile\"}") > f64::from(5 << 20));
-    assert_eq!(a.metric("faro_evacuations_succeeded_total"), 1.0);
+    a.wait_for_metric("faro_evacuations_succeeded_total", 1.0);
     assert!(is_leaving(&a));
     a.kill();
     a = a.launcher.start();

@@ -68,7 +68,11 @@ impl RawConnection {
     /// Reads once from the socket into `input`. Returns whether the connection is still open.
     fn fill(&mut self) -> io::Result<bool> {
         let (mut buffer, mut reply) = ([0; 4096], Vec::new());
-        let len = self.socket.read(&mut buffer)?;
+        let len = match self.socket.read(&mut buffer) {
+            // The kernel does not restart a read that has a timeout.
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(true),
+            read => read?,
+        };
         match &mut self.cipher {
             Some(cipher) => cipher
                 .open(&buffer[..len], &mut self.input, &mut reply)
