@@ -1,7 +1,5 @@
 //! A CPU quota that is smaller than the host.
 
-use std::fs;
-use std::path::{Path, PathBuf};
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -19,23 +17,17 @@ fn the_quota_decides_the_loops_and_idle_ones_sleep() {
     let mut idle = faro.connect();
     Outputs::for_each_path(faro.executor("app", "1"), 2 << 20).assert_served(&mut idle);
 
-    let threads = fs::read_dir(format!("/proc/{}/task", faro.pid())).unwrap().flatten();
-    let is_loop = |thread: &PathBuf| {
-        fs::read_to_string(thread.join("comm")).is_ok_and(|name| name.starts_with("faro-loop-"))
-    };
-    let loops: Vec<_> = threads.map(|thread| thread.path()).filter(is_loop).collect();
+    let loops = faro.threads("faro-loop-");
     assert_eq!(loops.len(), 1);
+    let context_switches = || {
+        ["voluntary_ctxt_switches", "nonvoluntary_ctxt_switches"]
+            .map(|field| faro.thread_status(loops[0], field))
+    };
     // What the service's own timers cost depends on the machine, so the CPU only rules out a spin.
     wait_until("a second in which the loop is not woken and no thread spins", || {
-        let (switches_before, cpu_before) = (context_switches(&loops[0]), faro.cpu_time());
+        let (switches_before, cpu_before) = (context_switches(), faro.cpu_time());
         sleep(Duration::from_secs(1));
-        context_switches(&loops[0]) == switches_before
+        context_switches() == switches_before
             && faro.cpu_time() - cpu_before < Duration::from_millis(50)
     });
-}
-
-fn context_switches(thread: &Path) -> u64 {
-    let status = fs::read_to_string(thread.join("status")).unwrap();
-    let counts = status.lines().filter_map(|line| line.split_once("voluntary_ctxt_switches:"));
-    counts.map(|(_, count)| count.trim().parse::<u64>().unwrap()).reduce(|a, b| a + b).unwrap()
 }

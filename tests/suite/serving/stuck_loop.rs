@@ -1,28 +1,17 @@
 //! One loop's thread is stopped, as by a debugger or a fault in the kernel.
 
-use std::fs;
-
 use nix::sys::ptrace;
 use nix::sys::wait::{WaitPidFlag, waitpid};
-use nix::unistd::Pid;
 
 use super::{APP, EXECUTOR};
 use crate::support::{Faro, Outputs, wait_until};
-
-fn thread_named(faro: &Faro, name: &str) -> Pid {
-    let threads = fs::read_dir(format!("/proc/{}/task", faro.pid())).unwrap().flatten();
-    let mut named = threads.filter(|thread| {
-        fs::read_to_string(thread.path().join("comm")).is_ok_and(|comm| comm.trim() == name)
-    });
-    Pid::from_raw(named.next().unwrap().file_name().to_str().unwrap().parse().unwrap())
-}
 
 #[test]
 fn a_stuck_loop_makes_faro_unready_and_gets_no_new_connection() {
     let faro = Faro::start();
     let outputs = Outputs::write(faro.executor(APP, EXECUTOR), [[100]]);
     faro.wait_for_metric("faro_connections", 0.0);
-    let thread = thread_named(&faro, "faro-loop-0");
+    let thread = faro.threads("faro-loop-0")[0];
     ptrace::seize(thread, ptrace::Options::empty()).unwrap();
     ptrace::interrupt(thread).unwrap();
     waitpid(thread, Some(WaitPidFlag::__WALL)).unwrap();

@@ -80,9 +80,26 @@ impl Process {
 
     /// A number from `/proc/PID/status`, such as `Threads` or `VmRSS` (in KiB).
     pub fn proc_status(&self, field: &str) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        self.thread_status(Pid::from_raw(self.pid() as i32), field)
+    }
+
+    /// The same for one thread.
+    pub fn thread_status(&self, thread: Pid, field: &str) -> u64 {
+        let path = format!("/proc/{}/task/{thread}/status", self.pid());
+        let status = fs::read_to_string(path).unwrap();
         let line = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
         line.unwrap().split_whitespace().next().unwrap().parse().unwrap()
+    }
+
+    /// The threads whose names start with `prefix`.
+    pub fn threads(&self, prefix: &str) -> Vec<Pid> {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap().flatten();
+        let named = threads.filter(|thread| {
+            let name = fs::read_to_string(thread.path().join("comm"));
+            name.is_ok_and(|name| name.starts_with(prefix))
+        });
+        let ids = named.map(|thread| thread.file_name().to_str().unwrap().parse().unwrap());
+        ids.map(Pid::from_raw).collect()
     }
 
     pub fn cpu_time(&self) -> Duration {
