@@ -10,12 +10,12 @@ RUN cargo build --locked --release
 
 FROM rust:1-bookworm AS node-marker
 WORKDIR /src
-COPY tools/node-marker .
+COPY integrations/node-marker .
 RUN cargo build --locked --release
 
 FROM maven:3-eclipse-temurin-17 AS plugin
 WORKDIR /src
-COPY tools/spark .
+COPY integrations/spark .
 RUN mvn --batch-mode --quiet package
 
 FROM debian:bookworm-slim

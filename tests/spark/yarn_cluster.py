@@ -24,7 +24,7 @@ MANUAL_CONF = manual.conf("yarn", BESIDE_STOCK)
 FARO_NAME = MANUAL_SITE[SERVICES].split(",")[-1]
 FARO_SERVICE = MANUAL_SITE[f"{SERVICES}.{FARO_NAME}.class"]
 STOCK_SERVICE = "org.apache.spark.network.yarn.YarnShuffleService"
-HEALTH_SCRIPT = REPOSITORY / "tools/yarn/faro-yarn-health"
+HEALTH_SCRIPT = REPOSITORY / "integrations/yarn/faro-yarn-health"
 
 _LOGGING = """\
 rootLogger.level = info
@@ -54,7 +54,7 @@ def _maven_target(project):
 
 
 def faro_jar():
-    return _maven_target(REPOSITORY / "tools/yarn") / "faro-yarn.jar"
+    return _maven_target(REPOSITORY / "integrations/yarn") / "faro-yarn.jar"
 
 
 def _faro_class_path():

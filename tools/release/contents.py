@@ -21,7 +21,7 @@ _COPIES = {
 }
 _SCRIPTS = {
     "lib/faro/reload": "deploy/systemd/reload",
-    "share/faro/faro-yarn-health": "tools/yarn/faro-yarn-health",
+    "share/faro/faro-yarn-health": "integrations/yarn/faro-yarn-health",
 }
 _COMPLETIONS = {
     "share/bash-completion/completions/faro": "bash",
@@ -43,7 +43,7 @@ class File:
 
 
 def build_yarn_jar(folder: Path) -> Path:
-    shutil.copytree(REPOSITORY / "tools/yarn", folder, ignore=shutil.ignore_patterns("target"))
+    shutil.copytree(REPOSITORY / "integrations/yarn", folder, ignore=shutil.ignore_patterns("target"))
     run("build the YARN jar", ["mvn", "--batch-mode", "--quiet", "--file", folder, "package"])
     return folder / "target/faro-yarn.jar"
 

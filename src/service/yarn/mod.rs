@@ -1,4 +1,4 @@
-//! `faro serve --yarn`: follows the reports of the NodeManager's auxiliary service (`tools/yarn`).
+//! `faro serve --yarn`: follows the reports of the NodeManager's auxiliary service (`integrations/yarn`).
 
 mod ledger;
 mod records;

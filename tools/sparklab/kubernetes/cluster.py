@@ -27,7 +27,7 @@ _POD_RANGES = {"node1": "10.78.1.0/24", "node2": "10.78.2.0/24"}
 
 def _build_marker() -> Path:
     target = Path(os.environ.get("CARGO_TARGET_DIR", REPOSITORY / "target")) / "node-marker"
-    manifest = f"--manifest-path={REPOSITORY}/tools/node-marker/Cargo.toml"
+    manifest = f"--manifest-path={REPOSITORY}/integrations/node-marker/Cargo.toml"
     run("build the node marker", ["cargo", "build", "--locked", manifest, f"--target-dir={target}"])
     return target / "debug/faro-node-marker"
 
