@@ -4,7 +4,7 @@ use bytes::BytesMut;
 
 use super::node::Accounts;
 use crate::auth::{Cipher, CipherError};
-use crate::limits::{CONNECTION_ALLOWANCE_BYTES, Lease};
+use crate::limits::{CONNECTION_ALLOWANCE_BYTES, Reservation};
 use crate::wire::Frame;
 
 /// An idle connection keeps buffers up to this size.
@@ -15,13 +15,13 @@ pub struct Channel {
     /// Plain bytes received and not yet decoded.
     pub(super) input: BytesMut,
     /// For the most that `input` has held since it was allocated.
-    input_memory: Lease,
+    input_memory: Reservation,
     /// The last bytes received gave no plain ones, so the cipher holds the start of a record.
     mid_record: bool,
     /// Whole plain frames, waiting for a gap between the frames of the data.
     replies: Vec<u8>,
     /// For those, and for the ones that are in `output`.
-    reply_memory: Lease,
+    reply_memory: Reservation,
     /// Bytes for the socket, ahead of anything else.
     output: Vec<u8>,
     output_sent: usize,
@@ -32,18 +32,18 @@ impl Channel {
         Self {
             cipher,
             input: BytesMut::new(),
-            input_memory: accounts.requests.lease(0),
+            input_memory: accounts.requests.reserve(0),
             mid_record: false,
             replies: Vec::new(),
-            reply_memory: accounts.replies.lease(0),
+            reply_memory: accounts.replies.reserve(0),
             output: Vec::new(),
             output_sent: 0,
         }
     }
 
     pub(super) fn charge_to(&mut self, accounts: &Accounts) {
-        self.input_memory = accounts.requests.lease(self.input_memory.bytes());
-        self.reply_memory = accounts.replies.lease(self.reply_memory.bytes());
+        self.input_memory = accounts.requests.reserve(self.input_memory.bytes());
+        self.reply_memory = accounts.replies.reserve(self.reply_memory.bytes());
     }
 
     pub fn is_encrypted(&self) -> bool {

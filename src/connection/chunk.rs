@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Failure, Fetch};
-use crate::limits::{Budget, Lease};
+use crate::limits::{Budget, Reservation};
 use crate::shuffle::{Block, DiskId, Executor, Lookup};
 use crate::wire::{CHUNK_BODY_BYTES_MAX, Frame};
 
@@ -16,7 +16,7 @@ struct Detail {
     /// The id of a `StreamRequest`, where it is not the one that faro would write.
     spelling: Option<String>,
     /// For the texts of a reply that was known as soon as it was asked for.
-    memory: Option<Arc<Lease>>,
+    memory: Option<Arc<Reservation>>,
 }
 
 /// What a chunk in a queue may hold beyond its place there, with the allocator's header.
@@ -62,7 +62,7 @@ impl ChunkRequest {
         if let Some(Detail { failure, spelling, memory, .. }) = request.detail.as_deref_mut() {
             let texts = spelling.iter().chain(failure.iter().map(|failure| &failure.text));
             let bytes = DETAIL_BYTES + texts.map(String::capacity).sum::<usize>();
-            *memory = Some(Arc::new(replies.lease(bytes)));
+            *memory = Some(Arc::new(replies.reserve(bytes)));
         }
         request
     }

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use super::blocks::Blocks;
-use crate::limits::Lease;
+use crate::limits::Reservation;
 use crate::metrics::Metrics;
 use crate::shuffle::Executor;
 
@@ -18,7 +18,7 @@ pub struct Fetch {
     pub(super) blocks: Blocks,
     pub(super) metrics: Arc<Metrics>,
     pub(super) opened: Instant,
-    pub(super) _memory: Lease,
+    pub(super) _memory: Reservation,
     /// Counts it among its connection's early fetches, unless it was opened during a hand-over.
     pub(super) _early: Option<Arc<()>>,
 }

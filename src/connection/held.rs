@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{CloseReason, Connection, Mode, Request};
-use crate::limits::{Holding, Lease, SMALL_FRAME_BYTES_MAX, USUAL_HELD_REQUESTS_MAX};
+use crate::limits::{Holding, Reservation, SMALL_FRAME_BYTES_MAX, USUAL_HELD_REQUESTS_MAX};
 use crate::wire::{MERGER_ID, Message, PushMessage};
 
 /// What a request waits for.
@@ -17,7 +17,7 @@ pub(super) enum Wait {
 pub(super) struct Held {
     pub request: Request,
     wait: Wait,
-    _memory: Lease,
+    _memory: Reservation,
 }
 
 /// What a request is to a process that is on its way out.
@@ -41,14 +41,14 @@ impl Connection {
         let (account, bytes) = (&self.accounts.held, request.body.len() + 4 * size_of::<Held>());
         let is_usual = self.held.len() < USUAL_HELD_REQUESTS_MAX;
         let may_wait = is_usual || account.admits_for(Holding::Large, bytes);
-        match may_wait.then(|| account.try_lease(bytes)).flatten() {
+        match may_wait.then(|| account.try_reserve(bytes)).flatten() {
             Some(_memory) => self.held.push_back(Held { request, wait, _memory }),
             None => self.close(CloseReason::Overloaded),
         }
     }
 
     /// The oldest request if its wait is over, with the memory to decode it in if it is a large one.
-    pub(super) fn release_held(&mut self) -> Option<(Request, Option<Lease>)> {
+    pub(super) fn release_held(&mut self) -> Option<(Request, Option<Reservation>)> {
         let Held { request: Request { body, .. }, wait, .. } = self.held.front()?;
         let is_over = match *wait {
             _ if self.mode != Mode::Serving => false,
@@ -59,7 +59,7 @@ impl Connection {
         let memory = match body.len() {
             _ if !is_over => return None,
             ..=SMALL_FRAME_BYTES_MAX => None,
-            len => Some(self.accounts.requests.try_lease(Message::memory_bytes_max(body, len))?),
+            len => Some(self.accounts.requests.try_reserve(Message::memory_bytes_max(body, len))?),
         };
         let request = self.held.pop_front()?.request;
         if self.held.len() < self.held.capacity() / 4 {

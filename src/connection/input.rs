@@ -12,7 +12,7 @@ use super::{CloseReason, Connection, Failure};
 use crate::auth::{CipherError, is_tls_greeting};
 use crate::limits::auth::UNAUTHENTICATED_FRAME_BYTES_MAX;
 use crate::limits::{
-    CONNECTION_ALLOWANCE_BYTES, FRAME_BYTES_MAX, FRAME_WAIT_MAX, Holding, Lease,
+    CONNECTION_ALLOWANCE_BYTES, FRAME_BYTES_MAX, FRAME_WAIT_MAX, Holding, Reservation,
     SMALL_FRAME_BYTES_MAX, TURN_REQUESTS_MAX,
 };
 use crate::wire::{Frame, FrameError, Message};
@@ -58,7 +58,7 @@ impl Connection {
     }
 
     /// The next frame, with the memory to decode it in if it is a large one.
-    pub(super) fn next_frame(&mut self) -> Option<(Frame, Option<Lease>)> {
+    pub(super) fn next_frame(&mut self) -> Option<(Frame, Option<Reservation>)> {
         let input = &mut self.channel.input;
         let skipped = self.bytes_to_skip.min(input.len() as u64);
         input.advance(skipped as usize);
@@ -88,7 +88,7 @@ impl Connection {
     fn next_large_frame(
         &mut self,
         len: usize,
-    ) -> Result<Option<(Frame, Option<Lease>)>, FrameError> {
+    ) -> Result<Option<(Frame, Option<Reservation>)>, FrameError> {
         let request = Frame::peek_request(&self.channel.input);
         let request_id = request.map(|(id, _)| id);
         if let Some(app_id) = request.and_then(|(_, body)| Message::peek_app_id(body)) {
@@ -108,8 +108,8 @@ impl Connection {
         let mut memory = None;
         if received >= len {
             let more = bytes.saturating_sub(self.channel.input_bytes_charged());
-            let Some(lease) = self.accounts.requests.try_lease(more) else { return Ok(None) };
-            memory = Some(lease);
+            let Some(reservation) = self.accounts.requests.try_reserve(more) else { return Ok(None) };
+            memory = Some(reservation);
         }
         let frame = Frame::decode(&mut self.channel.input, len)?;
         self.channel.release_input();

@@ -50,7 +50,7 @@ use streams::StreamTable;
 use crate::auth::{Cipher, Gate, Step};
 use crate::limits::{
     Budget, CALL_BYTES, CONNECTION_CALL_BYTES_MAX, CONNECTION_REPLY_BYTES_MAX, FAILURE_BYTES_MAX,
-    Lease,
+    Reservation,
 };
 use crate::wire::{Frame, PluginMessage};
 
@@ -94,8 +94,8 @@ pub struct Connection {
     gate: Gate,
     mode: Mode,
     streams: StreamTable<Arc<Fetch>>,
-    stream_table_memory: Lease,
-    backlog_memory: Lease,
+    stream_table_memory: Reservation,
+    backlog_memory: Reservation,
     /// Each unfinished fetch that was opened before a hand-over holds a clone.
     early_fetches: Arc<()>,
     accounts: Accounts,
@@ -134,8 +134,8 @@ impl Connection {
             gate,
             mode: Mode::Serving,
             streams: StreamTable::new(seed),
-            stream_table_memory: accounts.streams.lease(0),
-            backlog_memory: accounts.streams.lease(0),
+            stream_table_memory: accounts.streams.reserve(0),
+            backlog_memory: accounts.streams.reserve(0),
             early_fetches: Arc::default(),
             accounts,
             usage: Usage::default(),

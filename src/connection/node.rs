@@ -28,18 +28,18 @@ pub struct Node {
     pub is_leaving: AtomicBool,
     /// How often there has been news for the drivers that watch this node.
     pub recalls: AtomicU64,
-    pub(super) tenants: Mutex<Tenants>,
+    pub(super) sharers: Mutex<Sharers>,
     pub(super) reclaimer: Reclaimer,
 }
 
 /// The applications that have connections. Connections that have not named one share the key `None`.
 #[derive(Default)]
-pub(super) struct Tenants {
-    pub by_app: HashMap<Option<Arc<str>>, Tenant>,
+pub(super) struct Sharers {
+    pub by_app: HashMap<Option<Arc<str>>, Sharer>,
     pub connections: usize,
 }
 
-pub(super) struct Tenant {
+pub(super) struct Sharer {
     shares: [Arc<Budget>; 4],
     pub connections: usize,
 }
@@ -56,7 +56,7 @@ impl Node {
             metrics,
             is_leaving: AtomicBool::default(),
             recalls: AtomicU64::default(),
-            tenants: Mutex::default(),
+            sharers: Mutex::default(),
             reclaimer: Reclaimer::default(),
         }
     }
@@ -93,14 +93,14 @@ pub(super) struct Accounts {
 
 impl Accounts {
     pub fn open(node: &Arc<Node>, app_id: Option<&str>) -> Self {
-        let (key, mut tenants) = (app_id.map(Arc::from), node.tenants.lock());
-        tenants.connections += 1;
-        let tenant = tenants.by_app.entry(key.clone()).or_insert_with(|| Tenant {
+        let (key, mut sharers) = (app_id.map(Arc::from), node.sharers.lock());
+        sharers.connections += 1;
+        let sharer = sharers.by_app.entry(key.clone()).or_insert_with(|| Sharer {
             shares: node.connection_budgets().map(|budget| budget.share(key.clone())),
             connections: 0,
         });
-        tenant.connections += 1;
-        let [requests, streams, held, replies] = tenant.shares.each_ref().map(Budget::account);
+        sharer.connections += 1;
+        let [requests, streams, held, replies] = sharer.shares.each_ref().map(Budget::account);
         Self { node: node.clone(), app_id: key, requests, streams, held, replies }
     }
 
@@ -111,12 +111,12 @@ impl Accounts {
 
 impl Drop for Accounts {
     fn drop(&mut self) {
-        let mut tenants = self.node.tenants.lock();
-        tenants.connections -= 1;
-        let tenant = tenants.by_app.get_mut(&self.app_id).expect("it stays while it has accounts");
-        tenant.connections -= 1;
-        if tenant.connections == 0 {
-            tenants.by_app.remove(&self.app_id);
+        let mut sharers = self.node.sharers.lock();
+        sharers.connections -= 1;
+        let sharer = sharers.by_app.get_mut(&self.app_id).expect("it stays while it has accounts");
+        sharer.connections -= 1;
+        if sharer.connections == 0 {
+            sharers.by_app.remove(&self.app_id);
         }
     }
 }
@@ -141,8 +141,8 @@ impl Connection {
         if self.accounts.app_id.is_none() && app_id.len() <= ID_BYTES_MAX {
             self.accounts = Accounts::open(&self.node, Some(app_id));
             self.channel.charge_to(&self.accounts);
-            self.stream_table_memory = self.accounts.streams.lease(0);
-            self.backlog_memory = self.accounts.streams.lease(0);
+            self.stream_table_memory = self.accounts.streams.reserve(0);
+            self.backlog_memory = self.accounts.streams.reserve(0);
         }
     }
 }

@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use bytes::{Buf, Bytes};
 
-use super::{Action, Call, Connection, Failure, Lease, MergeCall, Mode, Request};
+use super::{Action, Call, Connection, Failure, Reservation, MergeCall, Mode, Request};
 use crate::limits::push::{BLOCK_BYTES_MAX, CONNECTION_BUFFER_BYTES_MAX, JOB_BYTES, PAUSE_MAX};
 use crate::metrics::PushOutcome;
 use crate::shuffle::merge::{MergeError, Merger, OpenMerge, Write};
@@ -26,9 +26,9 @@ pub struct Push {
     receipt: Receipt,
     bytes: Vec<u8>,
     /// For the bytes that have arrived.
-    memory: Lease,
+    memory: Reservation,
     /// Its place in its disk's queue, once it is whole.
-    _queued: Option<Lease>,
+    _queued: Option<Reservation>,
 }
 
 impl Push {
@@ -194,7 +194,7 @@ impl Connection {
         if !(1..=BLOCK_BYTES_MAX).contains(&receipt.len) || shuffle.disks[disk].is_fenced() {
             return None;
         }
-        let memory = merge.buffer_bytes.try_lease(PUSH_OVERHEAD_BYTES)?;
+        let memory = merge.buffer_bytes.try_reserve(PUSH_OVERHEAD_BYTES)?;
         // The kernel gives it pages only as it is filled.
         let bytes = Vec::with_capacity(receipt.len as usize);
         Some((disk, Push { merge, receipt, bytes, memory, _queued: None }))
@@ -214,7 +214,7 @@ impl Connection {
         input.advance(taken);
         if taken < missing as usize {
             self.pushes.receiving = Some((disk, push));
-        } else if let Some(queued) = self.node.shuffle.merger.lease_queue(disk, push.weight()) {
+        } else if let Some(queued) = self.node.shuffle.merger.reserve_queue(disk, push.weight()) {
             self.pushes.enqueue(disk, Push { _queued: Some(queued), ..push });
         } else {
             self.answer(push.receipt, PushOutcome::Shed);

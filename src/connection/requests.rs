@@ -9,7 +9,7 @@ use super::blocks::{Blocks, BlocksError};
 use super::failure::clip;
 use super::held::Wait;
 use super::{
-    Action, ChunkRequest, CloseReason, Connection, EvacuationCall, Failure, Fetch, Lease,
+    Action, ChunkRequest, CloseReason, Connection, EvacuationCall, Failure, Fetch, Reservation,
     MergeCall, Mode, Request,
 };
 use crate::auth::is_handshake;
@@ -35,7 +35,7 @@ pub enum Call {
 /// The request behind a [`Call`].
 pub struct Pending {
     request: Request,
-    _memory: [Lease; 2],
+    _memory: [Reservation; 2],
 }
 
 pub enum CallOutcome {
@@ -153,7 +153,7 @@ impl Connection {
     pub(super) fn call(&mut self, call: Call, request: Request) -> Action {
         // The body, and a message that is at most three times as large.
         let bytes = CALL_BYTES + 4 * request.body.len();
-        let _memory = [self.call_bytes.lease(bytes), self.accounts.requests.lease(bytes)];
+        let _memory = [self.call_bytes.reserve(bytes), self.accounts.requests.reserve(bytes)];
         Action::Call(call, Pending { request, _memory })
     }
 
@@ -253,7 +253,7 @@ impl Connection {
         if bytes > share {
             return Err(Failure::too_large(bytes, share));
         }
-        let Some(_memory) = self.accounts.streams.try_lease(bytes) else {
+        let Some(_memory) = self.accounts.streams.try_reserve(bytes) else {
             return Ok(Next::Hold(Wait::StreamRoom(bytes)));
         };
         let (chunks, metrics) = (blocks.count(), self.node.metrics.clone());

@@ -49,7 +49,7 @@ impl Node {
     /// Call it regularly, and say whether new connections wait for lack of room. If it returns true,
     /// have every connection call [`Connection::handle_shortage`].
     pub fn review_shortages(&self, is_crowded: bool, now: Instant) -> bool {
-        let connections = self.tenants.lock().connections;
+        let connections = self.sharers.lock().connections;
         let round = &mut *self.reclaimer.round.lock();
         round.memory = self
             .connection_budgets()
@@ -113,9 +113,9 @@ impl Connection {
         let (fetched_at, _) = *usage.fetched.get_or_insert((now, streams.returned()));
 
         let (own, all, apps) = {
-            let tenants = self.node.tenants.lock();
-            let own = tenants.by_app[&self.accounts.app_id].connections;
-            (own, tenants.connections, tenants.by_app.len())
+            let sharers = self.node.sharers.lock();
+            let own = sharers.by_app[&self.accounts.app_id].connections;
+            (own, sharers.connections, sharers.by_app.len())
         };
         let round = &mut *self.node.reclaimer.round.lock();
         let has_waited_long = now >= round.crowded_since? + CROWDED_PATIENCE;

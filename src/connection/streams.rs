@@ -20,7 +20,7 @@ struct Stream<T> {
     value: T,
 }
 
-/// A stream id is a generation and a slot, so that a stale id misses the slot's next tenant.
+/// A stream id is a generation and a slot, so that a stale id misses the slot's next occupant.
 pub struct StreamTable<T> {
     streams: Slab<Stream<T>>,
     generation: u32,
@@ -92,7 +92,7 @@ mod tests {
     }
 
     #[test]
-    fn a_stale_id_misses_the_next_tenant_of_its_slot() {
+    fn a_stale_id_misses_the_next_occupant_of_its_slot() {
         let mut table = StreamTable::new(u32::MAX - 1);
         let stale = table.open(1, |_| 'a');
         table.take_chunk(stale, 0).unwrap();

@@ -1,7 +1,7 @@
 //! Memory that connections, registrations and merges draw on and give back.
 //!
 //! Each kind of memory has one budget for the node. An application has a share of it, and a
-//! connection has an account within that share. What a [`Lease`] holds counts at every level.
+//! connection has an account within that share. What a [`Reservation`] holds counts at every level.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicIsize, AtomicUsize, Ordering::Relaxed};
@@ -98,12 +98,12 @@ impl Budget {
         self.used.load(Relaxed).max(0) as usize
     }
 
-    /// For a budget without shares, which may be overshot by one lease.
+    /// For a budget without shares, which may be overshot by one reservation.
     pub fn has_room(&self) -> bool {
         self.used() < self.limit
     }
 
-    /// All that leases on this very level have given back so far. It wraps around.
+    /// All that reservations on this very level have given back so far. It wraps around.
     pub fn returned(&self) -> usize {
         self.returned.load(Relaxed)
     }
@@ -190,17 +190,17 @@ impl Budget {
     }
 
     /// Charges for memory that is held already, whether or not there is room.
-    pub fn lease(self: &Arc<Self>, bytes: usize) -> Lease {
-        let mut lease = Lease { budget: self.clone(), bytes: 0 };
-        lease.resize(bytes);
-        lease
+    pub fn reserve(self: &Arc<Self>, bytes: usize) -> Reservation {
+        let mut reservation = Reservation { budget: self.clone(), bytes: 0 };
+        reservation.resize(bytes);
+        reservation
     }
 
-    pub fn try_lease(self: &Arc<Self>, bytes: usize) -> Option<Lease> {
+    pub fn try_reserve(self: &Arc<Self>, bytes: usize) -> Option<Reservation> {
         // Else every loop could be admitted to the same room at once.
-        static LARGE_LEASES: Mutex<()> = Mutex::new(());
-        let _one_at_a_time = (bytes > SMALL_HOLDING_BYTES_MAX).then(|| LARGE_LEASES.lock());
-        self.admits(bytes).then(|| self.lease(bytes))
+        static LARGE_RESERVATIONS: Mutex<()> = Mutex::new(());
+        let _one_at_a_time = (bytes > SMALL_HOLDING_BYTES_MAX).then(|| LARGE_RESERVATIONS.lock());
+        self.admits(bytes).then(|| self.reserve(bytes))
     }
 
     fn add(&self, bytes: isize) {
@@ -217,12 +217,12 @@ impl Budget {
 
 /// Returns its bytes when dropped.
 #[derive(Debug)]
-pub struct Lease {
+pub struct Reservation {
     budget: Arc<Budget>,
     bytes: usize,
 }
 
-impl Lease {
+impl Reservation {
     pub fn bytes(&self) -> usize {
         self.bytes
     }
@@ -246,7 +246,7 @@ impl Lease {
     }
 }
 
-impl Drop for Lease {
+impl Drop for Reservation {
     fn drop(&mut self) {
         self.resize(0);
     }
@@ -259,20 +259,20 @@ mod tests {
     const LIMIT: usize = 64 << 20;
 
     /// Gives new connections `bytes` each until one is refused.
-    fn fill(share: impl Fn() -> Arc<Budget>, bytes: usize) -> Vec<Lease> {
-        std::iter::from_fn(|| share().account().try_lease(bytes)).collect()
+    fn fill(share: impl Fn() -> Arc<Budget>, bytes: usize) -> Vec<Reservation> {
+        std::iter::from_fn(|| share().account().try_reserve(bytes)).collect()
     }
 
     #[test]
     fn an_application_at_its_share_leaves_room_for_another() {
         let node = Budget::new(LIMIT);
         let greedy = node.share(Some("greedy".into()));
-        let leases = fill(|| greedy.clone(), 4 << 20);
-        assert_eq!(leases.len(), 8);
+        let reservations = fill(|| greedy.clone(), 4 << 20);
+        assert_eq!(reservations.len(), 8);
         assert_eq!(node.shortage().app_id.as_deref(), Some("greedy"));
         assert_eq!(node.take_unserved(), None);
         assert!(node.share(Some("other".into())).account().admits(LIMIT / 4));
-        drop(leases);
+        drop(reservations);
         assert_eq!((node.used(), greedy.used()), (0, 0));
     }
 
@@ -283,10 +283,10 @@ mod tests {
             let victim = node.share(Some("victim".into()));
             let share = || if uses_many_names { node.share(None) } else { victim.clone() };
             let sizes = [4 << 20, MEDIUM_HOLDING_BYTES_MAX, SMALL_HOLDING_BYTES_MAX];
-            let mut leases = Vec::new();
+            let mut reservations = Vec::new();
             for bytes in sizes {
                 assert!(victim.account().admits(bytes));
-                leases.extend(fill(share, bytes));
+                reservations.extend(fill(share, bytes));
                 assert!(!victim.account().admits(bytes));
             }
             assert!(node.used() <= LIMIT && victim.account().admits(CONNECTION_ALLOWANCE_BYTES));

@@ -15,7 +15,7 @@ pub mod service;
 
 use std::time::Duration;
 
-pub use budget::{Budget, Holding, Lease};
+pub use budget::{Budget, Holding, Reservation};
 pub use data_path::*;
 pub use memory::memory_limit_bytes;
 pub use plan::{Descriptors, MemoryPlan};

@@ -14,7 +14,7 @@ use super::app_leases::{ClaimError, Place};
 use super::placement::Placement;
 use super::{DiskId, Disks, ReadError};
 use crate::limits::{
-    Budget, DISKS_MAX, Holding, ID_BYTES_MAX, Lease, PATH_BYTES_MAX, USUAL_REGISTRATION_BYTES_MAX,
+    Budget, DISKS_MAX, Holding, ID_BYTES_MAX, Reservation, PATH_BYTES_MAX, USUAL_REGISTRATION_BYTES_MAX,
 };
 use crate::metrics::AppMeter;
 use crate::wire::{DecodeError, RegisterExecutor};
@@ -86,7 +86,7 @@ pub struct Executor {
     /// What the names of its files start with. Only merge directories have one.
     pub(super) file_prefix: String,
     /// An open stream keeps it alive after it has been replaced, and so keeps it charged.
-    memory: Lease,
+    memory: Reservation,
     /// Whether its driver has said, to this process, that it can follow a move.
     pub is_watched: AtomicBool,
     is_released: AtomicBool,
@@ -109,7 +109,7 @@ impl Executor {
         dirs: Box<[LocalDir]>,
         file_prefix: String,
     ) -> Arc<Self> {
-        let memory = app.memory.lease(memory_bytes(&registration));
+        let memory = app.memory.reserve(memory_bytes(&registration));
         let (is_watched, is_released) = Default::default();
         Arc::new(Self {
             registration,

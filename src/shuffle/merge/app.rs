@@ -9,7 +9,7 @@ use roaring::RoaringBitmap;
 
 use super::tidy::DirTurn;
 use super::{Common, Finalizing, MergeError, OpenMerge};
-use crate::limits::{Budget, Lease};
+use crate::limits::{Budget, Reservation};
 use crate::metrics::PushOutcome;
 use crate::shuffle::Executor;
 
@@ -28,7 +28,7 @@ pub(super) enum Phase {
 pub(super) struct Merge {
     pub id: i32,
     pub phase: Phase,
-    _memory: Lease,
+    _memory: Reservation,
 }
 
 /// Why an attempt takes no more blocks.
@@ -61,7 +61,7 @@ pub struct AppMerger {
     /// An earlier process knew it, and may have been stopped in the middle of a finalization.
     pub(super) is_inherited: AtomicBool,
     pub(super) dir_turns: Box<[DirTurn]>,
-    _memory: Lease,
+    _memory: Reservation,
 }
 
 impl AppMerger {
@@ -71,7 +71,7 @@ impl AppMerger {
         Self {
             dir_turns: executor.dirs().iter().map(|_| DirTurn::default()).collect(),
             _memory: state_bytes
-                .lease(2 * size_of::<Self>() + executor.dirs().len() * size_of::<DirTurn>()),
+                .reserve(2 * size_of::<Self>() + executor.dirs().len() * size_of::<DirTurn>()),
             state_bytes,
             buffer_bytes: share(&common.buffer_bytes),
             common,
@@ -102,7 +102,7 @@ impl AppMerger {
             Phase::Finalized(partitions) => partitions.serialized_size(),
             _ => 0,
         };
-        let _memory = self.state_bytes.lease(SHUFFLE_BYTES + bitmap_bytes);
+        let _memory = self.state_bytes.reserve(SHUFFLE_BYTES + bitmap_bytes);
         let old = state.shuffles.insert(shuffle_id, Merge { id, phase, _memory })?;
         if let Phase::Open(open) = &old.phase {
             open.close(if old.id == id { PushOutcome::Late } else { PushOutcome::Stale });

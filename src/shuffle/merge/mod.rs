@@ -29,7 +29,7 @@ use self::records::{FinalizedRecord, MergerRecord};
 use super::{DiskId, Executor, RegisterError, Shuffle};
 use crate::conf::{ConfError, SparkConf};
 use crate::limits::push::{APP_ID_BYTES_MAX, DISK_BUFFER_FRACTION, OPEN_PARTITIONS_MAX};
-use crate::limits::{Budget, DISKS_MAX, Holding, Lease, MemoryPlan};
+use crate::limits::{Budget, DISKS_MAX, Holding, Reservation, MemoryPlan};
 use crate::metrics::PushMetrics;
 use crate::wire::{MERGER_ID, MergeDir, MergeRef, RegisterExecutor};
 
@@ -162,9 +162,9 @@ impl Merger {
     }
 
     /// Room for a whole block in the queue for `disk`, if there is any.
-    pub fn lease_queue(&self, disk: DiskId, bytes: usize) -> Option<Lease> {
+    pub fn reserve_queue(&self, disk: DiskId, bytes: usize) -> Option<Reservation> {
         let queue = &self.common.disk_buffer_bytes[disk.index()];
-        queue.has_room().then(|| queue.lease(bytes))
+        queue.has_room().then(|| queue.reserve(bytes))
     }
 
     /// Whether connections should hold as few blocks for `disk` as they can.

@@ -11,7 +11,7 @@ use roaring::RoaringBitmap;
 use super::files::{DataFile, Write, write_error};
 use super::{AppMerger, Common};
 use crate::limits::push::META_BYTES_MAX;
-use crate::limits::{Budget, Lease};
+use crate::limits::{Budget, Reservation};
 use crate::metrics::PushOutcome;
 use crate::shuffle::open_files::Key;
 use crate::shuffle::placement::{FileName, MergedPart};
@@ -59,8 +59,8 @@ impl Contents {
 pub(super) struct Partition {
     /// `None` once it has failed, or has been taken to be finalized.
     pub contents: Option<Contents>,
-    memory: Lease,
-    _place: Lease,
+    memory: Reservation,
+    _place: Reservation,
 }
 
 pub struct OpenMerge {
@@ -123,8 +123,8 @@ impl OpenMerge {
         }
         let new = || {
             let contents = Contents::default();
-            let memory = state_bytes.lease(contents.memory_bytes());
-            let _place = open_partitions.lease(1);
+            let memory = state_bytes.reserve(contents.memory_bytes());
+            let _place = open_partitions.reserve(1);
             Arc::new(Mutex::new(Partition { contents: Some(contents), memory, _place }))
         };
         Ok(partitions.entry(reduce_id).or_insert_with(new).clone())
