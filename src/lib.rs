@@ -3,23 +3,28 @@
 //! This crate offers the [`client`], which speaks to faro and to Spark's own service alike,
 //! and a [`Server`] to run faro inside another program.
 
-mod admin;
 mod auth;
 mod bench;
 mod cli;
 pub mod client;
 mod conf;
 mod connection;
+mod copies;
+mod daemon;
 mod engine;
 mod fetch;
 mod lanes;
 mod limits;
 mod metrics;
+mod node;
+mod operator;
+mod retention;
 mod rpc;
 mod server;
-mod service;
 mod shuffle;
+mod state;
 mod wire;
+mod yarn;
 
 #[doc(hidden)]
 pub use cli::main;
@@ -38,7 +43,7 @@ pub mod internals {
         )*};
     }
     open!(
-        auth, bench, conf, connection, engine, fetch, lanes, limits, metrics, service, shuffle,
-        wire
+        auth, bench, conf, connection, engine, fetch, lanes, limits, metrics, retention, shuffle,
+        state, wire
     );
 }

@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use tokio::sync::mpsc;
 
-use crate::admin;
-use crate::service::{Command, Options, Service, ServiceError};
+use crate::daemon::{Command, Service};
+use crate::node::{Options, ServiceError};
+use crate::operator::admin;
 
 /// A shuffle service that runs on threads of its own. Dropping it does what [`Server::stop`] does.
 ///
@@ -133,7 +134,7 @@ impl ServerBuilder {
         let (commands, mut status) = (service.commands(), service.status());
         let (listening, addresses) = std::sync::mpsc::channel();
         let run = move || {
-            let runtime = crate::service::runtime()?;
+            let runtime = crate::daemon::runtime()?;
             runtime.spawn(async move {
                 if let Ok(status) = status.wait_for(|status| status.addresses.is_some()).await {
                     let _ = listening.send(status.addresses);

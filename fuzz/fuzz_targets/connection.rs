@@ -13,8 +13,8 @@ use faro::internals::connection::{
 };
 use faro::internals::metrics::{Metrics, PushOutcome};
 use faro::internals::shuffle::merge::{IMPLEMENTATION_KEY, MERGING_IMPLEMENTATION};
-use faro::internals::shuffle::store::Change;
 use faro::internals::shuffle::{Shuffle, ShuffleOptions};
+use faro::internals::state::Change;
 use faro::internals::wire::{Frame, Message, RegisterExecutor};
 
 const SEED: u32 = 0;

@@ -10,9 +10,9 @@ use super::output::{Format, Table, answer, bytes, count, counted, shorten, span}
 use super::shuffles::{self, ShufflesArgs};
 use super::{ControlArgs, Outcome, block_on};
 use crate::metrics::printable;
-use crate::service::control::Request;
-use crate::service::reports::{AppReport, AppsReport};
-use crate::service::upkeep::removal::Removal;
+use crate::operator::control::Request;
+use crate::operator::reports::{AppReport, AppsReport};
+use crate::retention::removal::Removal;
 
 const SIGN_WIDTH_MAX: usize = 12;
 

@@ -7,8 +7,8 @@ use tokio::time::{Instant, sleep};
 use super::output::{Format, answer, counted, print_lines, span};
 use super::serve::time;
 use super::{ControlArgs, Outcome, apps, block_on};
-use crate::service::control::{self, Request};
-use crate::service::reports::AppsReport;
+use crate::operator::control::{self, Request};
+use crate::operator::reports::AppsReport;
 
 #[derive(clap::Args)]
 pub struct DecommissionArgs {

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::output::{Format, answer, counted};
 use super::serve::{self, ServeArgs};
 use super::{Outcome, block_on};
-use crate::service::checkup::{self, Check, Verdict};
+use crate::operator::checkup::{self, Check, Verdict};
 
 #[derive(clap::Args)]
 pub struct DoctorArgs {

@@ -2,9 +2,9 @@
 
 use super::output::{Format, answer, counted, print_lines};
 use super::{ControlArgs, Outcome, block_on};
-use crate::service::Phase;
-use crate::service::control::{Replies, Request};
-use crate::service::reports::DrainReport;
+use crate::node::Phase;
+use crate::operator::control::{Replies, Request};
+use crate::operator::reports::DrainReport;
 
 #[derive(clap::Args)]
 pub struct DrainArgs {

@@ -14,11 +14,11 @@ use tokio::time::{Instant, sleep, timeout};
 use super::output::{Format, answer, bytes, counted, print_lines, span};
 use super::serve::time;
 use super::{ControlArgs, Outcome, block_on};
+use crate::copies::{EvacuationReport, ExecutorReport, Order, State};
 use crate::limits::evacuation::{PEER_PATIENCE, PEERS_MAX};
-use crate::service::DEFAULT_PORT;
-use crate::service::control::{self, ControlError, Request};
-use crate::service::evacuation::{EvacuationReport, ExecutorReport, Order, State};
-use crate::service::reports::NodeReport;
+use crate::node::DEFAULT_PORT;
+use crate::operator::control::{self, ControlError, Request};
+use crate::operator::reports::NodeReport;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);

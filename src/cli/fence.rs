@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::{ControlArgs, Outcome, block_on, one_line};
-use crate::service::control::Request;
+use crate::operator::control::Request;
 
 #[derive(clap::Args)]
 pub struct FenceArgs {

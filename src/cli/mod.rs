@@ -30,7 +30,7 @@ use serde::de::DeserializeOwned;
 
 use crate::conf::{ConfError, SparkConf};
 use crate::metrics::printable as one_line;
-use crate::service::control::{self, ControlError, Request};
+use crate::operator::control::{self, ControlError, Request};
 
 /// How a subcommand ends. An error is printed on one line, so its message must hold its cause.
 type Outcome = Result<ExitCode, Box<dyn std::error::Error + Send + Sync>>;
@@ -139,7 +139,7 @@ fn report_usage(error: &clap::Error) -> ExitCode {
 
 /// Runs a subcommand's future on a plain, single-threaded tokio runtime.
 fn block_on(command: impl Future<Output = Outcome>) -> Outcome {
-    let runtime = crate::service::runtime()?;
+    let runtime = crate::daemon::runtime()?;
     let outcome = runtime.block_on(command);
     // Dropping the runtime would wait for any blocking call that is stuck on a disk.
     runtime.shutdown_background();

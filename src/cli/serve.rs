@@ -8,13 +8,14 @@ use std::time::Duration;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{ConfArgs, Outcome, block_on};
-use crate::admin;
 use crate::conf::ConfError;
+use crate::copies::PeerOptions;
+use crate::daemon::{Command, Promise, Service};
 use crate::engine::{Io, Transfer};
-use crate::service::evacuation::PeerOptions;
-use crate::service::upkeep::leases::LeaseOptions;
-use crate::service::upkeep::sweeper::SweeperOptions;
-use crate::service::{Command, Options, Promise, Service};
+use crate::node::Options;
+use crate::operator::admin;
+use crate::retention::leases::LeaseOptions;
+use crate::retention::sweeper::SweeperOptions;
 
 #[derive(clap::Args)]
 pub struct ServeArgs {

@@ -5,9 +5,9 @@ use std::time::Duration;
 use super::cluster::{self, NodeArgs};
 use super::output::{Format, Table, answer, bytes, count, counted, mean_time, span};
 use super::{ControlArgs, Outcome, block_on};
-use crate::service::checkup::user_name;
-use crate::service::control::Request;
-use crate::service::reports::{NodeReport, SweeperReport};
+use crate::operator::checkup::user_name;
+use crate::operator::control::Request;
+use crate::operator::reports::{NodeReport, SweeperReport};
 
 #[derive(clap::Args)]
 pub struct StatusArgs {

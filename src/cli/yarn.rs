@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{Outcome, block_on, one_line};
 use crate::limits::service::{YARN_CALL_DEADLINE, YARN_CHECK_INTERVAL};
-use crate::service::control::{self, ControlError, Request};
+use crate::operator::control::{self, ControlError, Request};
 
 #[derive(clap::Args)]
 pub struct YarnArgs {

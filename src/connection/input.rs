@@ -108,7 +108,9 @@ impl Connection {
         let mut memory = None;
         if received >= len {
             let more = bytes.saturating_sub(self.channel.input_bytes_charged());
-            let Some(reservation) = self.accounts.requests.try_reserve(more) else { return Ok(None) };
+            let Some(reservation) = self.accounts.requests.try_reserve(more) else {
+                return Ok(None);
+            };
             memory = Some(reservation);
         }
         let frame = Frame::decode(&mut self.channel.input, len)?;

@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use bytes::{Buf, Bytes};
 
-use super::{Action, Call, Connection, Failure, Reservation, MergeCall, Mode, Request};
+use super::{Action, Call, Connection, Failure, MergeCall, Mode, Request, Reservation};
 use crate::limits::push::{BLOCK_BYTES_MAX, CONNECTION_BUFFER_BYTES_MAX, JOB_BYTES, PAUSE_MAX};
 use crate::metrics::PushOutcome;
 use crate::shuffle::merge::{MergeError, Merger, OpenMerge, Write};

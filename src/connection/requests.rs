@@ -9,8 +9,8 @@ use super::blocks::{Blocks, BlocksError};
 use super::failure::clip;
 use super::held::Wait;
 use super::{
-    Action, ChunkRequest, CloseReason, Connection, EvacuationCall, Failure, Fetch, Reservation,
-    MergeCall, Mode, Request,
+    Action, ChunkRequest, CloseReason, Connection, EvacuationCall, Failure, Fetch, MergeCall, Mode,
+    Request, Reservation,
 };
 use crate::auth::is_handshake;
 use crate::limits::{CALL_BYTES, CONNECTION_ALLOWANCE_BYTES, Holding, ID_BYTES_MAX};

@@ -32,8 +32,8 @@ use crate::lanes::{Class, Lanes};
 use crate::limits::{Descriptors, LOOPS_MAX};
 use crate::metrics::{DiskSample, Metrics};
 use crate::rpc::{self, Mailbox, Shared};
-use crate::shuffle::store::Store;
 use crate::shuffle::{DiskId, Shuffle};
+use crate::state::Store;
 
 /// What the loops run on.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]

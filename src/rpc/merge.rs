@@ -18,8 +18,8 @@ use crate::limits::push::{FINALIZE_JOB_DEADLINE, FINALIZE_JOB_FILES_MAX, WRITE_D
 use crate::metrics::PushOutcome;
 use crate::shuffle::merge::{AppMerger, Finalizing, Sealed};
 use crate::shuffle::placement::{FileName, MergedPart};
-use crate::shuffle::store::{Change, StoreClosed};
 use crate::shuffle::{DiskId, ReadError, Shuffle};
+use crate::state::{Change, StoreClosed};
 use crate::wire::{Message, PushMessage};
 
 pub async fn run(shared: &Arc<Shared>, call: MergeCall) -> CallOutcome {

@@ -16,7 +16,7 @@ use crate::fetch::Resources;
 use crate::lanes::Lanes;
 use crate::metrics::Metrics;
 use crate::shuffle::Shuffle;
-use crate::shuffle::store::Store;
+use crate::state::Store;
 
 /// What all loops share, and all that a request may use.
 pub struct Shared {

@@ -16,8 +16,8 @@ use crate::lanes::Class;
 use crate::limits::leases::{CLAIMED_SECRET_BYTES_MAX, LEASE_SECONDS_MAX};
 use crate::limits::{DISKS_MAX, ID_BYTES_MAX, PATH_BYTES_MAX};
 use crate::shuffle::app_leases::{ClaimError, Place};
-use crate::shuffle::store::{Change, SecretRecord};
 use crate::shuffle::{ReadError, Shuffle};
+use crate::state::{Change, SecretRecord};
 use crate::wire::Proof;
 
 fn refused(why: impl Display) -> Failure {

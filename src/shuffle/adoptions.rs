@@ -9,9 +9,9 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::app_leases::ClaimError;
-use super::store::{Change, Record};
 use super::{Executor, Shuffle};
 use crate::limits::evacuation::UNFINISHED_COPY_AGE_MAX;
+use crate::state::{Change, Record};
 use crate::wire::{Offer, RegisterExecutor};
 
 /// The directory in each root that holds the copies. No client may register anything in it.

@@ -11,9 +11,9 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::store::{Change, Record};
 use super::{DiskId, Disks};
 use crate::limits::leases::{CLAIM_BYTES_MAX, LEASE_BYTES, TENANT_CLAIM_BYTES_MAX};
+use crate::state::{Change, Record};
 use crate::wire::{MergeDir, Proof, RegisterExecutor};
 
 /// Followed by an application's id, it names a directory that holds nothing but that application's.

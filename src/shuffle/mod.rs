@@ -18,7 +18,6 @@ pub mod placement;
 mod proof;
 mod registry;
 mod removal;
-pub mod store;
 pub mod tree;
 
 use std::path::PathBuf;

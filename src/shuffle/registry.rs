@@ -14,7 +14,8 @@ use super::app_leases::{ClaimError, Place};
 use super::placement::Placement;
 use super::{DiskId, Disks, ReadError};
 use crate::limits::{
-    Budget, DISKS_MAX, Holding, ID_BYTES_MAX, Reservation, PATH_BYTES_MAX, USUAL_REGISTRATION_BYTES_MAX,
+    Budget, DISKS_MAX, Holding, ID_BYTES_MAX, PATH_BYTES_MAX, Reservation,
+    USUAL_REGISTRATION_BYTES_MAX,
 };
 use crate::metrics::AppMeter;
 use crate::wire::{DecodeError, RegisterExecutor};

@@ -127,7 +127,7 @@ SPARK_2 = Spark("2.3.4", scala="2.11")
 
 def plugin_jar() -> Path:
     """faro-spark.jar, built as the packages build it."""
-    project = Path(__file__).resolve().parents[1] / "spark"
+    project = Path(__file__).resolve().parents[2] / "integrations" / "spark"
     sources = [project / "pom.xml", *sorted(project.glob("src/**/*.java"))]
     digest = hashlib.sha256(b"\0".join(file.read_bytes() for file in sources)).hexdigest()
 

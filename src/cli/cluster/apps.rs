@@ -11,7 +11,7 @@ use crate::cli::Outcome;
 use crate::cli::apps::{ago, alive};
 use crate::cli::output::{Format, Table, answer, bytes, count};
 use crate::limits::operations::COUNT_DEADLINE;
-use crate::service::reports::AppsReport;
+use crate::operator::reports::AppsReport;
 
 #[derive(Serialize)]
 struct ClusterApps {

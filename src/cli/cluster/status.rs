@@ -7,7 +7,7 @@ use crate::cli::Outcome;
 use crate::cli::output::{Format, Table, answer, bytes, count, mean_time, shorten};
 use crate::cli::status::uptime;
 use crate::limits::cluster::NODE_PROBLEMS_SHOWN_MAX;
-use crate::service::reports::NodeReport;
+use crate::operator::reports::NodeReport;
 
 pub async fn run(cluster: &Cluster, format: Format) -> Outcome {
     let mut answers = cluster.get::<NodeReport>("/status", Duration::ZERO).await;

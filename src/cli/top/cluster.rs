@@ -12,7 +12,7 @@ use super::waiting::Waiting;
 use crate::bench::units;
 use crate::cli::cluster::{Answer, Answers, Cluster, clip, status};
 use crate::cli::output::{Table, count, shorten};
-use crate::service::reports::Activity;
+use crate::operator::reports::Activity;
 
 /// Of a name that is not the first of its row.
 const NAME_WIDTH: usize = 32;

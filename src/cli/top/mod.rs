@@ -28,8 +28,8 @@ pub use self::waiting::{Cause, Waiting};
 use super::cluster::{Cluster, NodeArgs};
 use super::output::{Format, answer};
 use super::{ControlArgs, Outcome, block_on};
-use crate::service::control::{self, ControlError, Request};
-use crate::service::reports::Activity;
+use crate::operator::control::{self, ControlError, Request};
+use crate::operator::reports::Activity;
 
 const INTERVAL_MIN: Duration = Duration::from_millis(100);
 

@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use super::waiting::{Waiting, growth, waits_between};
 use crate::cli::cluster::sum;
-use crate::service::reports::{Activity, AppReport, DiskReport, NodeReport};
-use crate::service::waits::DiskWaits;
+use crate::operator::reports::{Activity, AppReport, DiskReport, NodeReport};
+use crate::operator::waits::DiskWaits;
 
 #[derive(Serialize)]
 pub struct Rates {

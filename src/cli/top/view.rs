@@ -167,7 +167,7 @@ fn share(part: f64, whole: f64) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::service::reports::{Activity, AppReport, DiskReport};
+    use crate::operator::reports::{Activity, AppReport, DiskReport};
 
     fn busy() -> Rates {
         let mut after = Activity::default();

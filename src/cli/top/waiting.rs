@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::service::waits::Waits;
+use crate::operator::waits::Waits;
 
 /// A fetch that waits this long keeps its reducer idle. A sound one waits some milliseconds, and
 /// 40 at most for its last acknowledgement.

@@ -12,7 +12,7 @@ use super::cluster::{Answer, Answers, NodeArgs};
 use super::output::{Format, answer};
 use super::top::{Rates, Sampler};
 use super::{ControlArgs, Outcome, block_on};
-use crate::service::control::{ControlError, Request};
+use crate::operator::control::{ControlError, Request};
 
 /// Connections that make progress, or wait for a disk, report their waits twice a second.
 const INTERVAL_MIN: Duration = Duration::from_secs(1);

@@ -29,7 +29,7 @@ use self::records::{FinalizedRecord, MergerRecord};
 use super::{DiskId, Executor, RegisterError, Shuffle};
 use crate::conf::{ConfError, SparkConf};
 use crate::limits::push::{APP_ID_BYTES_MAX, DISK_BUFFER_FRACTION, OPEN_PARTITIONS_MAX};
-use crate::limits::{Budget, DISKS_MAX, Holding, Reservation, MemoryPlan};
+use crate::limits::{Budget, DISKS_MAX, Holding, MemoryPlan, Reservation};
 use crate::metrics::PushMetrics;
 use crate::wire::{MERGER_ID, MergeDir, MergeRef, RegisterExecutor};
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::AppMerger;
 use super::app::{End, Phase};
 use crate::shuffle::Shuffle;
-use crate::shuffle::store::{Change, Record, Store};
+use crate::state::{Change, Record, Store};
 use crate::wire::{Reader, Writer};
 
 /// An application attempt's merge directories.

@@ -23,8 +23,8 @@ use faro::internals::metrics::{Metrics, PushOutcome};
 use faro::internals::shuffle::merge::{
     AppMerger, Finalizing, IMPLEMENTATION_KEY, MERGING_IMPLEMENTATION, Sealed,
 };
-use faro::internals::shuffle::store::Change;
 use faro::internals::shuffle::{DiskId, Shuffle, ShuffleOptions};
+use faro::internals::state::Change;
 use faro::internals::wire::{Frame, Message, PushMessage};
 
 use super::{App, CHUNK_SIZE_KEY, Report, report_of};

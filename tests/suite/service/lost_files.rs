@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
-use faro::internals::shuffle::store::{Change, Store};
+use faro::internals::state::{Change, Store};
 use serde_json::json;
 
 use super::{Job, health};

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-use faro::internals::shuffle::store::{Change, ExecutorRecord, FenceRecord, SecretRecord, Store};
+use faro::internals::state::{Change, ExecutorRecord, FenceRecord, SecretRecord, Store};
 use faro::internals::wire::RegisterExecutor;
 
 use crate::support::{Launcher, random_bytes};

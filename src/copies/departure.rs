@@ -1,0 +1,147 @@
+//! Carries out an evacuation's steps, from the order to the end.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+
+use futures_util::StreamExt;
+use futures_util::future::join_all;
+use futures_util::stream::FuturesUnordered;
+use tokio::time::{MissedTickBehavior, interval};
+use tracing::{info, warn};
+
+use super::board::{Board, CANCELLED, Step};
+use super::link::{Link, Setback, WRONG_SECRET};
+use super::{Order, Peering};
+use crate::node::Node;
+use crate::retention::root_watch::RootFault;
+use crate::shuffle::listing::Listing;
+use crate::shuffle::{Executor, Shuffle};
+
+const TICK: Duration = Duration::from_millis(50);
+
+/// Returns at once if evacuation is off, and otherwise never.
+pub(super) async fn run(node: &Node) {
+    let Some(peering) = &node.evacuation.peering else { return };
+    loop {
+        node.evacuation.ordered.notified().await;
+        let board = || node.evacuation.board.lock();
+        let order = board().as_ref().filter(|b| !b.is_over()).map(|board| board.order.clone());
+        let Some(order) = order else { continue };
+        let Order { id, peers, dry_run, .. } = &order;
+        info!(?peers, dry_run, seconds = order.millis_left / 1000, "evacuating");
+        if are_all_strangers(node, peering, &order).await {
+            let why = "no peer accepts this node, so nothing was changed";
+            node.evacuation.with_board(id, |board| board.stop(why, Instant::now()));
+        }
+        if node.evacuation.with_board(id, |board| board.announce(Instant::now())).is_some() {
+            node.engine.node().is_leaving.fetch_or(!dry_run, SeqCst);
+            node.engine.recall_drivers();
+            take_steps(node, peering, id).await;
+        }
+        let report =
+            board().as_ref().filter(|b| b.order.id == *id).map(|b| b.report(Instant::now()));
+        let Some(report) = report.filter(|_| !dry_run) else { continue };
+        let left = report.executors.iter().filter(|each| !each.state.lets_node_go()).count();
+        let (bytes, stopped_by) = (report.copied_bytes, report.stopped_by);
+        if report.can_go {
+            node.metrics.evacuation.succeeded.inc();
+            info!(bytes, "the node is evacuated, and can go");
+        } else if stopped_by.as_deref() == Some(CANCELLED) {
+            info!(bytes, "the evacuation was cancelled");
+        } else {
+            node.metrics.evacuation.failed.inc();
+            warn!(bytes, executors_left = left, stopped_by, "the evacuation has failed");
+        }
+    }
+}
+
+/// Whether no peer accepts the secret, and one refuses it. Waiting would not mend that, and nobody has been
+/// disturbed yet.
+async fn are_all_strangers(node: &Node, peering: &Peering, order: &Order) -> bool {
+    let greet =
+        async |(index, address)| (index, async { Link::new(peering, address)?.ping().await }.await);
+    let mut greetings: FuturesUnordered<_> =
+        order.peers.iter().copied().enumerate().map(greet).collect();
+    let mut is_refused = false;
+    while let Some((index, greeting)) = greetings.next().await {
+        // One that only fails is being replaced.
+        let Err(Setback::Down(why) | Setback::Declined(why)) = greeting else { return false };
+        is_refused |= why == WRONG_SECRET;
+        let note = |board: &mut Board| board.handle_peer_problem(index, why, Instant::now());
+        node.evacuation.with_board(&order.id, note);
+    }
+    is_refused
+}
+
+async fn take_steps(node: &Node, peering: &Peering, id: &str) {
+    let (mut steps, mut ticks) = (FuturesUnordered::new(), interval(TICK));
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        let is_tick = tokio::select! {
+            _ = ticks.tick() => true,
+            Some(()) = steps.next() => false,
+        };
+        let now = Instant::now();
+        let next = node.evacuation.with_board(id, |board| {
+            if is_tick {
+                board.handle_executors(node.shuffle.registry.executors(), now);
+                board.handle_time(now);
+            }
+            let goes_on = !board.is_late(now) && !board.is_over();
+            goes_on.then(|| std::iter::from_fn(|| board.poll_step(now)).collect::<Vec<_>>())
+        });
+        match next {
+            None => return,
+            Some(None) => steps.clear(),
+            Some(Some(next)) => steps.extend(next.into_iter().map(|s| take(node, peering, id, s))),
+        }
+    }
+}
+
+async fn take(node: &Node, peering: &Peering, id: &str, step: Step) {
+    match step {
+        Step::List(executor, view) => {
+            let listing = list(node, &executor).await;
+            node.evacuation.with_board(id, |board| {
+                board.handle_listing(executor.key, view, listing, Instant::now());
+            });
+        }
+        Step::Ping(peer, address) => {
+            let problem = match async { Link::new(peering, address)?.ping().await }.await {
+                Err(Setback::Down(why)) => Some(why),
+                _ => None,
+            };
+            node.evacuation
+                .with_board(id, |board| board.handle_ping(peer, problem, Instant::now()));
+        }
+        Step::Transfer(peer, transfer) => {
+            let outcome = transfer.run(node, peering).await;
+            if let Err(setback) = &outcome {
+                let (app, executor) =
+                    (&transfer.executor.app.id, &transfer.executor.registration.exec_id);
+                info!(?app, ?executor, peer = %transfer.peer, ?setback, "an executor was not copied");
+            }
+            node.evacuation.with_board(id, |board| {
+                board.handle_transfer(transfer.executor.key, peer, outcome, Instant::now());
+            });
+        }
+    }
+}
+
+async fn list(node: &Node, executor: &Arc<Executor>) -> Result<Listing, String> {
+    let parts = executor.dirs().iter().enumerate().map(|(index, dir)| {
+        let executor = executor.clone();
+        let root = node.shuffle.disks[dir.disk].path().to_owned();
+        node.engine.copy_on(dir.disk, 0, move |shuffle: &Shuffle| match RootFault::of(&root) {
+            // Beneath a root that is away every directory looks empty, which proves nothing.
+            Some(fault) => Ok(Err(fault.describe(&root))),
+            None => shuffle.list(&executor, index).map(Ok),
+        })
+    });
+    let mut listing = Listing::default();
+    for part in join_all(parts).await {
+        listing.merge(part.map_err(|error| error.to_string())??);
+    }
+    Ok(listing)
+}

@@ -1,0 +1,245 @@
+//! The start order: settings, ports, the lock, the state, the engine, and only then clients.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
+use futures_util::stream::SelectAll;
+use tokio::net::{TcpListener, TcpStream, UnixListener};
+use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+use tracing::{info, warn};
+
+use super::lifecycle::{Command, Running};
+use super::supervisor::Supervisor;
+use super::takeover::{Offer, Predecessor};
+use crate::limits::RETRY_DELAY;
+use crate::limits::service::LOCK_DEADLINE;
+use crate::node::effective::EffectiveSettings;
+use crate::node::listen::{Activated, ConnectionLimit, Listeners};
+use crate::node::settings::{Options, Settings};
+use crate::node::{Node, Phase, ServiceError, Status};
+use crate::operator::admin::port::AdminConnections;
+use crate::operator::control::{Control, Shares};
+use crate::state::Change;
+use crate::state::dir::StateDir;
+
+/// Answers one connection to the admin port.
+pub type Admin = fn(TcpStream, watch::Receiver<Status>) -> BoxFuture<'static, ()>;
+
+/// A faro that has not started yet.
+pub struct Service {
+    daemon: Daemon,
+    commands: mpsc::UnboundedReceiver<Command>,
+}
+
+/// What lasts as long as the process, whichever node runs.
+pub(super) struct Daemon {
+    pub settings: Arc<Settings>,
+    pub state_dir: Arc<StateDir>,
+    pub supervisor: Supervisor,
+    pub status: watch::Sender<Status>,
+    pub admin_connections: AdminConnections,
+    control_limit: ConnectionLimit,
+    control: Arc<Control>,
+    admin: Admin,
+}
+
+impl Service {
+    pub fn new(options: Options, admin: Admin) -> Result<Self, ServiceError> {
+        let settings = Arc::new(Settings::resolve(options)?);
+        let effective = EffectiveSettings::foreseen(&settings)?;
+        info!("faro {} is starting with {effective}", env!("CARGO_PKG_VERSION"));
+        let status = watch::Sender::default();
+        let (sender, commands) = mpsc::unbounded_channel();
+        let control = Arc::new(Control {
+            access: settings.access.clone(),
+            shares: Shares::default(),
+            status: status.subscribe(),
+            commands: sender,
+            takeovers: Arc::new(Semaphore::new(1)),
+        });
+        let daemon = Daemon {
+            state_dir: Arc::new(StateDir::prepare(&settings)?),
+            supervisor: Supervisor { is_ours: settings.options.is_daemon },
+            admin_connections: AdminConnections::default(),
+            control_limit: ConnectionLimit::default(),
+            settings,
+            status,
+            control,
+            admin,
+        };
+        Ok(Self { daemon, commands })
+    }
+
+    pub fn commands(&self) -> mpsc::UnboundedSender<Command> {
+        self.daemon.control.commands.clone()
+    }
+
+    pub fn status(&self) -> watch::Receiver<Status> {
+        self.daemon.status.subscribe()
+    }
+
+    /// Serves until it has drained or given way. Dropping the future frees the ports and the lock.
+    pub async fn run(self) -> Result<(), ServiceError> {
+        let Self { daemon, mut commands } = self;
+        // Nothing is open yet, so a stop need not wait for a start that hangs on a disk.
+        let stop = async { while !matches!(commands.recv().await, Some(Command::Drain) | None) {} };
+        let running = tokio::select! {
+            running = daemon.start() => running?,
+            () = stop => return Ok(()),
+        };
+        running.run(&mut commands).await
+    }
+}
+
+impl Daemon {
+    async fn start(&self) -> Result<Running<'_>, ServiceError> {
+        let activated = self.supervisor.activated_sockets().map_err(ServiceError::Activation)?;
+        if self.settings.options.takeover {
+            match self.take_over().await {
+                Ok(Some(running)) => return Ok(running),
+                Ok(None) => {
+                    let state_dir = &self.state_dir.path;
+                    info!(?state_dir, "no faro has this state directory; starting as usual");
+                }
+                Err(ServiceError::Takeover(error)) if is_disconnection(&error) => {
+                    // Only the lock tells a process that has died from one that has given up.
+                    let lock =
+                        self.state_dir.lock().await.or(Err(ServiceError::Takeover(error)))?;
+                    warn!("the running faro ended during the takeover; starting as usual");
+                    return self.start_alone(self.bind_when_free(&activated).await?, lock).await;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        let listeners = Listeners::bind(&self.settings, activated)?;
+        self.start_alone(listeners, self.state_dir.lock().await?).await
+    }
+
+    /// A dying process may let go of its ports a little later than of its lock.
+    async fn bind_when_free(&self, activated: &Activated) -> Result<Listeners, ServiceError> {
+        let deadline = Instant::now() + LOCK_DEADLINE;
+        loop {
+            match Listeners::bind(&self.settings, activated.try_clone()?) {
+                Err(_) if Instant::now() < deadline => sleep(RETRY_DELAY).await,
+                bound => return bound,
+            }
+        }
+    }
+
+    async fn start_alone(
+        &self,
+        mut listeners: Listeners,
+        lock: OwnedFd,
+    ) -> Result<Running<'_>, ServiceError> {
+        listeners.control = self.state_dir.bind_control()?;
+        let acceptors = self.spawn_acceptors(&listeners)?;
+        self.state_dir.import_former_store();
+        let node = self.start_node(None).await?;
+        node.become_writer(Vec::new());
+        Ok(self.running(node, lock, listeners, acceptors))
+    }
+
+    /// `None` if no faro is running.
+    async fn take_over(&self) -> Result<Option<Running<'_>>, ServiceError> {
+        let (settings, dir) = (&self.settings, &self.state_dir.path);
+        let Some(mut predecessor) = Predecessor::ask(dir).await.map_err(ServiceError::Takeover)?
+        else {
+            return Ok(None);
+        };
+        let node =
+            self.start_node(predecessor.records().await.map_err(ServiceError::Takeover)?).await?;
+        let exchange = async {
+            let offer = predecessor.negotiate(&node, settings, dir).await;
+            let mut offer = offer.map_err(ServiceError::Takeover)?;
+            let admin_to_move = offer.listeners.adapt_to(settings)?;
+            predecessor.accept().await.map_err(ServiceError::Takeover)?;
+            admin_to_move.inspect(|address| offer.listeners.move_admin(*address));
+            Ok(offer)
+        };
+        let Offer { lock, mut listeners, journal } = match exchange.await {
+            Ok(offer) => offer,
+            Err(error) => {
+                // First, since the old process may be holding registrations back.
+                drop(predecessor);
+                node.stop().await;
+                return Err(error);
+            }
+        };
+        node.become_writer(journal);
+        if listeners.control.is_none() {
+            listeners.control = self.state_dir.bind_control()?;
+        }
+        let acceptors = self.spawn_acceptors(&listeners)?;
+        let (connections, stop_notice) = predecessor.connections(&node);
+        let mut running = self.running(node, lock, listeners, acceptors);
+        running.arrivals.push(connections.boxed());
+        running.stop_notice = Some(stop_notice);
+        info!("took over from the running faro");
+        Ok(Some(running))
+    }
+
+    fn running(
+        &self,
+        node: Arc<Node>,
+        lock: OwnedFd,
+        listeners: Listeners,
+        acceptors: JoinSet<()>,
+    ) -> Running<'_> {
+        Running {
+            daemon: self,
+            node,
+            lock: Some(lock),
+            listeners: Some(listeners),
+            acceptors,
+            arrivals: SelectAll::new(),
+            stop_notice: None,
+        }
+    }
+
+    /// With the records of a predecessor, or else with those in the store's file.
+    pub async fn start_node(
+        &self,
+        records: Option<Vec<Change>>,
+    ) -> Result<Arc<Node>, ServiceError> {
+        let (settings, state_dir) = (self.settings.clone(), self.state_dir.path.clone());
+        let start = move || Node::start(&settings, &state_dir, records);
+        Ok(Arc::new(tokio::task::spawn_blocking(start).await.map_err(io::Error::other)??))
+    }
+
+    /// Accepts on the admin port and the control socket until the result is dropped.
+    pub fn spawn_acceptors(&self, listeners: &Listeners) -> Result<JoinSet<()>, ServiceError> {
+        let mut acceptors = JoinSet::new();
+        let listener = TcpListener::from_std(listeners.admin.try_clone()?)?;
+        let (connections, admin, status) =
+            (self.admin_connections.clone(), self.admin, self.status.subscribe());
+        acceptors.spawn(async move {
+            connections.serve(listener, move |socket| admin(socket, status.clone())).await;
+        });
+        if let Some(listener) = &listeners.control {
+            self.state_dir.share_control(self.settings.access.names_anyone());
+            listener.set_nonblocking(true)?;
+            let listener = UnixListener::from_std(listener.try_clone()?)?;
+            let (limit, control) = (self.control_limit.clone(), self.control.clone());
+            acceptors.spawn(async move {
+                limit
+                    .serve(|| async { Ok(control.clone().serve(listener.accept().await?.0)) })
+                    .await;
+            });
+        }
+        Ok(acceptors)
+    }
+
+    pub fn enter(&self, phase: Phase) {
+        self.status.send_modify(|status| status.phase = phase);
+    }
+}
+
+fn is_disconnection(error: &io::Error) -> bool {
+    use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+    matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof)
+}

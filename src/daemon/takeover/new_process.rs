@@ -1,0 +1,236 @@
+//! The new process's side of a takeover.
+
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use futures_util::{Stream, stream};
+use tokio::time::{sleep, timeout};
+use tracing::{info, warn};
+
+use super::probe::probe;
+use super::promises::{Difference, Promise, Promises, objection};
+use super::{ADMIN, CONTROL, LOCK, SHUFFLE, Step, Terms, VERSIONS, next_step, out_of_order};
+use crate::engine::PassedConnection;
+use crate::limits::RETRY_DELAY;
+use crate::limits::service::{CONTROL_LINE_BYTES_MAX, STOP_STAGE_DEADLINE, TAKEOVER_LOAD_DEADLINE};
+use crate::node::Node;
+use crate::node::listen::Listeners;
+use crate::node::settings::Settings;
+use crate::operator::channel::{self, Receiver, Sender};
+use crate::operator::control::{Request, into_result};
+use crate::state::Change;
+use crate::state::dir::connect_control;
+use crate::yarn::Yarn;
+
+/// The old process, as the new one sees it.
+pub struct Predecessor {
+    sender: Sender,
+    receiver: Receiver,
+    terms: Terms,
+}
+
+/// What the old process offers. None of it may be used before [`Predecessor::accept`].
+pub struct Offer {
+    pub lock: OwnedFd,
+    pub listeners: Listeners,
+    pub journal: Vec<Change>,
+}
+
+/// Tells the predecessor, if it is still there, that this process is stopping on purpose.
+pub struct StopNotice(Sender);
+
+impl StopNotice {
+    pub async fn send(self) {
+        let _ = timeout(STOP_STAGE_DEADLINE, self.0.send(&Step::Leaving)).await;
+    }
+}
+
+impl Predecessor {
+    /// Asks to take over, or returns `None` if no faro is running. Load the state only after this.
+    pub async fn ask(state_dir: &Path) -> io::Result<Option<Self>> {
+        use io::ErrorKind::{ConnectionRefused, NotFound};
+        let (sender, mut receiver) = match connect_control(state_dir).await {
+            Ok(socket) => channel::split(socket),
+            Err(error) if matches!(error.kind(), NotFound | ConnectionRefused) => return Ok(None),
+            Err(error) => return Err(error),
+        };
+        info!("asking the running faro to hand over");
+        // A refusal may come before the request is read.
+        let _ = sender.send(&Request::Takeover { versions: VERSIONS.into() }).await;
+        let reply = timeout(TAKEOVER_LOAD_DEADLINE, receiver.receive(CONTROL_LINE_BYTES_MAX));
+        let hangs = |_| io::Error::other("the running faro hangs. Kill it, and start faro again");
+        let reply = into_result(reply.await.map_err(hangs)??).map_err(io::Error::other)?;
+        let terms: Terms = serde_json::from_value(reply)?;
+        if !VERSIONS.contains(&terms.version) {
+            return Err(io::Error::other("the running faro chose a version that was not offered"));
+        }
+        Ok(Some(Self { sender, receiver, terms }))
+    }
+
+    /// All that the old process knows. `None` if its release leaves that to the store's file.
+    pub async fn records(&mut self) -> io::Result<Option<Vec<Change>>> {
+        if !self.terms.sends_records {
+            return Ok(None);
+        }
+        self.sender.send(&Step::SendRecords).await?;
+        match self.changes().await? {
+            (records, Step::EndOfRecords) => Ok(Some(records)),
+            _ => out_of_order(),
+        }
+    }
+
+    /// Also returns the step that follows them.
+    async fn changes(&mut self) -> io::Result<(Vec<Change>, Step)> {
+        let receiving = async {
+            let mut changes = Vec::new();
+            loop {
+                match next_step(&mut self.receiver).await? {
+                    Step::Change { change } => changes.push(change),
+                    other => return Ok((changes, other)),
+                }
+            }
+        };
+        timeout(TAKEOVER_LOAD_DEADLINE, receiving).await?
+    }
+
+    /// Checks that `node` keeps the old process's promises, and then says that it is ready.
+    pub async fn negotiate(
+        &mut self,
+        node: &Node,
+        Settings { options, access, .. }: &Settings,
+        state_dir: &Path,
+    ) -> io::Result<Offer> {
+        node.yarn.as_ref().map_or(Ok(()), Yarn::serves_all)?;
+        let (ours, mut executors) = (Promises::of(node), 0);
+        let mut theirs = self.terms.promises.take();
+        if theirs.is_none() {
+            match probe(state_dir, &options.conf, &ours).await {
+                Some(found) => (theirs, executors) = (Some(found.promises), found.executors),
+                None => warn!("cannot find out the running faro's settings, to compare them"),
+            }
+        }
+        let has_apps = !self.terms.dirs.is_empty();
+        let mut differences = theirs.map_or(Vec::new(), |t| t.differences(&ours, has_apps));
+        let is_outside = |dir: &&String| node.shuffle.disks.containing(dir.as_ref()).is_none();
+        let outside: Vec<_> = self.terms.dirs.iter().filter(is_outside).collect();
+        differences.extend(Difference::dropped_roots(&outside));
+        if let Some((yarn, caller)) = node.yarn.as_ref().zip(self.terms.node_manager) {
+            if access.admits(caller).await {
+                // The next takeover may come before the next report.
+                *yarn.reporter.lock() = Some(caller);
+            } else {
+                differences.push(Difference::shut_out_node_manager(caller.uid));
+            }
+        }
+        judge(&differences, &options.allowed_changes)?;
+
+        let offer = self.receive_offer().await?;
+        let shortfall = shortfall(node, &offer.journal, executors);
+        judge(shortfall.as_slice(), &options.allowed_changes)?;
+        Ok(offer)
+    }
+
+    async fn receive_offer(&mut self) -> io::Result<Offer> {
+        self.sender.send(&Step::Ready).await?;
+        let (journal, Step::Offer { descriptors: names }) = self.changes().await? else {
+            return out_of_order();
+        };
+        let passed = names.into_iter().map(|name| Ok((name, self.receiver.descriptor()?)));
+        let mut passed = passed.collect::<io::Result<HashMap<_, _>>>()?;
+        let mut take = |name| {
+            passed.remove(name).ok_or_else(|| io::Error::other(format!("no {name} was passed")))
+        };
+        let lock = take(LOCK)?;
+        let listeners = Listeners {
+            shuffle: take(SHUFFLE)?.into(),
+            admin: take(ADMIN)?.into(),
+            admin_is_activated: self.terms.admin_is_activated,
+            control: take(CONTROL).ok().map(Into::into),
+        };
+        Ok(Offer { lock, listeners, journal })
+    }
+
+    /// On success, this process alone may write and accept.
+    pub async fn accept(&mut self) -> io::Result<()> {
+        self.sender.send(&Step::Accept).await?;
+        match timeout(TAKEOVER_LOAD_DEADLINE, next_step(&mut self.receiver)).await?? {
+            Step::Go => Ok(()),
+            _ => out_of_order(),
+        }
+    }
+
+    /// The connections that follow, each when its streams have ended.
+    pub fn connections(
+        self,
+        node: &Arc<Node>,
+    ) -> (impl Stream<Item = PassedConnection> + Send + use<>, StopNotice) {
+        let notice = StopNotice(self.sender.clone());
+        let connections = stream::unfold((self, node.clone()), |(mut this, node)| async {
+            loop {
+                match next_connection(&mut this.receiver).await {
+                    Ok(Some(connection)) => return Some((connection, (this, node))),
+                    Ok(None) => {
+                        let _ = this.sender.send(&Step::Done).await;
+                        info!("the predecessor has passed its last connection");
+                    }
+                    // The connection waits in the socket, even past the old process's exit.
+                    Err(error) if error.raw_os_error() == Some(libc::EMFILE) => {
+                        node.engine.free_descriptors();
+                        sleep(RETRY_DELAY).await;
+                        continue;
+                    }
+                    Err(error) => warn!(%error, "the predecessor ended with connections left"),
+                }
+                // The notice shares the socket, and must not leave the predecessor waiting to write.
+                this.receiver.shut_down();
+                return None;
+            }
+        });
+        (connections, notice)
+    }
+}
+
+fn judge(differences: &[Difference], allowed: &[Promise]) -> io::Result<()> {
+    if let Some(objection) = objection(differences, allowed) {
+        return Err(io::Error::other(objection));
+    }
+    for Difference { text, breach } in differences {
+        match breach {
+            Some((_, harm)) => warn!("{text}, which {harm}; --allow-change allows it"),
+            None => info!("{text}"),
+        }
+    }
+    Ok(())
+}
+
+/// A release that sends no records does not notice that its file was deleted. It knew `executors`
+/// at some time since its journal began.
+fn shortfall(node: &Node, journal: &[Change], executors: u64) -> Option<Difference> {
+    let registry = &node.shuffle.registry;
+    let accounted =
+        (registry.executor_count() + registry.absent.all().len() + journal.len()) as u64;
+    let app_has_ended = journal.iter().any(|change| matches!(change, Change::RemoveApp { .. }));
+    (accounted < executors && !app_has_ended).then(|| Difference {
+        text: format!(
+            "the state store lacks {} of the running faro's {executors} executors",
+            executors - accounted
+        ),
+        breach: Some((Promise::Executors, "fails their applications, unless those end first")),
+    })
+}
+
+async fn next_connection(receiver: &mut Receiver) -> io::Result<Option<PassedConnection>> {
+    match next_step(receiver).await? {
+        Step::Connection { held, app_id } => {
+            let socket = receiver.descriptor()?.into();
+            let held = BASE64_STANDARD.decode(held).map_err(io::Error::other)?;
+            Ok(Some(PassedConnection { socket, held, app_id }))
+        }
+        Step::End => Ok(None),
+        _ => out_of_order(),
+    }
+}

@@ -1,0 +1,256 @@
+//! What the operator asked for, with the defaults filled in. Flags beat Spark's keys.
+
+use std::env;
+use std::net::{IpAddr, SocketAddr, TcpListener};
+use std::num::NonZero;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::ServiceError;
+use super::listen::Activated;
+use crate::auth::{Secret, ServerAuth};
+use crate::conf::{ConfError, SparkConf};
+use crate::copies::PeerOptions;
+use crate::engine::{Io, Transfer};
+use crate::limits::{DISKS_MAX, LOOPS_MAX};
+use crate::operator::control::Access;
+use crate::retention::leases::LeaseOptions;
+use crate::retention::sweeper::SweeperOptions;
+
+pub const DEFAULT_PORT: u16 = 7337;
+
+const PORT: &str = "spark.shuffle.service.port";
+const LOCAL_DIR: &str = "spark.local.dir";
+const INDEX_CACHE_SIZE: &str = "spark.shuffle.service.index.cache.size";
+const IDLE_TIMEOUTS: [&str; 2] = ["spark.shuffle.io.connectionTimeout", "spark.network.timeout"];
+
+/// A timeout that is far enough to mean never, and near enough to add to a clock.
+const NEVER: Duration = Duration::from_secs(u32::MAX as u64);
+
+/// Keys under these configure Spark's own service...
+const SERVICE_PREFIXES: [&str; 6] = [
+    "spark.shuffle.service.",
+    "spark.shuffle.server.",
+    "spark.shuffle.io.",
+    "spark.shuffle.push.server.",
+    "spark.shuffle.maxChunksBeingTransferred",
+    "spark.yarn.shuffle.",
+];
+
+/// ...apart from these, which applications read.
+const APPLICATION_KEYS: [&str; 7] = [
+    "spark.shuffle.service.enabled",
+    "spark.shuffle.service.name",
+    "spark.shuffle.service.removeShuffle",
+    "spark.shuffle.io.connectionCreationTimeout",
+    "spark.shuffle.io.maxRetries",
+    "spark.shuffle.io.numConnectionsPerPeer",
+    "spark.shuffle.io.retryWait",
+];
+
+/// The flags of `faro serve`. Whatever is left out gets its default.
+#[derive(Default)]
+pub struct Options {
+    pub bind: Option<IpAddr>,
+    pub port: Option<u16>,
+    pub admin: Option<SocketAddr>,
+    pub admin_token_file: Option<PathBuf>,
+    pub state_dir: Option<PathBuf>,
+    pub local_dirs: Vec<PathBuf>,
+    pub threads: Option<usize>,
+    pub grace: Option<Duration>,
+    pub expiry_interval: Option<Duration>,
+    pub io: Io,
+    pub transfer: Transfer,
+    pub no_read_ahead: bool,
+    pub takeover: bool,
+    pub allowed_changes: Vec<crate::daemon::Promise>,
+    pub yarn: bool,
+    pub control_users: Vec<String>,
+    pub control_groups: Vec<String>,
+    pub sweeper: Option<SweeperOptions>,
+    pub leases: Option<LeaseOptions>,
+    pub peers: Option<PeerOptions>,
+    pub conf: SparkConf,
+    /// Whether faro is the whole process, so that what systemd passes is meant for it.
+    pub is_daemon: bool,
+}
+
+pub struct Settings {
+    pub options: Options,
+    pub port: u16,
+    pub roots: Vec<PathBuf>,
+    pub threads: usize,
+    pub grace: Duration,
+    pub expiry_interval: Duration,
+    pub idle_timeout: Duration,
+    pub index_cache_bytes: u64,
+    pub access: Access,
+}
+
+impl Settings {
+    pub fn resolve(options: Options) -> Result<Self, ServiceError> {
+        let conf = &options.conf;
+        let wrong = |message: String| Err(ServiceError::Setting(message));
+        let cpus = || std::thread::available_parallelism().map_or(1, NonZero::get).min(LOOPS_MAX);
+        let threads = options.threads.unwrap_or_else(cpus);
+        if !(1..=LOOPS_MAX).contains(&threads) {
+            return wrong(format!("--threads is {threads}; it must be between 1 and {LOOPS_MAX}"));
+        }
+        let expiry_interval = options.expiry_interval.unwrap_or(Duration::from_secs(30));
+        if expiry_interval.is_zero() {
+            return wrong("--expiry-interval must be more than zero".into());
+        }
+        let roots = roots(&options, env::var("SPARK_LOCAL_DIRS").ok().as_deref())?;
+        if roots.len() > DISKS_MAX {
+            return wrong(format!("{} local directories; the limit is {DISKS_MAX}", roots.len()));
+        }
+        let conf_port = conf.int(PORT);
+        Ok(Self {
+            port: match options.port {
+                Some(port) => port,
+                None => conf_port?.unwrap_or(DEFAULT_PORT),
+            },
+            roots,
+            threads,
+            grace: options.grace.unwrap_or(Duration::from_secs(30)),
+            expiry_interval,
+            idle_timeout: idle_timeout(conf)?,
+            index_cache_bytes: conf.bytes(INDEX_CACHE_SIZE)?.unwrap_or(100 << 20),
+            access: Access::new(&options.control_users, &options.control_groups)?,
+            options,
+        })
+    }
+
+    /// Reads the secret and the certificates, so it blocks.
+    pub fn auth(&self) -> Result<ServerAuth, ConfError> {
+        match &self.options {
+            Options { conf, yarn: true, .. } => ServerAuth::without_cluster_secret(conf),
+            Options { conf, leases: Some(_), .. } => ServerAuth::for_claims(conf),
+            Options { conf, .. } => ServerAuth::from_conf(conf),
+        }
+    }
+
+    /// Reads its file, so it blocks.
+    pub fn admin_token(&self) -> Result<Option<Secret>, ServiceError> {
+        let read = |path: &PathBuf| {
+            Secret::read(path).map_err(|error| {
+                ServiceError::Setting(format!("cannot use --admin-token-file {path:?}: {error}"))
+            })
+        };
+        self.options.admin_token_file.as_ref().map(read).transpose()
+    }
+
+    /// Says which addresses of the settings gave way to a socket that systemd passed.
+    pub fn log_ignored_addresses(&self, activated: &Activated) {
+        let Options { bind, port, admin, conf, .. } = &self.options;
+        let address = |socket: &Option<TcpListener>| socket.as_ref()?.local_addr().ok();
+        let ignore = |setting: &str, actual: SocketAddr| {
+            tracing::warn!(
+                "ignoring {setting}, since systemd passed a socket on {actual}; to change that, \
+                 set ListenStream= in the socket unit"
+            );
+        };
+        if let Some(actual) = address(&activated.shuffle) {
+            let source = port.map(|_| "--port").or(conf.get(PORT).map(|_| PORT));
+            if let Some(source) = source.filter(|_| ![0, actual.port()].contains(&self.port)) {
+                ignore(source, actual);
+            }
+            if bind.is_some_and(|ip| ip != actual.ip()) {
+                ignore("--bind", actual);
+            }
+        }
+        if let Some(actual) = address(&activated.admin)
+            && admin.is_some_and(|asked| asked != actual)
+        {
+            ignore("--admin", actual);
+        }
+    }
+
+    /// Call this once every component has read its keys.
+    pub fn log_ignored_keys(&self) {
+        let is_for_service = |key: &&str| {
+            SERVICE_PREFIXES.iter().any(|prefix| key.starts_with(prefix))
+                && !APPLICATION_KEYS.contains(key)
+        };
+        self.options.conf.near_misses().for_each(|miss| tracing::warn!("{miss}"));
+        for key in self.options.conf.unread_keys().filter(is_for_service) {
+            tracing::warn!(key, "ignoring a setting that faro does not use");
+        }
+    }
+}
+
+fn roots(options: &Options, variable: Option<&str>) -> Result<Vec<PathBuf>, ServiceError> {
+    let split = |list: Option<&str>| -> Vec<PathBuf> {
+        let dirs = list.unwrap_or_default().split(',').map(str::trim);
+        dirs.filter(|dir| !dir.is_empty()).map(Into::into).collect()
+    };
+    // The JVM's temporary directory is /tmp whatever TMPDIR says.
+    let mut temporary = vec!["/tmp".into(), env::temp_dir()];
+    temporary.dedup();
+    let sources = [
+        options.local_dirs.clone(),
+        split(variable),
+        split(options.conf.get(LOCAL_DIR)),
+        temporary,
+    ];
+    // Under YARN the NodeManager names the roots, so the defaults do not apply.
+    let sources = sources.into_iter().take(if options.yarn { 1 } else { usize::MAX });
+    let dirs = sources.into_iter().find(|dirs| !dirs.is_empty()).unwrap_or_default();
+    let absolute = |dir: PathBuf| {
+        std::path::absolute(&dir)
+            .map_err(|error| ServiceError::Setting(format!("local directory {dir:?}: {error}")))
+    };
+    dirs.into_iter().map(absolute).collect()
+}
+
+fn idle_timeout(conf: &SparkConf) -> Result<Duration, ServiceError> {
+    for key in IDLE_TIMEOUTS {
+        match conf.duration(key)? {
+            Some(Duration::ZERO) => return Ok(NEVER),
+            Some(timeout) => return Ok(timeout.min(NEVER)),
+            None => {}
+        }
+    }
+    Ok(Duration::from_secs(120))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn options(conf: &[(&str, &str)]) -> Options {
+        Options { conf: conf.iter().copied().collect(), ..Options::default() }
+    }
+
+    #[test]
+    fn roots_come_in_sparks_order() {
+        let paths = |dirs: &[&str]| dirs.iter().map(PathBuf::from).collect::<Vec<_>>();
+        let mut options = options(&[(LOCAL_DIR, "/a, /b/,")]);
+        assert_eq!(roots(&options, Some("")).unwrap(), paths(&["/a", "/b"]));
+        assert_eq!(roots(&options, Some("/c,/d")).unwrap(), paths(&["/c", "/d"]));
+        options.local_dirs = paths(&["/e"]);
+        assert_eq!(roots(&options, Some("/c")).unwrap(), paths(&["/e"]));
+        assert_eq!(roots(&Options::default(), None).unwrap()[0], PathBuf::from("/tmp"));
+    }
+
+    #[test]
+    fn flags_beat_keys_and_keys_beat_defaults() {
+        let defaults = Settings::resolve(Options::default()).unwrap();
+        assert_eq!((defaults.port, defaults.idle_timeout.as_secs()), (7337, 120));
+
+        let keys = [(PORT, "7447"), (IDLE_TIMEOUTS[0], "5s"), (IDLE_TIMEOUTS[1], "9s")];
+        let from_keys = Settings::resolve(options(&keys)).unwrap();
+        assert_eq!((from_keys.port, from_keys.idle_timeout.as_secs()), (7447, 5));
+        assert_eq!(Settings::resolve(Options { port: Some(1), ..options(&keys) }).unwrap().port, 1);
+    }
+
+    #[test]
+    fn a_timeout_of_zero_or_less_is_none() {
+        for key in IDLE_TIMEOUTS {
+            for value in ["0", "0s", "-1", "-1s"] {
+                assert_eq!(idle_timeout(&options(&[(key, value)]).conf).unwrap(), NEVER);
+            }
+        }
+    }
+}

@@ -1,0 +1,375 @@
+//! What faro tells operators about itself, over the control socket and HTTP alike.
+//!
+//! These are the JSON that `--json` prints: a field may be added, and none renamed or dropped. A
+//! command may meet a faro of another release, so every field has a default.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant, UNIX_EPOCH};
+
+use serde::{Deserialize, Serialize};
+
+use super::budgets::MemoryReport;
+use super::waits::{DiskWaits, Waits};
+use crate::copies;
+use crate::limits::operations::DISK_STUCK_AFTER;
+use crate::metrics::{DiskSample, WaitTimes, process};
+use crate::node::effective::EffectiveSettings;
+use crate::node::{Node, Phase, Status};
+use crate::retention::shuffles::ShufflesReport;
+use crate::shuffle::App;
+use crate::yarn::Yarn;
+
+#[derive(Default, Clone, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NodeReport {
+    pub version: String,
+    pub pid: u32,
+    pub uid: u32,
+    pub phase: String,
+    /// Whatever needs the operator, each with its fix.
+    pub problems: Vec<String>,
+    /// Whether an evacuation has begun and has not been cancelled.
+    pub is_leaving: bool,
+    pub uptime_seconds: f64,
+    pub io: String,
+    /// Absent if that faro's release does not say.
+    pub settings: Option<EffectiveSettings>,
+    pub shuffle_address: String,
+    pub admin_address: String,
+    pub applications: u64,
+    pub executors: u64,
+    /// Applications that hold a lease.
+    pub leases: u64,
+    pub connections: u64,
+    pub connections_max: u64,
+    pub descriptors_max: u64,
+    pub open_streams: u64,
+    pub served_bytes: u64,
+    pub served_blocks: u64,
+    pub fetches: u64,
+    /// Summed over all fetches.
+    pub fetch_seconds: f64,
+    pub waits: Waits,
+    /// By cause.
+    pub errors: BTreeMap<String, u64>,
+    pub cpu_seconds: f64,
+    pub resident_bytes: u64,
+    pub index_cache_bytes: u64,
+    pub index_cache_max_bytes: u64,
+    pub memory: MemoryReport,
+    pub disks: Vec<DiskReport>,
+    pub sweeper: Option<SweeperReport>,
+}
+
+#[derive(Default, Clone, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DiskReport {
+    pub dir: String,
+    /// `ok`, `stuck`, `fenced`, `missing` or `unreadable`.
+    pub state: String,
+    pub served_bytes: u64,
+    pub served_blocks: u64,
+    pub jobs: u64,
+    /// Summed over all jobs, as is `job_seconds`.
+    pub queue_wait_seconds: f64,
+    pub job_seconds: f64,
+    pub queued_jobs: u64,
+    pub longest_job_seconds: f64,
+    /// Of its file system, at the last look. Both are absent if faro cannot tell.
+    pub free_bytes: Option<u64>,
+    pub size_bytes: Option<u64>,
+}
+
+/// The sweeper's last round.
+#[derive(Default, Clone, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SweeperReport {
+    pub list: String,
+    pub dry_run: bool,
+    /// Why it did nothing, or less than it should.
+    pub problem: Option<String>,
+    /// Registered applications that the list does not name.
+    pub unlisted: u64,
+    /// Those of them that a dry run would have removed.
+    pub would_remove: Vec<String>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AppsReport {
+    /// Applications that have blocks here, or may have. The node can go when this is zero.
+    pub apps_with_data: u64,
+    /// Why some files could not be counted.
+    pub problems: Vec<String>,
+    /// The largest first.
+    pub apps: Vec<AppReport>,
+}
+
+#[derive(Default, Clone, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AppReport {
+    pub id: String,
+    pub executors: u64,
+    /// Absent if a directory could not be counted.
+    pub held_bytes: Option<u64>,
+    /// Whether it has files that a fetch could ask for. Absent if that is not known.
+    pub has_data: Option<bool>,
+    /// What shows that it is alive: `lease`, `yarn` or `list`. Absent if nothing does.
+    pub alive_by: Option<String>,
+    pub served_bytes: u64,
+    pub served_blocks: u64,
+    /// In seconds since the Unix epoch. Absent if this process has served it nothing.
+    pub last_fetch: Option<u64>,
+    pub fetches: u64,
+    /// Summed over all its fetches.
+    pub fetch_seconds: f64,
+    pub errors: u64,
+    pub waits: Waits,
+    /// The disks that it has waited for.
+    pub disk_waits: Vec<DiskWaits>,
+}
+
+/// What `faro top` samples. It touches no disk.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Activity {
+    pub node: NodeReport,
+    /// Those that have fetched, or tried to.
+    pub apps: Vec<AppReport>,
+}
+
+/// One line of the answer to a drain.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DrainReport {
+    pub pid: u32,
+    pub phase: String,
+    pub open_streams: u64,
+    /// Streams that were still open when the grace period ended.
+    pub cut_streams: u64,
+}
+
+impl NodeReport {
+    /// It waits briefly for the roots, so run it off any runtime.
+    pub fn of(node: &Node, status: &Status) -> Self {
+        node.upkeep.roots.refresh(&node.shuffle.disks);
+        Self::from_memory(node, status)
+    }
+
+    fn from_memory(node: &Node, status: &Status) -> Self {
+        let (metrics, shuffle) = (&node.metrics, &node.shuffle);
+        let [served_blocks, served_bytes] = metrics.served_totals();
+        let (shuffle_address, admin_address) =
+            status.addresses.map(|(a, b)| (a.to_string(), b.to_string())).unwrap_or_default();
+        let mut report = Self {
+            version: env!("CARGO_PKG_VERSION").into(),
+            pid: std::process::id(),
+            uid: nix::unistd::geteuid().as_raw(),
+            phase: status.phase.name().into(),
+            problems: Vec::new(),
+            is_leaving: copies::is_leaving(node),
+            uptime_seconds: metrics.started.elapsed().unwrap_or_default().as_secs_f64(),
+            io: node.engine.io().name().into(),
+            settings: Some(EffectiveSettings::of(node)),
+            shuffle_address,
+            admin_address,
+            applications: shuffle.registry.apps().len() as u64,
+            executors: shuffle.registry.executor_count() as u64,
+            leases: shuffle.app_leases.count() as u64,
+            connections: node.engine.connections() as u64,
+            connections_max: metrics.connections_max.get() as u64,
+            descriptors_max: process::descriptors_max().unwrap_or_default(),
+            open_streams: metrics.open_streams.get() as u64,
+            served_bytes,
+            served_blocks,
+            fetches: metrics.fetch_time.count(),
+            fetch_seconds: metrics.fetch_time.sum(),
+            waits: metrics.waits.get().into(),
+            errors: metrics.errors_by_cause(),
+            cpu_seconds: process::cpu_seconds().unwrap_or_default(),
+            resident_bytes: process::resident_bytes().unwrap_or_default(),
+            index_cache_bytes: shuffle.indexes.bytes(),
+            index_cache_max_bytes: shuffle.indexes.budget,
+            memory: MemoryReport::of(node.engine.node()),
+            disks: node.engine.disks().map(DiskReport::of).collect(),
+            sweeper: node.upkeep.sweeper(),
+        };
+        report.problems = report.find_problems(status.phase, node.store.degraded());
+        for (shown, disk) in report.disks.iter_mut().zip(shuffle.disks.iter()) {
+            let space = node.upkeep.roots.space(disk);
+            (shown.free_bytes, shown.size_bytes) =
+                space.map(|s| (s.free_bytes, s.size_bytes)).unzip();
+        }
+        for (disk, fault) in report.disks.iter_mut().zip(node.upkeep.roots.faults()) {
+            if let Some(fault) = fault.filter(|_| disk.state == "ok") {
+                disk.state = fault.state().into();
+                report.problems.push(fault.describe(disk.dir.as_ref()));
+            }
+        }
+        if let stuck @ 1.. = node.engine.stuck_loops() {
+            report.problems.push(format!(
+                "{stuck} of the core loops do not answer, so their connections wait; if that \
+                 lasts, restart faro"
+            ));
+        }
+        report.problems.extend(node.yarn.iter().flat_map(Yarn::problems));
+        report.problems.extend(node.upkeep.lease_problem());
+        report.problems.extend(report.is_leaving.then(|| {
+            "the node is leaving, and takes no new executor that could be moved; if it stays, run: \
+             faro evacuate --cancel"
+                .into()
+        }));
+        report
+    }
+
+    fn find_problems(&self, phase: Phase, degraded: Option<String>) -> Vec<String> {
+        let mut problems = Vec::new();
+        if matches!(phase, Phase::Draining | Phase::Stopping) {
+            problems.push("faro is on its way out, and takes no new fetches".into());
+        }
+        problems.extend(degraded.map(|cause| {
+            format!("{cause}; check the state directory's disk, then use faro serve --takeover")
+        }));
+        for DiskReport { dir, longest_job_seconds: seconds, .. } in
+            self.disks.iter().filter(|disk| disk.state == "stuck")
+        {
+            problems.push(format!(
+                "{dir} has not answered for {seconds:.0} s; if it is dead, run: faro fence {dir}"
+            ));
+        }
+        if self.connections >= self.connections_max {
+            problems.push(format!(
+                "all {} connections are in use and new ones wait; raise the limit on open files, or \
+                 give faro more memory",
+                self.connections_max
+            ));
+        }
+        problems.extend(self.memory.problems());
+        let sweeper = self.sweeper.iter().filter_map(|sweeper| sweeper.problem.as_ref());
+        problems.extend(sweeper.map(|problem| format!("the sweeper is held up: {problem}")));
+        problems
+    }
+}
+
+impl DiskReport {
+    fn of(DiskSample { root, meter, queued, longest_job, fenced }: DiskSample) -> Self {
+        let state = match longest_job >= DISK_STUCK_AFTER {
+            _ if fenced => "fenced",
+            true => "stuck",
+            false => "ok",
+        };
+        Self {
+            dir: root.to_string_lossy().into(),
+            state: state.into(),
+            served_bytes: meter.served.bytes(),
+            served_blocks: meter.served.blocks(),
+            jobs: meter.job_time.count(),
+            queue_wait_seconds: meter.queue_wait.sum(),
+            job_seconds: meter.job_time.sum(),
+            queued_jobs: queued as u64,
+            longest_job_seconds: longest_job.as_secs_f64(),
+            free_bytes: None,
+            size_bytes: None,
+        }
+    }
+}
+
+/// Idleness proves nothing, and neither does a fetch that is a minute old.
+fn sign_of_life(node: &Node, app: &App) -> Option<&'static str> {
+    if node.shuffle.app_leases.is_running(&app.id) {
+        Some("lease")
+    } else if node.yarn.as_ref().is_some_and(|yarn| yarn.is_running(&app.id)) {
+        Some("yarn")
+    } else {
+        node.upkeep.is_listed(app).then_some("list")
+    }
+}
+
+impl AppReport {
+    /// With nothing known of its files.
+    fn of(node: &Node, app: &App, executors: usize) -> Self {
+        let of_disk = |(index, times): (usize, WaitTimes)| {
+            let dir = node.shuffle.disks.iter().nth(index)?.path().to_string_lossy().into();
+            let Waits { queue_seconds, disk_seconds, .. } = times.into();
+            Some(DiskWaits { dir, queue_seconds, disk_seconds })
+        };
+        let last_fetch = app.meter.last_fetch().and_then(|at| at.duration_since(UNIX_EPOCH).ok());
+        Self {
+            id: app.id.clone(),
+            executors: executors as u64,
+            held_bytes: None,
+            has_data: None,
+            alive_by: sign_of_life(node, app).map(Into::into),
+            served_bytes: app.meter.served.bytes(),
+            served_blocks: app.meter.served.blocks(),
+            last_fetch: last_fetch.map(|since| since.as_secs()),
+            fetches: app.meter.fetch_time.count(),
+            fetch_seconds: app.meter.fetch_time.sum(),
+            errors: app.meter.errors.load(Relaxed),
+            waits: app.meter.waits.get().into(),
+            disk_waits: app.meter.disk_waits().into_iter().filter_map(of_disk).collect(),
+        }
+    }
+
+    /// Any doubt counts as data, since a node that goes too early fails a job's stage.
+    pub fn may_have_data(&self) -> bool {
+        self.has_data != Some(false)
+    }
+}
+
+impl AppsReport {
+    /// Counts the files again, unless the last count began within `reuse`. The closure makes
+    /// the report, in time that grows with the applications, so run it off any runtime.
+    pub async fn prepare(node: &Arc<Node>, reuse: Duration) -> impl FnOnce() -> Self + use<> {
+        let (census, node) = (node.upkeep.count(node, ago(reuse)).await, node.clone());
+        move || {
+            let shuffle = &node.shuffle;
+            let mut report = Self { problems: census.problems(), ..Self::default() };
+            for app in shuffle.registry.apps() {
+                let executors = shuffle.registry.executors_of(&app.id);
+                let (held_bytes, has_data) = census.holding(&app, &executors);
+                let has_moved = !executors.is_empty() && executors.iter().all(|e| e.is_released());
+                let has_data = if has_moved { Some(false) } else { has_data };
+                let app = AppReport::of(&node, &app, executors.len());
+                let app = AppReport { held_bytes, has_data, ..app };
+                report.apps_with_data += u64::from(app.may_have_data());
+                report.apps.push(app);
+            }
+            let leases = &shuffle.app_leases;
+            for id in leases.ids().iter().filter(|id| shuffle.registry.app(id).is_none()) {
+                report.apps.push(AppReport {
+                    id: id.to_string(),
+                    has_data: Some(false),
+                    alive_by: leases.is_running(id).then(|| "lease".into()),
+                    ..AppReport::default()
+                });
+            }
+            report.apps.sort_by(|a, b| b.held_bytes.cmp(&a.held_bytes).then(a.id.cmp(&b.id)));
+            report
+        }
+    }
+}
+
+impl ShufflesReport {
+    /// As [`AppsReport::prepare`] does.
+    pub async fn prepare(node: &Node, reuse: Duration) -> impl FnOnce() -> Self + use<> {
+        let (census, shuffle) = (node.upkeep.count(node, ago(reuse)).await, node.shuffle.clone());
+        move || census.shuffles(&shuffle.registry.apps())
+    }
+}
+
+fn ago(time: Duration) -> Instant {
+    Instant::now().checked_sub(time).unwrap_or_else(Instant::now)
+}
+
+impl Activity {
+    pub fn of(node: &Node, status: &Status) -> Self {
+        let registry = &node.shuffle.registry;
+        let fetched = registry.apps().into_iter().filter(|app| app.meter.has_been_active());
+        let apps =
+            fetched.map(|app| AppReport::of(node, &app, registry.executors_of(&app.id).len()));
+        Self { node: NodeReport::from_memory(node, status), apps: apps.collect() }
+    }
+}

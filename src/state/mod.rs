@@ -1,0 +1,298 @@
+//! The state store: what must outlive the process, in SQLite.
+//!
+//! Memory is the truth while faro runs, and the store follows it. A disk that is full, slow or
+//! damaged therefore makes faro degraded, and never makes it refuse a request. A file that is
+//! damaged, deleted or replaced is written anew from memory. That covers every kind of [`Record`],
+//! since the store keeps a copy of whatever it is given.
+
+mod commit_count;
+mod database;
+pub mod dir;
+mod queue;
+mod reader;
+mod record;
+mod records;
+mod writer;
+mod writing;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::{Condvar, Mutex};
+use tokio::sync::Notify;
+
+pub use self::database::import;
+use self::queue::{Queue, Ticket};
+pub use self::record::{Change, ExecutorRecord, FenceRecord, Record, SecretRecord};
+pub use self::records::Snapshot;
+use self::writer::{Rewrite, Writer};
+use crate::limits::service::STORE_WAIT_MAX;
+use crate::wire::RegisterExecutor;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error(
+        "{} has format {format}, and this faro reads up to {}: run the release that wrote it, or \
+         move the file away to start empty",
+        path.display(),
+        database::FORMAT
+    )]
+    NewerFormat { path: PathBuf, format: u32 },
+    #[error("cannot open {}: {cause}", path.display())]
+    Unreadable { path: PathBuf, cause: String },
+}
+
+/// The store was closed for a takeover or a stop, and the change was not taken.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error("this faro is stopping and takes no more changes")]
+pub struct StoreClosed;
+
+/// A handle to the store. Its writer thread ends at [`Store::close`].
+#[derive(Clone)]
+pub struct Store(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    state: Mutex<State>,
+    /// Wakes the writer.
+    work: Condvar,
+    /// Wakes those who wait for the writer or for another mode.
+    progress: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    mode: Mode,
+    queue: Queue,
+    has_writer: bool,
+    /// Whether the writer has the file open, or may be about to.
+    is_writer_active: bool,
+    /// How many hold a [`Writing`].
+    writings: usize,
+    is_slow: bool,
+    /// Why the last write failed.
+    failure: Option<String>,
+    /// Whether the file may lack more than the queued changes.
+    may_lack_records: bool,
+    /// The device and inode of the directory that this process has locked, once it is known.
+    locked_dir: Option<(u64, u64)>,
+    /// What was wrong with the file at the start, when there was no memory to repair it from.
+    damage: Option<String>,
+}
+
+#[derive(Default, Clone, Copy, PartialEq)]
+enum Mode {
+    /// Another process may be the writer. Changes wait to learn whether this one goes on.
+    #[default]
+    Paused,
+    Open,
+    Closed,
+}
+
+impl Store {
+    /// Gives the records in `dir` to `visit`, and returns the store paused. This blocks, changes
+    /// nothing, and may run while another process writes.
+    pub fn load(dir: &Path, mut visit: impl FnMut(Change)) -> Result<Self, StoreError> {
+        let (path, mut queue) = (dir.join(database::FILE_NAME), Queue::default());
+        let damage = reader::read(&path, &mut |record| {
+            queue.records.apply(&record);
+            visit(record);
+        })?;
+        if let Some(cause) = &damage {
+            tracing::error!(?path, cause, "the state store is damaged, and records may be lost");
+        }
+        let writer = Writer::new(dir.into(), damage.clone().map(Rewrite::Damaged));
+        Self::start(path, writer, State { queue, damage, ..State::default() })
+    }
+
+    /// As [`Self::load`], with the records of the running process in place of the file's.
+    pub fn inherit(
+        dir: &Path,
+        records: Vec<Change>,
+        mut visit: impl FnMut(Change),
+    ) -> Result<Self, StoreError> {
+        let (path, mut queue) = (dir.join(database::FILE_NAME), Queue::default());
+        reader::check_format(&path)?;
+        for record in records {
+            queue.records.apply(&record);
+            visit(record);
+        }
+        let state = State { queue, may_lack_records: true, ..State::default() };
+        Self::start(path, Writer::new(dir.into(), None), state)
+    }
+
+    fn start(path: PathBuf, writer: Writer, state: State) -> Result<Self, StoreError> {
+        let state = Mutex::new(State { has_writer: true, ..state });
+        let shared = Arc::new(Shared { state, ..Shared::default() });
+        let store = Self(shared.clone());
+        std::thread::Builder::new()
+            .name("faro-store".into())
+            .spawn(move || writer.run(&shared))
+            .map_err(|error| StoreError::Unreadable { path, cause: error.to_string() })?;
+        Ok(store)
+    }
+
+    pub async fn save_executor(&self, registration: &RegisterExecutor) -> Result<(), StoreClosed> {
+        self.save(Change::put(&ExecutorRecord::from(registration))).await
+    }
+
+    /// Returns once the change is durable. If that fails or takes too long it returns all the
+    /// same, and the store is degraded until it has caught up.
+    pub async fn save(&self, change: Change) -> Result<(), StoreClosed> {
+        let ticket = self.submit(vec![change]).await?;
+        self.settle(ticket).await;
+        Ok(())
+    }
+
+    /// The first half of `save`: queues changes, which are then written together.
+    pub async fn submit(&self, mut changes: Vec<Change>) -> Result<Option<Ticket>, StoreClosed> {
+        self.until(|state| match state.mode {
+            Mode::Paused => None,
+            Mode::Open => Some(Ok(changes.drain(..).filter_map(|c| self.push(state, c)).max())),
+            Mode::Closed => Some(Err(StoreClosed)),
+        })
+        .await
+    }
+
+    /// The second half of `save`.
+    pub async fn settle(&self, ticket: Option<Ticket>) {
+        let Some(ticket) = ticket else { return };
+        let settled = self.until(|state| {
+            (state.queue.is_written(ticket) || state.failure.is_some()).then_some(())
+        });
+        if tokio::time::timeout(STORE_WAIT_MAX, settled).await.is_err() {
+            let mut state = self.0.state.lock();
+            if !state.queue.is_written(ticket) && !std::mem::replace(&mut state.is_slow, true) {
+                drop(state);
+                tracing::warn!("the state store is slow; acknowledging from memory");
+            }
+        }
+    }
+
+    /// Queues a change without waiting. Fails unless this process is the writer just now.
+    pub fn save_later(&self, change: Change) -> Result<(), StoreClosed> {
+        let mut state = self.0.state.lock();
+        if state.mode != Mode::Open {
+            return Err(StoreClosed);
+        }
+        self.push(&mut state, change);
+        Ok(())
+    }
+
+    fn push(&self, state: &mut State, change: Change) -> Option<Ticket> {
+        self.0.work.notify_one();
+        state.has_writer.then(|| state.queue.push(change))?
+    }
+
+    /// Why a restart now could lose records, or why some may already be lost.
+    pub fn degraded(&self) -> Option<String> {
+        let state = self.0.state.lock();
+        if let Some(cause) = &state.failure {
+            Some(format!("the state store cannot be written: {cause}"))
+        } else if state.is_slow {
+            Some("the state store is slow to write".into())
+        } else {
+            state.damage.as_ref().map(|cause| format!("the state store was damaged: {cause}"))
+        }
+    }
+
+    /// Whether the file may lack something that this process knows.
+    pub fn is_behind(&self) -> bool {
+        let state = self.0.state.lock();
+        state.may_lack_records || state.queue.has_unwritten()
+    }
+
+    /// Whether the file had lost records when it was loaded, or may have.
+    pub fn was_damaged(&self) -> bool {
+        self.0.state.lock().damage.is_some()
+    }
+
+    /// Whether `change` puts a record that nothing has replaced or removed since.
+    pub fn holds(&self, change: &Change) -> bool {
+        self.0.state.lock().queue.records.holds(change)
+    }
+
+    /// Whether the application's records stay off the disk.
+    pub fn keeps_in_memory(&self, app_id: &str) -> bool {
+        self.0.state.lock().queue.records.keeps_in_memory(app_id)
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        self.0.state.lock().queue.records.snapshot()
+    }
+
+    /// The caller has locked a new directory in place of one that was deleted.
+    pub fn follow_new_dir(&self) {
+        self.0.state.lock().locked_dir = None;
+    }
+
+    /// Makes this process the writer. The caller must hold the state directory's lock.
+    pub fn resume(&self) {
+        self.set_mode(Mode::Open);
+    }
+
+    /// As [`Self::resume`], after what the last writer changed since this store was loaded. Those
+    /// changes come first, or the file would be found to hold too much and be written without them.
+    pub fn resume_after(&self, journal: Vec<Change>) {
+        let mut state = self.0.state.lock();
+        journal.into_iter().for_each(|change| _ = self.push(&mut state, change));
+        drop(state);
+        self.resume();
+    }
+
+    /// Takes no more changes for now, and returns when the file is closed.
+    pub async fn pause(&self) {
+        self.set_mode(Mode::Paused);
+        self.await_writings().await;
+        self.idle().await;
+    }
+
+    /// Refuses the changes that wait and all later ones.
+    pub fn close(&self) {
+        self.set_mode(Mode::Closed);
+    }
+
+    /// Returns when a paused or closed store has written what it can and closed its file.
+    pub async fn idle(&self) {
+        self.until(|state| (!state.is_writer_active).then_some(())).await;
+    }
+
+    /// Returns the records, and starts to collect the changes that follow them.
+    pub fn start_journal(&self) -> Snapshot {
+        let queue = &mut self.0.state.lock().queue;
+        queue.start_journal();
+        queue.records.snapshot()
+    }
+
+    /// What a process that has read the file may hold, and must not.
+    pub fn unwritten_removals(&self) -> Vec<Change> {
+        let unwritten = self.0.state.lock().queue.unwritten().unwrap_or_default();
+        let removals = unwritten.into_iter().filter(|c| !matches!(**c, Change::Put { .. }));
+        removals.map(Arc::unwrap_or_clone).collect()
+    }
+
+    /// Returns nothing if more changed than the journal can hold.
+    pub fn end_journal(&self) -> Option<Vec<Arc<Change>>> {
+        self.0.state.lock().queue.end_journal()
+    }
+
+    fn set_mode(&self, mode: Mode) {
+        let mut state = self.0.state.lock();
+        if state.mode != Mode::Closed {
+            state.mode = mode;
+            state.is_writer_active |= state.has_writer && mode == Mode::Open;
+        }
+        self.0.work.notify_one();
+        self.0.progress.notify_waiters();
+    }
+
+    async fn until<T>(&self, mut check: impl FnMut(&mut State) -> Option<T>) -> T {
+        loop {
+            let progress = self.0.progress.notified();
+            if let Some(value) = check(&mut self.0.state.lock()) {
+                return value;
+            }
+            progress.await;
+        }
+    }
+}

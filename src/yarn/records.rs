@@ -1,0 +1,63 @@
+//! What the store holds about YARN. As with every record, fields may only be added.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::state::Record;
+
+/// One of the NodeManager's local directories.
+#[derive(Serialize, Deserialize)]
+pub struct RootRecord {
+    pub dir: PathBuf,
+}
+
+impl Record for RootRecord {
+    const KIND: &str = "yarn_root";
+
+    fn app(&self) -> Option<&str> {
+        None
+    }
+
+    fn key(&self) -> String {
+        self.dir.to_string_lossy().into_owned()
+    }
+}
+
+/// The protections that the NodeManager demanded in the last report that faro accepted.
+#[derive(Serialize, Deserialize)]
+pub struct DemandsRecord {
+    pub demands: Vec<String>,
+}
+
+impl Record for DemandsRecord {
+    const KIND: &str = "yarn_demands";
+
+    fn app(&self) -> Option<&str> {
+        None
+    }
+
+    fn key(&self) -> String {
+        String::new()
+    }
+}
+
+/// An application that the NodeManager announced. Written once, before any of its executors.
+#[derive(Serialize, Deserialize)]
+pub struct AppRecord {
+    pub app: String,
+    /// The protections that the NodeManager demanded when the application started.
+    pub demands: Vec<String>,
+}
+
+impl Record for AppRecord {
+    const KIND: &str = "yarn_app";
+
+    fn app(&self) -> Option<&str> {
+        Some(&self.app)
+    }
+
+    fn key(&self) -> String {
+        String::new()
+    }
+}
