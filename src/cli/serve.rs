@@ -62,6 +62,10 @@ pub struct ServeArgs {
     /// none runs, start as usual
     #[arg(long)]
     takeover: bool,
+    /// For a pod: create FILE on coming to serve. After a takeover do not exit, but keep the ports
+    /// open, and serve again if the successor ends
+    #[arg(long, value_name = "FILE")]
+    stand_by: Option<PathBuf>,
     /// Let a takeover make a change that removes a protection or fails running applications. May be
     /// repeated, or a comma-separated list
     #[arg(long, value_name = "WHAT", value_enum, value_delimiter = ',', ignore_case = true)]
@@ -156,6 +160,7 @@ pub fn options(args: ServeArgs) -> Result<Options, ConfError> {
         transfer: args.transfer,
         no_read_ahead: args.no_read_ahead,
         takeover: args.takeover,
+        stand_by: args.stand_by,
         allowed_changes: args.allow_change,
         yarn: args.yarn,
         control_users: args.control_user,

@@ -40,6 +40,8 @@ pub(super) struct Running<'a> {
     pub lock: Option<OwnedFd>,
     /// Absent once this process can no longer come to serve.
     pub listeners: Option<Listeners>,
+    /// The listeners, once a process that is to stand by has given way.
+    pub spare: Option<Listeners>,
     /// The tasks that accept on the admin port and the control socket.
     pub acceptors: JoinSet<()>,
     /// Connections that another engine has finished with.
@@ -48,9 +50,11 @@ pub(super) struct Running<'a> {
 }
 
 impl Running<'_> {
-    pub async fn run(mut self, commands: &mut Commands) -> Result<(), ServiceError> {
+    /// Returns the listeners if the process is to stand by with them.
+    pub async fn run(mut self, commands: &mut Commands) -> Result<Option<Listeners>, ServiceError> {
         let outcome = self.serve_to_the_end(commands).await;
-        outcome.and(self.stop().await)
+        let spare = self.spare.take();
+        outcome.and(self.stop().await).map(|()| spare)
     }
 
     async fn serve_to_the_end(&mut self, commands: &mut Commands) -> Result<(), ServiceError> {
@@ -76,6 +80,11 @@ impl Running<'_> {
             status.admin_is_activated = listeners.admin_is_activated;
         });
         daemon.supervisor.ready();
+        if let Some(file) = &daemon.settings.options.stand_by
+            && let Err(error) = std::fs::write(file, "")
+        {
+            warn!(?file, %error, "cannot create the file of --stand-by");
+        }
         info!(%shuffle, %admin, "listening");
 
         let shuffle_listener = listeners.shuffle.try_clone()?;
@@ -175,6 +184,9 @@ impl Running<'_> {
             connections.push(stream::iter(unsent).boxed());
             self.resume(connections, grace).await?;
             return Ok(true);
+        }
+        if self.daemon.settings.options.stand_by.is_some() && !must_stop {
+            self.spare = self.listeners.take();
         }
         if outcome != Outcome::Done {
             (self.listeners, _) = (None, unsent);

@@ -86,18 +86,28 @@ impl Service {
     /// Serves until it has drained or given way. Dropping the future frees the ports and the lock.
     pub async fn run(self) -> Result<(), ServiceError> {
         let Self { daemon, mut commands } = self;
-        // Nothing is open yet, so a stop need not wait for a start that hangs on a disk.
-        let stop = async { while !matches!(commands.recv().await, Some(Command::Drain) | None) {} };
-        let running = tokio::select! {
-            running = daemon.start() => running?,
-            () = stop => return Ok(()),
-        };
-        running.run(&mut commands).await
+        let mut spare = None;
+        loop {
+            // Nothing is open yet, so a stop need not wait for a start that hangs on a disk.
+            let stop =
+                async { while !matches!(commands.recv().await, Some(Command::Drain) | None) {} };
+            let running = tokio::select! {
+                running = daemon.start(spare) => running?,
+                () = stop => return Ok(()),
+            };
+            spare = running.run(&mut commands).await?;
+            if spare.is_none() {
+                return Ok(());
+            }
+        }
     }
 }
 
 impl Daemon {
-    async fn start(&self) -> Result<Running<'_>, ServiceError> {
+    async fn start(&self, spare: Option<Listeners>) -> Result<Running<'_>, ServiceError> {
+        if let Some(listeners) = spare {
+            return self.stand_by(listeners).await;
+        }
         let activated = self.supervisor.activated_sockets().map_err(ServiceError::Activation)?;
         if self.settings.options.takeover {
             match self.take_over().await {
@@ -118,6 +128,21 @@ impl Daemon {
         }
         let listeners = Listeners::bind(&self.settings, activated)?;
         self.start_alone(listeners, self.state_dir.lock().await?).await
+    }
+
+    /// Keeps the ports open, so that clients wait in the backlog if the successor ends.
+    async fn stand_by(&self, listeners: Listeners) -> Result<Running<'_>, ServiceError> {
+        self.status.send_replace(Status::default());
+        info!("standing by");
+        let lock = loop {
+            match self.state_dir.lock().await {
+                Err(ServiceError::Locked(_)) => {}
+                lock => break lock?,
+            }
+        };
+        warn!("the successor has ended; serving again");
+        listeners.reopen_admin();
+        self.start_alone(listeners, lock).await
     }
 
     /// A dying process may let go of its ports a little later than of its lock.
@@ -195,6 +220,7 @@ impl Daemon {
             node,
             lock: Some(lock),
             listeners: Some(listeners),
+            spare: None,
             acceptors,
             arrivals: SelectAll::new(),
             stop_notice: None,

@@ -64,6 +64,8 @@ pub struct Options {
     pub transfer: Transfer,
     pub no_read_ahead: bool,
     pub takeover: bool,
+    /// The file that says that this process has come to serve.
+    pub stand_by: Option<PathBuf>,
     pub allowed_changes: Vec<crate::daemon::Promise>,
     pub yarn: bool,
     pub control_users: Vec<String>,

@@ -7,6 +7,7 @@ mod hand_over_protocol;
 mod lost_files;
 mod promises;
 mod released;
+mod stand_by;
 mod start;
 mod state;
 mod store;
