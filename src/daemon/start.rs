@@ -176,10 +176,10 @@ impl Daemon {
         else {
             return Ok(None);
         };
-        let node =
-            self.start_node(predecessor.records().await.map_err(ServiceError::Takeover)?).await?;
+        let records = predecessor.records().await.map_err(ServiceError::Takeover)?;
+        let node = self.start_node(Some(records)).await?;
         let exchange = async {
-            let offer = predecessor.negotiate(&node, settings, dir).await;
+            let offer = predecessor.negotiate(&node, settings).await;
             let mut offer = offer.map_err(ServiceError::Takeover)?;
             let admin_to_move = offer.listeners.adapt_to(settings)?;
             predecessor.accept().await.map_err(ServiceError::Takeover)?;

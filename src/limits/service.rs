@@ -83,9 +83,6 @@ pub const TAKEOVER_LOAD_DEADLINE: Duration = Duration::from_secs(60);
 /// this costs an executor at most one of its three attempts.
 pub const TAKEOVER_OFFER_DEADLINE: Duration = Duration::from_secs(10);
 
-/// For each question to a running faro whose release does not state its settings.
-pub const TAKEOVER_PROBE_DEADLINE: Duration = Duration::from_secs(5);
-
 /// For a process that is dying to let go of the state directory's lock.
 pub const LOCK_DEADLINE: Duration = Duration::from_secs(1);
 

@@ -14,7 +14,6 @@ use crate::shuffle::merge::Merger;
 
 /// Part of `faro status --json` and of the hand-over: a field may be added, and none renamed.
 #[derive(Default, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct EffectiveSettings {
     pub authentication: bool,
     /// `none`, `TLS`, or a name such as `AES-GCM-v2`.

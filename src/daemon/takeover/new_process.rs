@@ -8,12 +8,14 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use futures_util::{Stream, stream};
+use serde_json::Value;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-use super::probe::probe;
 use super::promises::{Difference, Promise, Promises, objection};
-use super::{ADMIN, CONTROL, LOCK, SHUFFLE, Step, Terms, VERSIONS, next_step, out_of_order};
+use super::protocol::{
+    ADMIN, CONTROL, LOCK, RELEASE, SHUFFLE, Step, Terms, VERSIONS_TAKEN, next_step, out_of_order,
+};
 use crate::engine::PassedConnection;
 use crate::limits::RETRY_DELAY;
 use crate::limits::service::{CONTROL_LINE_BYTES_MAX, STOP_STAGE_DEADLINE, TAKEOVER_LOAD_DEADLINE};
@@ -21,7 +23,7 @@ use crate::node::Node;
 use crate::node::listen::Listeners;
 use crate::node::settings::Settings;
 use crate::operator::channel::{self, Receiver, Sender};
-use crate::operator::control::{Request, into_result};
+use crate::operator::control::{Request, ask, into_result};
 use crate::state::Change;
 use crate::state::dir::connect_control;
 use crate::yarn::Yarn;
@@ -60,25 +62,31 @@ impl Predecessor {
         };
         info!("asking the running faro to hand over");
         // A refusal may come before the request is read.
-        let _ = sender.send(&Request::Takeover { versions: VERSIONS.into() }).await;
+        let _ = sender.send(&Request::Takeover { versions: VERSIONS_TAKEN.into() }).await;
         let reply = timeout(TAKEOVER_LOAD_DEADLINE, receiver.receive(CONTROL_LINE_BYTES_MAX));
         let hangs = |_| io::Error::other("the running faro hangs. Kill it, and start faro again");
         let reply = into_result(reply.await.map_err(hangs)??).map_err(io::Error::other)?;
-        let terms: Terms = serde_json::from_value(reply)?;
-        if !VERSIONS.contains(&terms.version) {
-            return Err(io::Error::other("the running faro chose a version that was not offered"));
+        let version = reply["version"].clone();
+        match serde_json::from_value::<Terms>(reply) {
+            Ok(terms) if VERSIONS_TAKEN.contains(&terms.version) => {
+                Ok(Some(Self { sender, receiver, terms }))
+            }
+            _ => {
+                let status = ask::<Value>(state_dir, &Request::Status).await.unwrap_or_default();
+                let running = status["version"].as_str().unwrap_or("of an unknown release");
+                Err(io::Error::other(format!(
+                    "the running faro {running} speaks a form of hand-over version {version} that \
+                     this faro {RELEASE} does not; stop the one and start the other instead"
+                )))
+            }
         }
-        Ok(Some(Self { sender, receiver, terms }))
     }
 
-    /// All that the old process knows. `None` if its release leaves that to the store's file.
-    pub async fn records(&mut self) -> io::Result<Option<Vec<Change>>> {
-        if !self.terms.sends_records {
-            return Ok(None);
-        }
+    /// All that the old process knows.
+    pub async fn records(&mut self) -> io::Result<Vec<Change>> {
         self.sender.send(&Step::SendRecords).await?;
         match self.changes().await? {
-            (records, Step::EndOfRecords) => Ok(Some(records)),
+            (records, Step::EndOfRecords) => Ok(records),
             _ => out_of_order(),
         }
     }
@@ -102,19 +110,10 @@ impl Predecessor {
         &mut self,
         node: &Node,
         Settings { options, access, .. }: &Settings,
-        state_dir: &Path,
     ) -> io::Result<Offer> {
         node.yarn.as_ref().map_or(Ok(()), Yarn::serves_all)?;
-        let (ours, mut executors) = (Promises::of(node), 0);
-        let mut theirs = self.terms.promises.take();
-        if theirs.is_none() {
-            match probe(state_dir, &options.conf, &ours).await {
-                Some(found) => (theirs, executors) = (Some(found.promises), found.executors),
-                None => warn!("cannot find out the running faro's settings, to compare them"),
-            }
-        }
         let has_apps = !self.terms.dirs.is_empty();
-        let mut differences = theirs.map_or(Vec::new(), |t| t.differences(&ours, has_apps));
+        let mut differences = self.terms.promises.differences(&Promises::of(node), has_apps);
         let is_outside = |dir: &&String| node.shuffle.disks.containing(dir.as_ref()).is_none();
         let outside: Vec<_> = self.terms.dirs.iter().filter(is_outside).collect();
         differences.extend(Difference::dropped_roots(&outside));
@@ -127,11 +126,7 @@ impl Predecessor {
             }
         }
         judge(&differences, &options.allowed_changes)?;
-
-        let offer = self.receive_offer().await?;
-        let shortfall = shortfall(node, &offer.journal, executors);
-        judge(shortfall.as_slice(), &options.allowed_changes)?;
-        Ok(offer)
+        self.receive_offer().await
     }
 
     async fn receive_offer(&mut self) -> io::Result<Offer> {
@@ -205,22 +200,6 @@ fn judge(differences: &[Difference], allowed: &[Promise]) -> io::Result<()> {
         }
     }
     Ok(())
-}
-
-/// A release that sends no records does not notice that its file was deleted. It knew `executors`
-/// at some time since its journal began.
-fn shortfall(node: &Node, journal: &[Change], executors: u64) -> Option<Difference> {
-    let registry = &node.shuffle.registry;
-    let accounted =
-        (registry.executor_count() + registry.absent.all().len() + journal.len()) as u64;
-    let app_has_ended = journal.iter().any(|change| matches!(change, Change::RemoveApp { .. }));
-    (accounted < executors && !app_has_ended).then(|| Difference {
-        text: format!(
-            "the state store lacks {} of the running faro's {executors} executors",
-            executors - accounted
-        ),
-        breach: Some((Promise::Executors, "fails their applications, unless those end first")),
-    })
 }
 
 async fn next_connection(receiver: &mut Receiver) -> io::Result<Option<PassedConnection>> {

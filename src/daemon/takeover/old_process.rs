@@ -13,13 +13,15 @@ use tokio::time::timeout;
 use tracing::{info, warn};
 
 use super::promises::Promises;
-use super::{ADMIN, CONTROL, LOCK, SHUFFLE, Step, Terms, VERSIONS, next_step, out_of_order};
+use super::protocol::{
+    ADMIN, CONTROL, LOCK, RELEASE, SHUFFLE, Step, Terms, VERSION, next_step, out_of_order,
+};
 use crate::engine::PassedConnection;
 use crate::limits::service::{TAKEOVER_LOAD_DEADLINE, TAKEOVER_OFFER_DEADLINE};
 use crate::node::listen::Listeners;
 use crate::node::{Node, Status};
 use crate::operator::channel::{Receiver, Sender};
-use crate::state::{Change, Snapshot, Store};
+use crate::state::{Snapshot, Store};
 
 /// A takeover that is under way. While it lasts the store keeps a journal; when it ends, a store
 /// that was only paused goes on.
@@ -28,8 +30,6 @@ pub struct Takeover {
     store: Store,
     /// The records when the journal began, until they are sent.
     records: Snapshot,
-    /// The removals that the file lacked then.
-    removals: Vec<Change>,
     _permit: OwnedSemaphorePermit,
 }
 
@@ -40,12 +40,12 @@ impl Takeover {
         permit: OwnedSemaphorePermit,
         offered: &[u32],
     ) -> Result<Self, String> {
-        let Some(version) = VERSIONS.into_iter().filter(|ours| offered.contains(ours)).max() else {
+        if !offered.contains(&VERSION) {
             return Err(format!(
-                "no hand-over version in common: the running faro speaks {VERSIONS:?} and the new \
-                 one {offered:?}; stop the one and start the other instead"
+                "the running faro {RELEASE} hands over in version {VERSION}, and the new one speaks \
+                 {offered:?}; stop the one and start the other instead"
             ));
-        };
+        }
         let mut by_disk = BTreeMap::new();
         for executor in node.shuffle.registry.executors() {
             for (dir, text) in executor.dirs().iter().zip(&executor.registration.local_dirs) {
@@ -53,31 +53,14 @@ impl Takeover {
             }
         }
         let terms = Terms {
-            version,
+            version: VERSION,
             dirs: by_disk.into_values().collect(),
-            promises: Some(Promises::of(node)),
-            sends_records: true,
+            promises: Promises::of(node),
             admin_is_activated: status.admin_is_activated,
             node_manager: node.yarn.as_ref().and_then(|yarn| *yarn.reporter.lock()),
         };
-        let (removals, records) = (node.store.unwritten_removals(), node.store.start_journal());
-        Ok(Self { terms, store: node.store.clone(), records, removals, _permit: permit })
-    }
-
-    /// Every successor gets every record, since nothing vouches for the file that it may have read.
-    /// Registrations go on meanwhile.
-    async fn send_records(&mut self, sender: &Sender) -> io::Result<()> {
-        for change in take(&mut self.removals).into_iter().chain(take(&mut self.records).all()) {
-            sender.send(&Step::Change { change }).await?;
-        }
-        Ok(())
-    }
-
-    fn warn_of_unchecked_settings(&self) {
-        let Some(Promises { settings, .. }) = &self.terms.promises else { return };
-        if settings.authentication || settings.has_cipher() || settings.yarn {
-            warn!("the successor's release compares no settings; see that it too has {settings}");
-        }
+        let records = node.store.start_journal();
+        Ok(Self { terms, store: node.store.clone(), records, _permit: permit })
     }
 }
 
@@ -115,21 +98,16 @@ impl Successor {
         mut receiver: Receiver,
     ) -> Option<Self> {
         let pid = pid.and_then(|pid| pid.try_into().ok()).filter(|pid| *pid != 0);
-        info!(pid, version = takeover.terms.version, "a successor is loading the state");
+        info!(pid, "a successor is loading the state");
         let ready = async {
-            match next_step(&mut receiver).await? {
-                Step::SendRecords => {
-                    takeover.send_records(&sender).await?;
-                    sender.send(&Step::EndOfRecords).await?;
-                    let is_ready = matches!(next_step(&mut receiver).await?, Step::Ready);
-                    if is_ready { Ok(()) } else { out_of_order() }
-                }
-                Step::Ready => {
-                    takeover.warn_of_unchecked_settings();
-                    takeover.send_records(&sender).await
-                }
-                _ => out_of_order(),
+            let Step::SendRecords = next_step(&mut receiver).await? else { return out_of_order() };
+            // Registrations go on meanwhile.
+            for change in take(&mut takeover.records).all() {
+                sender.send(&Step::Change { change }).await?;
             }
+            sender.send(&Step::EndOfRecords).await?;
+            let Step::Ready = next_step(&mut receiver).await? else { return out_of_order() };
+            Ok(())
         };
         let ready = timeout(TAKEOVER_LOAD_DEADLINE, ready).await;
         ready.unwrap_or_else(|late| Err(late.into())).inspect_err(log_failure).ok()?;

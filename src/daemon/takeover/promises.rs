@@ -21,8 +21,6 @@ pub enum Promise {
     Yarn,
     /// Drop a local directory that executors use
     Roots,
-    /// Lose the executors that an earlier release knows and its state store lacks
-    Executors,
     /// Drop --leases
     Leases,
     /// Drop --admin-token-file
@@ -38,13 +36,12 @@ impl Promise {
     }
 }
 
-#[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Serialize, Deserialize)]
 pub struct Promises {
     pub settings: EffectiveSettings,
     pub secret_digest: Option<String>,
     /// The user that faro runs as.
-    pub uid: Option<u32>,
+    pub uid: u32,
     pub takes_leases: bool,
     pub has_admin_token: bool,
     pub has_peers: bool,
@@ -82,7 +79,7 @@ impl Promises {
         Self {
             settings: EffectiveSettings::of(node),
             secret_digest: node.auth.cluster_secret_digest(),
-            uid: Some(geteuid().as_raw()),
+            uid: geteuid().as_raw(),
             takes_leases: node.shuffle.app_leases.is_on(),
             has_admin_token: node.admin_token.is_some(),
             has_peers: node.evacuation.is_on(),
@@ -124,8 +121,9 @@ impl Promises {
                 breach: fails(Promise::Secret).filter(|_| self.secret_digest.is_some()),
             });
         }
-        if let Some((from, to)) = self.uid.zip(next.uid).filter(|(from, to)| from != to) {
-            let text = format!("the user changes from {} to {}", user_name(from), user_name(to));
+        if self.uid != next.uid {
+            let (from, to) = (user_name(self.uid), user_name(next.uid));
+            let text = format!("the user changes from {from} to {to}");
             differences.push(Difference { text, breach: None });
         }
         for (flag, promise, was_on, is_on) in [
@@ -197,7 +195,7 @@ mod tests {
         Promises {
             settings,
             secret_digest: find("secret").map(Into::into),
-            uid: None,
+            uid: 0,
             takes_leases: has("leases"),
             has_admin_token: has("token"),
             has_peers: has("peers"),
@@ -236,7 +234,7 @@ mod tests {
                     differences.iter().flat_map(|d| d.breach).map(|b| b.0).collect();
                 assert_eq!(breached, expected, "{old:?} to {new:?}, applications: {has_apps}");
                 assert!(!differences.is_empty() && objection(&differences, expected).is_none());
-                assert_eq!(objection(&differences, &[Executors]).is_some(), !expected.is_empty());
+                assert_eq!(objection(&differences, &[Roots]).is_some(), !expected.is_empty());
             }
             assert!(promises(old).differences(&promises(old), true).is_empty());
         }

@@ -1,5 +1,5 @@
-//! Version 1 of the hand-over, with the test playing either side. Its lines are spelled out here
-//! because every later release must still speak them.
+//! The hand-over, with the test playing either side. Its lines are spelled out here because other
+//! releases speak them too.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, IoSlice};
@@ -55,9 +55,10 @@ impl Peer {
 
 #[test]
 fn whichever_step_the_new_process_dies_at_the_old_one_serves_on() {
-    let steps: [fn(&mut Peer); 8] = [
+    let steps: [fn(&mut Peer); 9] = [
         |_| {},
-        |peer| assert_eq!(peer.receive()["version"], 1),
+        |peer| assert_eq!(peer.receive()["version"], 2),
+        |peer| peer.say("send_records"),
         |peer| peer.say("ready"),
         |peer| {
             let passed = json!(["lock", "shuffle", "admin", "control"]);
@@ -76,7 +77,7 @@ fn whichever_step_the_new_process_dies_at_the_old_one_serves_on() {
         let mut open = old.connect();
         before.assert_served(&mut open);
 
-        let mut successor = Peer::ask(&old, &[1, 7]);
+        let mut successor = Peer::ask(&old, &[2, 7]);
         steps[..=last].iter().for_each(|step| step(&mut successor));
         drop(successor);
         if last > 0 {
@@ -85,7 +86,7 @@ fn whichever_step_the_new_process_dies_at_the_old_one_serves_on() {
             });
         }
         // A connection that was passed dies with the process that has it.
-        if last < 4 {
+        if last < 5 {
             before.assert_served(&mut open);
         }
         before.assert_served(&mut old.connect());
@@ -101,9 +102,11 @@ fn whichever_step_the_new_process_dies_at_the_old_one_serves_on() {
 #[test]
 fn a_registration_waits_to_learn_which_process_writes() {
     let old = Faro::start();
-    let mut successor = Peer::ask(&old, &[1]);
+    let mut successor = Peer::ask(&old, &[2]);
     successor.receive();
-    assert_eq!(Peer::ask(&old, &[1]).receive()["error"], "another takeover is under way");
+    successor.say("send_records");
+    successor.skip_to("end_of_records");
+    assert_eq!(Peer::ask(&old, &[2]).receive()["error"], "another takeover is under way");
     let _while_it_loads = Job::on(&old, "early");
     successor.say("ready");
     assert_eq!(successor.receive()["change"]["id"]["key"], "early");
@@ -122,9 +125,9 @@ fn a_registration_waits_to_learn_which_process_writes() {
 #[test]
 fn with_no_version_in_common_nothing_changes_hands() {
     let old = Faro::start();
-    let reply = Peer::ask(&old, &[7, 8]).receive();
+    let reply = Peer::ask(&old, &[1, 8]).receive();
     assert_eq!(reply["ok"], false);
-    assert!(reply["error"].as_str().unwrap().contains("speaks [1] and the new one [7, 8]"));
+    assert!(reply["error"].as_str().unwrap().contains("version 2, and the new one speaks [1, 8]"));
     Job::on(&old, "1").assert_served(&mut old.connect());
 }
 
@@ -135,7 +138,7 @@ fn be_asked(launcher: &Launcher) -> (crate::support::Process, UnixListener, Peer
     control.set_nonblocking(true).unwrap();
     let process = launcher.clone().args(["--takeover"]).spawn();
     let mut peer = Peer::new(wait_for("a connection", || control.accept().ok()).0);
-    assert_eq!(peer.receive(), json!({"op": "takeover", "versions": [1]}));
+    assert_eq!(peer.receive(), json!({"op": "takeover", "versions": [1, 2]}));
     (process, control, peer)
 }
 
@@ -147,6 +150,20 @@ fn a_refused_successor_exits_with_the_reason() {
     assert_eq!(process.wait().code(), Some(1));
     assert!(process.log().contains("cannot take over: no version in common"));
     assert!(!launcher.state_dir.join("state.db").exists());
+}
+
+#[test]
+fn terms_without_promises_are_refused_with_both_releases() {
+    let launcher = Launcher::default();
+    let (mut process, control, peer) = be_asked(&launcher);
+    peer.send(json!({"ok": true, "version": 1, "dirs": []}), &[]);
+    let mut asking = Peer::new(wait_for("a connection", || control.accept().ok()).0);
+    assert_eq!(asking.receive(), json!({"op": "status"}));
+    asking.send(json!({"ok": true, "version": "0.0.7"}), &[]);
+    assert_eq!(process.wait().code(), Some(1));
+    for release in ["running faro 0.0.7", concat!("this faro ", env!("CARGO_PKG_VERSION"))] {
+        assert!(process.log().contains(release), "{}", process.log());
+    }
 }
 
 #[test]
@@ -162,7 +179,21 @@ fn takes_over_from_a_faro_that_speaks_version_1() {
     let (process, control, mut peer) = be_asked(&launcher);
     let lock = File::open(&launcher.state_dir).unwrap();
     lock.lock().unwrap();
-    peer.send(json!({"ok": true, "version": 1, "dirs": launcher.roots}), &[]);
+    let settings = json!({
+        "authentication": false, "cipher": "none", "requires_encryption": false,
+        "merger": false, "yarn": false, "io": "epoll",
+    });
+    let promises = json!({
+        "settings": settings, "secret_digest": null, "uid": 0,
+        "takes_leases": false, "has_admin_token": false, "has_peers": false,
+    });
+    let terms = json!({
+        "ok": true, "version": 1, "dirs": launcher.roots, "promises": promises,
+        "admin_is_activated": false, "node_manager": null,
+    });
+    peer.send(terms, &[]);
+    assert_eq!(peer.receive(), json!({"step": "send_records"}));
+    peer.say("end_of_records");
     assert_eq!(peer.receive(), json!({"step": "ready"}));
 
     let dirs = &job.executor.registration.local_dirs;

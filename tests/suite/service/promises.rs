@@ -24,7 +24,7 @@ fn with(launcher: &Launcher, conf: &Conf) -> Launcher {
     conf.iter().fold(launcher.clone(), |launcher, (key, value)| launcher.conf(key, value))
 }
 
-pub fn authenticating(launcher: Launcher, secret: &'static str) -> Launcher {
+fn authenticating(launcher: Launcher, secret: &'static str) -> Launcher {
     with(&launcher, &sasl(secret))
 }
 

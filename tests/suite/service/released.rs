@@ -7,10 +7,9 @@ use std::sync::LazyLock;
 
 use serde_json::json;
 
-use super::lost_files::delete_store;
-use super::promises::{assert_promises_are_kept, authenticating};
+use super::Job;
+use super::promises::assert_promises_are_kept;
 use super::takeover::assert_takeovers_under_load_lose_nothing;
-use super::{Job, health};
 use crate::evacuation::{Driver, Evacuation, node};
 use crate::support::{Faro, Launcher};
 
@@ -25,15 +24,11 @@ fn released(launcher: &Launcher) -> Launcher {
     launcher.clone().program(&*BINARY)
 }
 
-fn take_over(launcher: &Launcher) -> Faro {
-    Faro::listening(launcher.clone().args(["--takeover"]).spawn(), launcher.clone())
-}
-
 #[test]
 #[ignore = "needs the released binary: .ci/run released"]
-fn takeovers_under_load_go_from_it_and_back_to_it() {
+fn a_takeover_from_it_under_load_loses_nothing() {
     let ours = Launcher::default().args(["--grace", "1h"]);
-    assert_takeovers_under_load_lose_nothing(&[released(&ours), ours]);
+    assert_takeovers_under_load_lose_nothing(&released(&ours), &ours);
 }
 
 #[test]
@@ -47,7 +42,6 @@ fn each_opens_the_others_store_whole() {
         {
             let mut faro = launcher.start();
             let status = faro.control(json!({"op": "status"}));
-            assert_eq!(status["settings"].is_null(), round % 2 == 0, "it is the wrong program");
             assert_eq!(status["executors"], jobs.len());
             assert_eq!(status["disks"][1]["state"] == "fenced", round > 0);
             let fence = |undo| json!({"op": "fence", "dir": ours.roots[1], "undo": undo});
@@ -90,39 +84,10 @@ fn a_takeover_from_it_keeps_its_promises() {
 
 #[test]
 #[ignore = "needs the released binary: .ci/run released"]
-fn a_takeover_by_it_is_said_to_go_unchecked() {
-    let launcher = authenticating(Launcher::default(), "secret");
-    let mut old = launcher.start();
-    let _new = take_over(&released(&launcher));
-    assert!(old.wait().success());
-    assert!(old.log().contains("compares no settings; see that it too has authentication on"));
-}
-
-#[test]
-#[ignore = "needs the released binary: .ci/run released"]
-fn it_is_told_all_that_the_store_lacks() {
-    let mut old = Faro::start();
-    let jobs: Vec<_> = (0..20).map(|n| Job::on(&old, &n.to_string())).collect();
-    // So that the old process cannot write the store anew.
-    old.set_soft_limit("fsize", "0");
-    delete_store(&old);
-    let new = take_over(&released(&old.launcher));
-    assert!(old.wait().success());
-    jobs.iter().for_each(|job| job.assert_served(&mut new.connect()));
-}
-
-#[test]
-#[ignore = "needs the released binary: .ci/run released"]
-fn what_only_its_memory_holds_is_not_lost_silently() {
-    let ours = Launcher::default();
-    let old = released(&ours).start();
-    let jobs: Vec<_> = (0..20).map(|n| Job::on(&old, &n.to_string())).collect();
-    delete_store(&old);
-    let said = ours.clone().args(["--takeover"]).refusal();
-    assert!(said.contains("lacks 20 of the running faro's 20 executors"), "{said}");
-    old.wait_for_log("serving on");
-    jobs.iter().for_each(|job| job.assert_served(&mut old.connect()));
-
-    let new = take_over(&ours.args(["--allow-change", "executors"]));
-    assert!(new.log().contains("lacks 20") && health(&new)["phase"] == "serving");
+fn a_takeover_by_it_is_refused_with_both_versions() {
+    let old = Faro::start();
+    let job = Job::on(&old, "1");
+    let said = released(&old.launcher).args(["--takeover"]).refusal();
+    assert!(said.contains("hands over in version 2, and the new one speaks [1]"), "{said}");
+    job.assert_served(&mut old.connect());
 }

@@ -158,13 +158,14 @@ fn connections_wait_for_a_successor_that_has_no_descriptor_to_spare() {
 
 #[test]
 fn takeovers_under_load_lose_no_connection_and_no_registration() {
-    assert_takeovers_under_load_lose_nothing(&[Launcher::default().args(["--grace", "1h"])]);
+    let launcher = Launcher::default().args(["--grace", "1h"]);
+    assert_takeovers_under_load_lose_nothing(&launcher, &launcher);
 }
 
-/// The launchers take turns, and share their directories. Raw connections never retry, so one
+/// The launchers share their directories. Raw connections never retry, so one
 /// refusal, reset or failure reply fails this.
-pub fn assert_takeovers_under_load_lose_nothing(launchers: &[Launcher]) {
-    let mut faro = launchers[0].start();
+pub fn assert_takeovers_under_load_lose_nothing(first: &Launcher, next: &Launcher) {
+    let mut faro = first.start();
     let (address, launcher) = (faro.shuffle, faro.launcher.clone());
     let executor = faro.executor("app", "loaded");
     let blocks = [100, 5_000, 70_000, 700_000].map(|len| random_bytes(len as u64, len));
@@ -196,7 +197,7 @@ pub fn assert_takeovers_under_load_lose_nothing(launchers: &[Launcher]) {
             }
             jobs
         });
-        for next in launchers.iter().cycle().skip(1).take(10) {
+        for _ in 0..10 {
             let before = rounds.load(Relaxed);
             wait_until("more load", || rounds.load(Relaxed) > before + 1);
             let successor = next.clone().args(["--takeover"]).start();
