@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use crate::support::Launcher;
 
@@ -23,7 +24,9 @@ impl ControlGroup {
             true => (mounts.into(), in_v2),
             false => (mounts.join(controller), in_v1),
         };
-        let group = Self(parent.join(format!("faro-test-{controller}-{}", std::process::id())));
+        static MADE: AtomicU32 = AtomicU32::new(0);
+        let name = format!("faro-test-{}-{}", std::process::id(), MADE.fetch_add(1, Relaxed));
+        let group = Self(parent.join(name));
         fs::create_dir(&group.0).unwrap();
         fs::write(group.0.join(file), limit).unwrap();
         group

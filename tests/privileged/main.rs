@@ -1,6 +1,8 @@
 //! Tests that need root: mounts, loop devices, control groups and other users. Plain `cargo test`
 //! leaves them out; `.ci/run privileged` runs them.
 
+#[path = "../suite/retention/app.rs"]
+pub mod app;
 mod cgroup;
 mod cold_disk;
 mod doctor;
@@ -9,6 +11,8 @@ mod greedy;
 mod hung_disk;
 mod mounts;
 mod quota;
+mod retention;
+mod room;
 mod slow_disk;
 mod state_dir;
 #[path = "../suite/support/mod.rs"]

@@ -22,7 +22,11 @@ impl Mount {
         Self::new(image, "ext4", &format!("loop,{options}"), dir)
     }
 
-    fn tmpfs(size: &str, dir: &Path) -> Self {
+    pub fn bind(source: &Path, dir: &Path) -> Self {
+        Self::new(source, "none", "bind", dir)
+    }
+
+    pub fn tmpfs(size: &str, dir: &Path) -> Self {
         Self::new("tmpfs".as_ref(), "tmpfs", &format!("size={size}"), dir)
     }
 }

@@ -1,6 +1,7 @@
 //! Kills either side at each step of an evacuation in turn.
 
 use std::fs;
+use std::path::PathBuf;
 
 use super::{Driver, Evacuation, copied_files, node, wait_until_clean};
 use crate::support::{Faro, Outputs, wait_until};
@@ -67,6 +68,8 @@ fn crash_at(side: Side, step: u64) -> bool {
     for (map, blocks) in outputs.maps.iter().enumerate() {
         assert!(first.connect().fetch(&outputs.request(map)).ok().is_none_or(|got| got == *blocks));
     }
+    let is_unfinished = |file: &PathBuf| file.to_str().unwrap().contains("/unfinished_");
+    wait_until("unfinished files to go", || !copied_files(holder).iter().any(is_unfinished));
     // Whatever the crash left has a record, and so goes with its application.
     [&first, &second].into_iter().for_each(|peer| driver.join(peer, &peer.shuffle.to_string()));
     driver.end();

@@ -80,22 +80,22 @@ impl Evacuation {
     }
 }
 
-fn files_in(dir: &Path) -> Vec<PathBuf> {
+pub fn files_in(dir: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
     entries.flat_map(|path| if path.is_dir() { files_in(&path) } else { vec![path] }).collect()
 }
 
 /// The files that the node holds for others.
-fn copied_files(faro: &Faro) -> Vec<PathBuf> {
+pub fn copied_files(faro: &Faro) -> Vec<PathBuf> {
     faro.launcher.roots.iter().flat_map(|root| files_in(&root.join("faro-adopted"))).collect()
 }
 
-fn copied_indexes(faro: &Faro) -> usize {
+pub fn copied_indexes(faro: &Faro) -> usize {
     copied_files(faro).iter().filter(|path| path.extension().is_some_and(|e| e == "index")).count()
 }
 
 #[track_caller]
-fn wait_until_clean(faro: &Faro) {
+pub fn wait_until_clean(faro: &Faro) {
     let is_clean =
         |root: &PathBuf| fs::read_dir(root.join("faro-adopted")).into_iter().flatten().count() == 0;
     wait_until("the copies to be deleted", || faro.launcher.roots.iter().all(is_clean));

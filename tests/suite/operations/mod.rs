@@ -1,4 +1,4 @@
-//! What an operator sees and does: the commands, the HTTP pages, the metrics and the sweeper.
+//! What an operator sees and does: the commands, the HTTP pages and the metrics.
 
 mod admin_token;
 mod apps;
@@ -7,11 +7,10 @@ mod decommission;
 mod doctor;
 mod labels;
 mod manual;
-mod mock_node;
+pub mod mock_node;
 mod settings_files;
 mod space;
 mod status;
-mod sweeper;
 mod waits;
 mod why;
 
@@ -23,7 +22,7 @@ use serde_json::Value;
 use crate::support::{ExecutorDirs, Faro};
 
 /// The exit status of a command whose answer is no.
-const NO: i32 = 3;
+pub const NO: i32 = 3;
 const BLOCK: [u8; 1000] = [7; 1000];
 /// One block's data file and index file.
 const HELD_BYTES: u64 = 1016;
@@ -55,7 +54,7 @@ impl Said {
     }
 
     #[track_caller]
-    fn json(&self) -> Value {
+    pub fn json(&self) -> Value {
         serde_json::from_str(&self.out).unwrap_or_else(|error| panic!("{error}: {self:?}"))
     }
 }
@@ -70,14 +69,14 @@ pub fn run(faro: &Faro, args: &[&str]) -> Said {
     Said::by(&mut command(faro, args))
 }
 
-fn page(faro: &Faro, route: &str) -> Value {
+pub fn page(faro: &Faro, route: &str) -> Value {
     let (status, body) = faro.get(route);
     assert_eq!(status, 200, "{body}");
     serde_json::from_str(&body).unwrap()
 }
 
 /// Registers an application's one executor, with one block.
-fn application(faro: &Faro, id: &str) -> ExecutorDirs {
+pub fn application(faro: &Faro, id: &str) -> ExecutorDirs {
     let executor = faro.executor(id, "1");
     executor.write_map(0, 0, &[BLOCK]);
     executor
@@ -85,7 +84,7 @@ fn application(faro: &Faro, id: &str) -> ExecutorDirs {
 
 /// Also waits for the count, which follows the send.
 #[track_caller]
-fn fetch(faro: &Faro, executor: &ExecutorDirs) {
+pub fn fetch(faro: &Faro, executor: &ExecutorDirs) {
     let before = faro.metric("faro_app_served_blocks_total");
     assert_eq!(faro.connect().fetch(&executor.blocks(0, 0, [0])).unwrap(), [BLOCK]);
     crate::support::wait_until("the count", || {
@@ -93,6 +92,6 @@ fn fetch(faro: &Faro, executor: &ExecutorDirs) {
     });
 }
 
-fn has_dirs(executor: &ExecutorDirs) -> bool {
+pub fn has_dirs(executor: &ExecutorDirs) -> bool {
     executor.registration.local_dirs.iter().any(|dir| Path::new(dir).exists())
 }

@@ -2,7 +2,6 @@
 
 mod control;
 mod drain;
-mod expiry;
 mod hand_over_protocol;
 mod lost_files;
 mod promises;
@@ -20,20 +19,20 @@ use serde_json::Value;
 use crate::support::{ExecutorDirs, Faro, RawConnection, wait_until};
 
 /// A registered executor with one map output of two blocks.
-struct Job {
-    executor: ExecutorDirs,
+pub struct Job {
+    pub executor: ExecutorDirs,
     blocks: Vec<Vec<u8>>,
 }
 
 impl Job {
-    fn unregistered(executor: ExecutorDirs) -> Self {
+    pub fn unregistered(executor: ExecutorDirs) -> Self {
         let id = &executor.registration.exec_id;
         let blocks = vec![format!("first of {id}").into(), format!("second of {id}").into()];
         executor.write_map(0, 0, &blocks);
         Self { executor, blocks }
     }
 
-    fn on(faro: &Faro, exec_id: &str) -> Self {
+    pub fn on(faro: &Faro, exec_id: &str) -> Self {
         Self::unregistered(faro.executor("app", exec_id))
     }
 
@@ -42,7 +41,7 @@ impl Job {
     }
 
     #[track_caller]
-    fn assert_served(&self, connection: &mut RawConnection) {
+    pub fn assert_served(&self, connection: &mut RawConnection) {
         assert_eq!(connection.fetch(&self.request()).as_ref(), Ok(&self.blocks));
     }
 

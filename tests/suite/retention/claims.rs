@@ -4,12 +4,11 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
-use faro::internals::wire::{MergeDir, Message, PluginMessage, Proof, RegisterExecutor};
+use faro::internals::wire::{MergeDir, Message, Proof, RegisterExecutor};
 
+use super::app::HELLO;
 use super::{App, BLUE, RED, assert_refused, claim, launcher, status};
 use crate::support::{Launcher, Outputs, wait_until};
-
-const HELLO: Message = Message::Plugin(PluginMessage::Hello);
 
 #[test]
 fn two_applications_are_kept_apart_also_after_a_crash_and_a_takeover() {

@@ -1,40 +1,26 @@
 //! The sweeper deletes on the word of a fresh list, and on nothing else.
 
-use std::fs::{self, File};
-use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 
-use super::{NO, application, fetch, has_dirs, page, run};
+use super::evidence::{with_list, write_list};
+use crate::operations::{NO, application, fetch, has_dirs, page, run};
 use crate::support::{Faro, Launcher, wait_until};
 
 const LIVE: &str = "spark-5f1c0e7a9b3d4c62a8e1f0b7d2c94e35";
 const ENDED: &str = "spark-00000000000000000000000000000001";
 const MINUTE: Duration = Duration::from_secs(60);
 
-fn list_of(launcher: &Launcher) -> PathBuf {
-    launcher.scratch().join("live-apps")
-}
-
 fn start(flags: &[&str]) -> Faro {
-    let launcher = Launcher::default().args(["--expiry-interval", "20ms"]).args(flags);
-    let list = list_of(&launcher);
-    launcher.args(["--live-apps"]).args([list]).start()
-}
-
-fn write_list(faro: &Faro, text: &str, written: SystemTime) {
-    let temporary = faro.launcher.scratch().join("new-list");
-    fs::write(&temporary, text).unwrap();
-    File::open(&temporary).unwrap().set_modified(written).unwrap();
-    fs::rename(temporary, list_of(&faro.launcher)).unwrap();
+    with_list(Launcher::default().args(["--expiry-interval", "20ms"]).args(flags)).start()
 }
 
 /// Keeps the list fresh until the sweeper's report passes `check`.
 #[track_caller]
 fn refresh_until(faro: &Faro, check: impl Fn(&Value) -> bool) {
     wait_until("the sweeper", || {
-        write_list(faro, LIVE, SystemTime::now());
+        write_list(&faro.launcher, LIVE, SystemTime::now());
         check(&page(faro, "/status"))
     });
 }
@@ -47,7 +33,7 @@ fn an_application_is_shown_as_alive_while_a_fresh_list_names_it() {
     refresh_until(&faro, |status| status["sweeper"]["unlisted"] == 1);
     assert_eq!(signs(), [json!(null), json!("list")]);
     run(&faro, &["apps"]).expect(0, "yes (list)");
-    write_list(&faro, LIVE, SystemTime::now() - 10 * MINUTE);
+    write_list(&faro.launcher, LIVE, SystemTime::now() - 10 * MINUTE);
     wait_until("the doubt", || signs() == [json!(null), json!(null)]);
 }
 
@@ -63,7 +49,7 @@ fn only_a_list_that_can_be_trusted_removes_anything() {
         (LIVE, now + 60 * MINUTE, "dated in the future"),
         ("Unable to connect to the server", now, "names no Spark application"),
     ] {
-        write_list(&faro, text, written);
+        write_list(&faro.launcher, text, written);
         wait_until(problem, || page(&faro, "/status")["sweeper"].to_string().contains(problem));
     }
     run(&faro, &["status"]).expect(NO, "the sweeper is held up");
@@ -80,7 +66,7 @@ fn only_a_list_that_can_be_trusted_removes_anything() {
 #[test]
 fn a_list_from_before_an_application_began_never_condemns_it() {
     let faro = start(&["--sweep-after", "0"]);
-    write_list(&faro, "none\n", SystemTime::now() - MINUTE);
+    write_list(&faro.launcher, "none\n", SystemTime::now() - MINUTE);
     let first = application(&faro, ENDED);
     wait_until("one round", || page(&faro, "/status")["sweeper"]["unlisted"] == 1);
     let second = application(&faro, LIVE);
@@ -104,7 +90,7 @@ fn a_dry_run_only_reports_and_a_fetch_is_a_sign_of_life() {
     let ended = application(&faro, ENDED);
     refresh_until(&faro, |status| status["sweeper"]["would_remove"] == json!([ENDED]));
     assert!(faro.wait_for_log("would remove").contains(ENDED));
-    write_list(&faro, LIVE, SystemTime::now());
+    write_list(&faro.launcher, LIVE, SystemTime::now());
     fetch(&faro, &ended);
     wait_until("a reprieve", || page(&faro, "/status")["sweeper"]["would_remove"] == json!([]));
 }

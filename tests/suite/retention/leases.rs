@@ -134,7 +134,7 @@ fn what_cannot_be_deleted_is_reported_and_does_not_keep_the_blocks() {
 
 #[test]
 fn an_orphan_goes_and_nothing_that_only_resembles_one() {
-    let faro = launcher().args(["--expiry-interval", "20ms", "--orphans-after", "1s"]).start();
+    let faro = launcher().args(["--orphans-after", "1s"]).start();
     let launcher = &faro.launcher;
     RED.claim(&faro, &RED.executor(&faro, "1")).unwrap();
     let with_blocks = App { id: "spark-unknown", ..BLUE };

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::Job;
+use crate::service::Job;
 use crate::support::{ExecutorDirs, Faro, Launcher, wait_until};
 
 fn expiring_often() -> Launcher {

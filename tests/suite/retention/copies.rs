@@ -1,0 +1,116 @@
+//! The copies that a node holds for others follow the same rules as its own executors' files.
+
+use std::fs;
+
+use super::evidence::outlast_a_lease;
+use super::{App, RED, apps, open_launcher, problems, wait_for_entry};
+use crate::evacuation::{
+    APP, Driver, Evacuation, copied_files, copied_indexes, node, node_from, wait_until_clean,
+};
+use crate::operations::run;
+use crate::support::{Faro, Outputs, wait_until};
+
+const TERM_SECONDS: u32 = 2;
+
+fn peer() -> Faro {
+    node_from(open_launcher()).start()
+}
+
+/// Moves an executor to the peer, from a node that then goes.
+fn adopt(peer: &Faro, term_seconds: u32) -> (Driver, Outputs) {
+    let (leaving, driver) = (node().start(), Driver::start(None));
+    driver.knows().lease_seconds = term_seconds;
+    let outputs = driver.executor(&leaving, "1", &[&[1000, 70_000]]);
+    let _evacuation = Evacuation::start(&leaving, &[peer], &[]);
+    wait_until("the driver to watch the peer", || {
+        driver.knows().intents.contains_key(&peer.shuffle)
+    });
+    (driver, outputs)
+}
+
+#[test]
+fn fetches_keep_a_copy_whose_driver_cannot_reach_the_peer() {
+    let peer = peer();
+    let (driver, outputs) = adopt(&peer, TERM_SECONDS);
+    drop(driver);
+    let mut reducer = peer.connect();
+    outlast_a_lease(&peer, TERM_SECONDS + 1, || outputs.assert_served(&mut reducer));
+    outputs.assert_served(&mut reducer);
+    wait_until_clean(&peer);
+}
+
+#[test]
+fn a_copy_that_its_driver_renews_is_removed_only_by_force() {
+    let peer = peer();
+    let (driver, outputs) = adopt(&peer, 600);
+    run(&peer, &["apps", "remove", APP]).expect(1, "--force");
+    wait_for_entry(&peer, APP, "alive_by", "term");
+    driver.assert_reads_from(&peer, &outputs);
+    run(&peer, &["apps", "remove", APP, "--force"]).expect(0, APP);
+    wait_until_clean(&peer);
+}
+
+#[test]
+fn a_lease_keeps_a_copy_whose_term_has_run_out_and_its_end_takes_the_copy() {
+    let (peer, app) = (peer(), App { id: APP, ..RED });
+    app.claim(&peer, &app.executor(&peer, "2")).unwrap();
+    drop(adopt(&peer, TERM_SECONDS));
+    outlast_a_lease(&peer, TERM_SECONDS + 1, || {});
+    assert_eq!(copied_indexes(&peer), 1);
+    app.end(&mut peer.connect()).unwrap();
+    wait_until_clean(&peer);
+}
+
+#[test]
+fn copies_that_a_lost_store_leaves_are_reported_until_they_are_removed() {
+    let mut peer = peer();
+    drop(adopt(&peer, 600));
+    peer.kill();
+    fs::remove_dir_all(&peer.launcher.state_dir).unwrap();
+    let peer = peer.launcher.start();
+    wait_until("the report", || problems(&peer) != "[]");
+    let [stray] = &apps(&peer)[..] else { panic!("{:?}", apps(&peer)) };
+    assert!(stray["verdict"] == "unknown" && copied_indexes(&peer) == 1);
+    run(&peer, &["apps", "remove", stray["id"].as_str().unwrap()]).expect(0, "");
+    wait_until_clean(&peer);
+    wait_until("the report to end", || problems(&peer) == "[]");
+}
+
+#[test]
+fn a_copy_whose_application_ends_behind_a_fence_goes_with_the_fence() {
+    let mut peer = peer();
+    let (driver, _) = adopt(&peer, 600);
+    let fence = |peer: &Faro, undo| {
+        for root in &peer.launcher.roots {
+            peer.control(serde_json::json!({"op": "fence", "dir": root, "undo": undo}));
+        }
+    };
+    fence(&peer, false);
+    driver.end();
+    wait_until("the driver's last word", || driver.knows().nodes.is_empty());
+    wait_for_entry(&peer, APP, "verdict", "ended");
+    peer.kill();
+    let peer = peer.launcher.start();
+    assert_eq!(copied_indexes(&peer), 1);
+    fence(&peer, true);
+    wait_until_clean(&peer);
+}
+
+/// `evacuation::crashes` checks the same with the files that real kills leave.
+#[test]
+fn what_a_killed_peer_had_not_finished_goes_when_the_copy_resumes() {
+    let (leaving, mut peer, driver) = (node().start(), peer(), Driver::start(None));
+    driver.knows().busy.insert("1".into());
+    let outputs = driver.executor(&leaving, "1", &[&[1000]]);
+    let _evacuation = Evacuation::start(&leaving, &[&peer], &[]);
+    wait_until("the first copy", || copied_indexes(&peer) == 1);
+    peer.kill();
+    let unfinished = copied_files(&peer)[0].with_file_name(format!("unfinished_{:032x}", 1));
+    fs::write(&unfinished, "half a block").unwrap();
+
+    let peer = peer.launcher.start();
+    driver.knows().busy.clear();
+    wait_until("the move", || driver.node_of(&outputs) == Some(peer.shuffle));
+    wait_until("the unfinished file to go", || !unfinished.exists());
+    driver.assert_reads_from(&peer, &outputs);
+}
