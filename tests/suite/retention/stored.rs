@@ -87,7 +87,7 @@ fn leasing() -> Launcher {
 fn executors_fences_and_merges_are_as_they_were() {
     for release in RELEASES {
         let launcher = unpack(release, "plain").conf(IMPLEMENTATION_KEY, MERGING_IMPLEMENTATION);
-        let faro = check_twice(&launcher, |faro| {
+        check_twice(&launcher, |faro| {
             assert_served(&mut faro.connect(), "usual");
             let merged = Message::Push(PushMessage::FetchChunks(FetchChunks {
                 app_id: "merged".into(),
@@ -102,12 +102,17 @@ fn executors_fences_and_merges_are_as_they_were() {
             let disks = status(faro)["disks"].clone();
             assert_eq!([&disks[0]["state"], &disks[1]["state"]], ["ok", "fenced"]);
         });
-        undo_the_fence(&faro);
-        for dir in on_both_disks(&faro, "away") {
-            fs::rename(&dir, dir.with_file_name("blockmgr-absent")).unwrap();
-        }
-        assert_served(&mut faro.connect(), "absent");
     }
+}
+
+#[test]
+fn an_absent_executor_is_served_when_its_directories_are_back() {
+    let faro = check_twice(&leasing(), |faro| assert!(entry(faro, "absent").is_null()));
+    undo_the_fence(&faro);
+    for dir in on_both_disks(&faro, "away") {
+        fs::rename(&dir, dir.with_file_name("blockmgr-absent")).unwrap();
+    }
+    assert_served(&mut faro.connect(), "absent");
 }
 
 #[test]
