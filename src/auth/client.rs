@@ -13,7 +13,8 @@ use super::sasl::{self, SaslError};
 use super::secret::SECRET_SOURCES;
 use super::settings::{AUTHENTICATE, SASL_FALLBACK, Settings};
 use super::tls::Tls;
-use super::{Cipher, CipherError, Secret, tls_config};
+use super::tls_config::{Reloadable, client_config};
+use super::{Cipher, CipherError, Secret};
 use crate::conf::{ConfError, SparkConf};
 
 /// How a client secures its connections. The default is not at all.
@@ -22,11 +23,11 @@ pub struct ClientAuth {
     secret: Option<Secret>,
     suite: Option<Suite>,
     sasl_fallback: bool,
-    tls: Option<Arc<ClientConfig>>,
+    tls: Option<Arc<Reloadable<ClientConfig>>>,
 }
 
 impl ClientAuth {
-    /// Reads the secret file and the PEM file, so it blocks.
+    /// Reads the secret file and the certificates, so it blocks.
     pub fn from_conf(conf: &SparkConf) -> Result<Self, ConfError> {
         let Settings { authenticate, suite, sasl_fallback, tls } = Settings::from_conf(conf)?;
         let secret = if authenticate { Secret::from_conf(conf)? } else { None };
@@ -35,15 +36,15 @@ impl ClientAuth {
                 conf.invalid(AUTHENTICATE, format!("it needs a secret in {SECRET_SOURCES}"))
             );
         }
-        let tls = tls.then(|| tls_config::client_config(conf)).transpose()?;
+        let tls = tls.then(|| client_config(conf).map(Arc::new)).transpose()?;
         Ok(Self { secret, suite, sasl_fallback: sasl_fallback.unwrap_or(true), tls })
     }
 
     /// How a faro with these settings reaches another. It has no secret yet, and never gives up
-    /// encryption. Reads the PEM file, so it blocks.
+    /// encryption. Reads the certificates, so it blocks.
     pub fn between_nodes(conf: &SparkConf) -> Result<Self, ConfError> {
         let Settings { suite, tls, .. } = Settings::from_conf(conf)?;
-        let tls = tls.then(|| tls_config::client_config(conf)).transpose()?;
+        let tls = tls.then(|| client_config(conf).map(Arc::new)).transpose()?;
         Ok(Self { secret: None, suite, sasl_fallback: false, tls })
     }
 
@@ -64,10 +65,15 @@ impl ClientAuth {
         let Some(config) = &self.tls else { return Ok(None) };
         // No host name is sent or checked, as in Spark, and an address stands for that.
         let anonymous = ServerName::from(IpAddr::from(Ipv4Addr::UNSPECIFIED));
-        match ClientConnection::new(config.clone(), anonymous) {
+        match ClientConnection::new(config.current(), anonymous) {
             Ok(session) => Ok(Some(Tls::cipher(session))),
             Err(error) => Err(CipherError::Tls(error.to_string())),
         }
+    }
+
+    /// Reads the trusted certificates again, for every clone. This blocks.
+    pub fn reload_tls(&self) -> Result<(), ConfError> {
+        self.tls.as_ref().map_or(Ok(()), |config| config.reload())
     }
 
     /// The first step for a new connection.

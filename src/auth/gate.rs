@@ -66,8 +66,20 @@ impl Step {
     }
 }
 
+impl ServerAuth {
+    /// The gate for a new connection.
+    pub fn gate(self: &Arc<Self>) -> Gate {
+        Gate::new(self.clone(), None)
+    }
+
+    /// The gate for a plain connection from a predecessor, with the application that it proved.
+    pub fn resume(self: &Arc<Self>, app_id: Option<String>) -> Gate {
+        Gate::new(self.clone(), app_id)
+    }
+}
+
 impl Gate {
-    pub(super) fn new(auth: Arc<ServerAuth>, app_id: Option<String>) -> Self {
+    fn new(auth: Arc<ServerAuth>, app_id: Option<String>) -> Self {
         let secret = app_id.as_ref().and_then(|app_id| auth.secret_of(app_id));
         let state = app_id.map_or(State::Fresh, State::Bound);
         Self { auth, state, steps: 0, secret, checked_at: u64::MAX, greeted_as_peer: false }

@@ -3,12 +3,14 @@
 //! A connection may have TLS from its first byte. Inside that, or without it, the client proves its
 //! application's secret by [`sasl`], or by the key [`exchange`], which also starts a [`Cipher`].
 
+mod certificates;
 mod cipher;
 mod client;
 mod ctr;
 pub mod exchange;
 mod gate;
 pub mod gcm;
+mod key_files;
 mod peer;
 mod primitives;
 pub mod sasl;
@@ -29,4 +31,3 @@ pub use secret::Secret;
 pub use server::ServerAuth;
 pub use settings::idle_encryption;
 pub use tls::is_tls_greeting;
-pub use tls_config::TlsError;

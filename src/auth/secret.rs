@@ -1,16 +1,14 @@
 //! A shared secret, and the places that Spark takes one from.
 
-use std::fs::File;
-use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
-use std::{env, fmt};
+use std::{env, fmt, io};
 
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::primitives::random;
-use crate::conf::{ConfError, SparkConf};
+use crate::conf::{ConfError, SparkConf, read_bounded};
 use crate::limits::auth::SECRET_BYTES_MAX;
 
 const SECRET_VARIABLE: &str = "_SPARK_AUTH_SECRET";
@@ -19,6 +17,8 @@ const SECRET_FILE_KEY: &str = "spark.authenticate.secret.file";
 pub(super) const SECRET_SOURCES: &str =
     "_SPARK_AUTH_SECRET, spark.authenticate.secret or spark.authenticate.secret.file";
 
+/// Spark holds a secret as text, and gives every byte of its UTF-8 to the handshake.
+///
 /// Has no `Display` and a blank `Debug`, so that it cannot reach a log by accident.
 #[derive(Clone)]
 pub struct Secret(Arc<str>);
@@ -44,7 +44,7 @@ impl Secret {
         &self.0
     }
 
-    /// The text of a file, without the white space around it. This blocks.
+    /// A secret of faro's own: a file's text, without the white space around it. This blocks.
     pub fn read(path: &Path) -> io::Result<Self> {
         let text = String::from_utf8(read_bounded(path, SECRET_BYTES_MAX)?);
         let text = text.map_err(|_| io::Error::other("it is not UTF-8"))?;
@@ -58,9 +58,9 @@ impl Secret {
 
     /// The cluster's secret, from the first of Spark's sources that has one.
     pub(super) fn from_conf(conf: &SparkConf) -> Result<Option<Self>, ConfError> {
-        let variable = env::var(SECRET_VARIABLE).ok().filter(|text| !text.is_empty());
+        let variable = env::var_os(SECRET_VARIABLE).filter(|text| !text.is_empty());
         let (key, text) = match (variable, conf.get(SECRET_KEY), conf.get(SECRET_FILE_KEY)) {
-            (Some(text), ..) => (SECRET_VARIABLE, text),
+            (Some(text), ..) => (SECRET_VARIABLE, text.to_string_lossy().into()),
             (_, Some(text), _) => (SECRET_KEY, text.to_owned()),
             (.., Some(path)) => {
                 let bytes = read_bounded(Path::new(path), SECRET_BYTES_MAX).map_err(|error| {
@@ -85,13 +85,4 @@ impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("Secret(..)")
     }
-}
-
-pub(super) fn read_bounded(path: &Path, bytes_max: usize) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(bytes_max as u64 + 1).read_to_end(&mut bytes)?;
-    if bytes.len() > bytes_max {
-        return Err(io::Error::other(format!("it is longer than {bytes_max} bytes")));
-    }
-    Ok(bytes)
 }

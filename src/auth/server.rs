@@ -1,7 +1,6 @@
 //! What all of a server's connections share: its settings, secrets and certificate.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use parking_lot::RwLock;
@@ -12,8 +11,8 @@ use super::exchange::Mode;
 use super::secret::SECRET_SOURCES;
 use super::settings::{AUTHENTICATE, SASL_FALLBACK, Settings};
 use super::tls::Tls;
-use super::tls_config::Identity;
-use super::{Cipher, Gate, PEER_ID, Secret, TlsError};
+use super::tls_config::{Reloadable, server_config};
+use super::{Cipher, PEER_ID, Secret};
 use crate::conf::{ConfError, SparkConf};
 
 pub struct ServerAuth {
@@ -24,7 +23,7 @@ pub struct ServerAuth {
     /// Whether a connection loses its rights with the secret that it proved.
     pub(super) revokes: bool,
     secret_changes: AtomicU64,
-    tls: Option<(Identity, RwLock<Arc<ServerConfig>>)>,
+    tls: Option<Reloadable<ServerConfig>>,
 }
 
 impl ServerAuth {
@@ -40,7 +39,7 @@ impl ServerAuth {
         }
     }
 
-    /// Reads the secret file and the PEM files, so it blocks.
+    /// Reads the secret file and the key files, so it blocks.
     pub fn from_conf(conf: &SparkConf) -> Result<Self, ConfError> {
         let auth = Self::without_cluster_secret(conf)?;
         if !auth.is_required() {
@@ -68,11 +67,7 @@ impl ServerAuth {
     /// For YARN, where every application has a secret of its own and no other may open it.
     pub fn without_cluster_secret(conf: &SparkConf) -> Result<Self, ConfError> {
         let mut auth = Self { settings: Settings::from_conf(conf)?, ..Self::disabled() };
-        if auth.settings.tls {
-            let identity = Identity::from_conf(conf)?;
-            let config = identity.load().map_err(|error| error.in_conf(conf))?;
-            auth.tls = Some((identity, RwLock::new(config)));
-        }
+        auth.tls = auth.settings.tls.then(|| server_config(conf)).transpose()?;
         auth.warn_of_weaknesses();
         Ok(auth)
     }
@@ -105,16 +100,6 @@ impl ServerAuth {
     /// Whether no connection may be served in the clear, not even one from a predecessor.
     pub fn requires_encryption(&self) -> bool {
         self.settings.tls || !self.settings.serves_sasl()
-    }
-
-    /// The gate for a new connection.
-    pub fn gate(self: &Arc<Self>) -> Gate {
-        Gate::new(self.clone(), None)
-    }
-
-    /// The gate for a plain connection from a predecessor, with the application that it proved.
-    pub fn resume(self: &Arc<Self>, app_id: Option<String>) -> Gate {
-        Gate::new(self.clone(), app_id)
     }
 
     /// Gives an application a secret of its own. The cluster's secret then no longer opens it.
@@ -153,16 +138,13 @@ impl ServerAuth {
 
     /// The TLS session for a new connection, when TLS is on.
     pub fn tls(&self) -> Option<Cipher> {
-        let config = self.tls.as_ref()?.1.read().clone();
+        let config = self.tls.as_ref()?.current();
         Some(Tls::cipher(ServerConnection::new(config).expect("the record size is the default")))
     }
 
     /// Reads the certificate and key again for new connections, so it blocks. Returns whether TLS is
     /// on. After an error the old ones stay in use.
-    pub fn reload_tls(&self) -> Result<bool, TlsError> {
-        let Some((identity, current)) = &self.tls else { return Ok(false) };
-        let config = identity.load()?;
-        *current.write() = config;
-        Ok(true)
+    pub fn reload_tls(&self) -> Result<bool, ConfError> {
+        self.tls.as_ref().map_or(Ok(false), |config| config.reload().map(|()| true))
     }
 }

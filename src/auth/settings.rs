@@ -78,7 +78,7 @@ fn suite(conf: &SparkConf) -> Result<Suite, ConfError> {
         Some(2) => Version::Two,
         Some(_) => return Err(conf.invalid(VERSION, "expected 1 or 2")),
     };
-    let mode = match conf.get(CIPHER).map(str::to_ascii_lowercase).as_deref() {
+    let mode = match conf.get(CIPHER).map(|name| name.trim().to_ascii_lowercase()).as_deref() {
         None | Some("aes/ctr/nopadding") => Mode::Ctr,
         Some("aes/gcm/nopadding") => Mode::Gcm,
         Some(_) => {

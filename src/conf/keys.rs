@@ -7,7 +7,7 @@ pub const PROTECTIONS: [&str; 3] =
     ["spark.authenticate", "spark.network.crypto.enabled", "spark.ssl.rpc.enabled"];
 
 /// The other keys that the service or the client reads.
-const OTHERS: [&str; 29] = [
+const OTHERS: [&str; 31] = [
     "spark.authenticate.enableSaslEncryption",
     "spark.authenticate.secret",
     "spark.authenticate.secret.file",
@@ -29,14 +29,16 @@ const OTHERS: [&str; 29] = [
     "spark.shuffle.service.index.cache.size",
     "spark.shuffle.service.port",
     "spark.shuffle.useOldFetchProtocol",
-    "spark.ssl.certChain",
-    "spark.ssl.enabledAlgorithms",
-    "spark.ssl.privateKey",
-    "spark.ssl.protocol",
     "spark.ssl.rpc.certChain",
     "spark.ssl.rpc.enabledAlgorithms",
+    "spark.ssl.rpc.keyPassword",
+    "spark.ssl.rpc.keyStore",
+    "spark.ssl.rpc.keyStorePassword",
     "spark.ssl.rpc.privateKey",
+    "spark.ssl.rpc.privateKeyPassword",
     "spark.ssl.rpc.protocol",
+    "spark.ssl.rpc.trustStore",
+    "spark.ssl.rpc.trustStorePassword",
 ];
 
 /// Spark's own keys that begin like this only look like faro's. They secure its web pages.
@@ -49,8 +51,10 @@ fn used() -> impl Iterator<Item = &'static str> {
     PROTECTIONS.into_iter().chain(OTHERS)
 }
 
+/// A key under `spark.ssl.` is the default of its namesake under `spark.ssl.rpc.`.
 pub fn is_used(key: &str) -> bool {
-    used().any(|used| used == key)
+    let heir = key.replacen("spark.ssl.", "spark.ssl.rpc.", 1);
+    used().any(|used| used == key || used == heir)
 }
 
 /// The key of faro's that `key` misspells, if any.

@@ -6,8 +6,13 @@ mod references;
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
+use std::path::Path;
 use std::sync::OnceLock;
 use std::time::Duration;
+
+pub use file::read_bounded;
+
+use crate::limits::service::PROPERTIES_FILE_BYTES_MAX;
 
 /// Spark keys from a properties file and from `--conf`. A later value replaces an earlier one.
 #[derive(Default)]
@@ -28,6 +33,12 @@ struct Entry {
 #[error("{0}")]
 pub struct ConfError(String);
 
+impl ConfError {
+    pub fn because(&self, why: impl Display) -> Self {
+        Self(format!("{self}: {why}"))
+    }
+}
+
 /// A key that faro passes over, and that was probably meant as one which it uses.
 #[derive(Debug, thiserror::Error)]
 #[error("{what} has no effect; did you mean {meant}?")]
@@ -39,13 +50,29 @@ pub struct NearMiss {
 }
 
 impl SparkConf {
-    /// Sets a key as `--conf` does.
+    pub fn from_file(path: &Path) -> Result<Self, ConfError> {
+        let name = path.display().to_string();
+        let bytes = read_bounded(path, PROPERTIES_FILE_BYTES_MAX)
+            .map_err(|error| ConfError(format!("cannot read {name}: {error}")))?;
+        Self::from_properties(&bytes, &name)
+    }
+
+    fn from_properties(bytes: &[u8], name: &str) -> Result<Self, ConfError> {
+        let settings = file::parse(bytes).map_err(|why| ConfError(format!("{name} {why}")))?;
+        let mut conf = Self::default();
+        for (key, value, line) in settings {
+            conf.insert(&key, &value, format!("{name} line {line}"));
+        }
+        Ok(conf)
+    }
+
+    /// Sets a key as `--conf` does, which trims nothing from the value.
     pub fn set(&mut self, key: &str, value: &str) {
         self.insert(key, value, "--conf".into());
     }
 
     fn insert(&mut self, key: &str, value: &str, origin: String) {
-        let entry = Entry { written: value.trim().into(), origin, value: OnceLock::new() };
+        let entry = Entry { written: value.into(), origin, value: OnceLock::new() };
         self.entries.insert(key.trim().into(), entry);
     }
 
@@ -112,7 +139,7 @@ impl SparkConf {
         let Some(value) = self.get(key) else { return Ok(None) };
         // A reference may have brought in a secret, so the message quotes what was written.
         let written = &self.entries[key].written;
-        parse(&value.to_ascii_lowercase())
+        parse(&value.trim().to_ascii_lowercase())
             .map(Some)
             .ok_or_else(|| self.invalid(key, format_args!("{written:?} is not {expected}")))
     }
@@ -141,7 +168,7 @@ impl SparkConf {
                 None => (keys::buried_in(key, written)?, origin.clone()),
             };
             let leaves_unprotected = keys::PROTECTIONS.contains(&meant)
-                && !written.eq_ignore_ascii_case("false")
+                && !written.trim().eq_ignore_ascii_case("false")
                 && !self.entries.contains_key(meant);
             Some(NearMiss { what, meant, leaves_unprotected })
         })
@@ -174,6 +201,75 @@ mod tests {
 
     fn one(value: &str) -> SparkConf {
         SparkConf::from_iter([("k", value)])
+    }
+
+    fn read(text: &str) -> Result<SparkConf, ConfError> {
+        SparkConf::from_properties(text.as_bytes(), "spark.conf")
+    }
+
+    fn file(text: &str) -> SparkConf {
+        read(text).unwrap()
+    }
+
+    #[test]
+    fn reads_files_as_people_save_them() {
+        let conf = file(
+            "\u{feff}spark.a=1\r\n# note\r\n\r\n  b\t\t2 \t\r\nc : TRUE\rd /x,\\\n  /é\ne 5\\",
+        );
+        assert_eq!(conf.int("spark.a"), Ok(Some(1)));
+        assert_eq!(conf.int("b"), Ok(Some(2)));
+        assert_eq!(conf.bool("c"), Ok(Some(true)));
+        assert_eq!(conf.get("d"), Some("/x,/é"));
+        assert_eq!(conf.get("e"), Some("5"));
+    }
+
+    #[test]
+    fn errors_name_the_line() {
+        assert_eq!(
+            file("# note\nspark.flag yes\n").bool("spark.flag").unwrap_err().to_string(),
+            r#"spark.flag (spark.conf line 2): "yes" is not true or false"#
+        );
+        let error = read("a 1\r  spark.local.dir=C:\\users\n").unwrap_err();
+        assert!(error.to_string().starts_with("spark.conf line 2: "), "{error}");
+    }
+
+    #[test]
+    fn escapes_that_only_java_reads_cost_no_other_line() {
+        let conf = file("# C:\\users\\\nspark.a 1\nspark.app.name \\ud83d\\\n\\ude80\nspark.b 2");
+        assert_eq!([conf.get("spark.a"), conf.get("spark.b")], [Some("1"), Some("2")]);
+        assert_eq!(conf.unread_keys().count(), 0);
+    }
+
+    #[test]
+    fn other_formats_are_refused_and_stray_lines_are_not() {
+        for text in [
+            "<configuration>\n<name>\n  spark.authenticate\n</name>",
+            "{\n  \"spark.authenticate\": true\n}",
+            "spark:\n  authenticate: true",
+            "export SPARK_DAEMON_JAVA_OPTS=-Dspark.authenticate=true",
+            "s\0p\0a\0r\0k\0.\0a\0",
+        ] {
+            assert!(read(text).unwrap_err().0.contains("is not a file of Spark's"), "{text}");
+        }
+        for text in ["", "# only a comment", "[site]\nspark.a 1\n-XX:+UseG1GC"] {
+            assert!(read(text).is_ok(), "{text}");
+        }
+    }
+
+    #[test]
+    fn values_keep_what_spark_keeps() {
+        for (written, value) in [
+            (r"s\n", "s\n"),
+            (r"\rs\r\n \t\u0000", "\rs\r\n"),
+            (r"\ s s\ ", "s s"),
+            ("\u{a0}s\u{3000}\u{85}", "\u{a0}s\u{3000}\u{85}"),
+            ("s\\\n  \u{a0}\\\u{a0}\\\\\u{a0}", "s\u{a0}\u{a0}\\\u{a0}"),
+            (r"\uD83D\ude80 \\ud83d\\ude80", r"🚀 \ud83d\ude80"),
+        ] {
+            assert_eq!(file(&format!("spark.a {written}")).get("spark.a"), Some(value));
+        }
+        assert_eq!(one(" 1\n").get("k"), Some(" 1\n"));
+        assert_eq!(one(" 1\n").int("k"), Ok(Some(1)));
     }
 
     #[test]

@@ -40,25 +40,21 @@ fn append(expanded: &mut String, mut text: &str, lookup: Lookup, references_left
 
 #[cfg(test)]
 mod tests {
-    use crate::conf::SparkConf;
+    use super::*;
 
     #[test]
     fn references_are_replaced_where_spark_replaces_them() {
-        let conf = SparkConf::from_iter([
-            ("file", "${dir}/${env:PATH}.pem"),
-            ("dir", "/etc/${name}"),
-            ("name", "spark"),
-            ("unknown", "${env:FARO_UNSET} ${system:user.name} ${env:} ${open"),
-            ("circle", "${circle}${circle}"),
-            ("spark.authenticate.secret", "${name}"),
-        ]);
-        let path = std::env::var("PATH").unwrap();
-        assert_eq!(conf.get("file").unwrap(), format!("/etc/spark/{path}.pem"));
+        let settings =
+            [("dir", "/etc/${name}"), ("name", "spark"), ("circle", "${circle}${circle}")];
+        let lookup = |key: &str| settings.iter().find(|(name, _)| *name == key).map(|pair| pair.1);
+        let path = env::var("PATH").unwrap();
         assert_eq!(
-            conf.get("unknown"),
-            Some("${env:FARO_UNSET} ${system:user.name} ${env:} ${open")
+            expand("k", "${dir}/${env:PATH}.pem", &lookup),
+            format!("/etc/spark/{path}.pem")
         );
-        assert!(conf.bool("circle").is_err());
-        assert_eq!(conf.get("spark.authenticate.secret"), Some("${name}"));
+        let unknown = "${env:FARO_UNSET} ${system:user.name} ${env:} ${open";
+        assert_eq!(expand("k", unknown, &lookup), unknown);
+        assert!(expand("k", "${circle}", &lookup).starts_with("${circle}"));
+        assert_eq!(expand("spark.authenticate.secret", "${name}", &lookup), "${name}");
     }
 }

@@ -100,6 +100,10 @@ impl Evacuation {
         }
     }
 
+    pub fn peer_auth(&self) -> Option<ClientAuth> {
+        self.peering.as_ref().map(|peering| peering.auth.clone())
+    }
+
     pub fn is_on(&self) -> bool {
         self.peering.is_some()
     }

@@ -59,7 +59,7 @@ impl Period {
 
     /// `sending` is what the kernel counted meanwhile, if it says.
     fn total(&self, sending: Option<SendTimes>) -> WaitTimes {
-        let queue = self.turn + self.disks.iter().map(|(_, times)| times.queue).sum();
+        let queue = self.turn + self.disks.iter().map(|(_, times)| times.queue).sum::<Duration>();
         let disk = self.disks.iter().map(|(_, times)| times.disk).sum();
         let sending = sending.unwrap_or_default();
         // Sending that overlapped with faro's own work has kept nobody waiting.

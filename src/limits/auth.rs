@@ -15,8 +15,11 @@ pub const HANDSHAKE_STEPS_MAX: u8 = 5;
 /// A secret, or the file that holds one. Spark generates 64 characters.
 pub const SECRET_BYTES_MAX: usize = 64 << 10;
 
-/// A PEM file. A bundle of every public certificate authority is about 250 KiB.
-pub const PEM_FILE_BYTES_MAX: usize = 4 << 20;
+/// A PEM file or a key store. A bundle of every public certificate authority is about 250 KiB.
+pub const KEY_FILE_BYTES_MAX: usize = 4 << 20;
+
+/// The certificates that a client looks at beside the server's own. Java takes ten in all.
+pub const INTERMEDIATES_MAX: usize = 16;
 
 /// Plain bytes in an AES-GCM record that we send. Spark measures records in 32 bits.
 pub const GCM_SENT_RECORD_BYTES_MAX: usize = 16 << 20;

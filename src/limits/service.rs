@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// Real `spark-defaults.conf` files are a few KiB. This stops a wrong path, such as a device.
-pub const PROPERTIES_FILE_BYTES_MAX: u64 = 4 << 20;
+pub const PROPERTIES_FILE_BYTES_MAX: usize = 4 << 20;
 
 /// References such as `${env:NAME}` that are replaced in one value. This also ends a circular one.
 pub const REFERENCES_MAX: usize = 32;

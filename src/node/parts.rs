@@ -177,11 +177,16 @@ impl Node {
     }
 
     pub fn reload_tls(&self) {
-        let auth = self.auth.clone();
-        tokio::task::spawn_blocking(move || match auth.reload_tls() {
-            Ok(true) => info!("reloaded the TLS certificate"),
-            Ok(false) => info!("nothing to reload: TLS is off"),
-            Err(error) => warn!(%error, "keeping the old TLS certificate"),
+        let (auth, peer_auth) = (self.auth.clone(), self.evacuation.peer_auth());
+        tokio::task::spawn_blocking(move || {
+            if let Some(Err(error)) = peer_auth.map(|auth| auth.reload_tls()) {
+                warn!(%error, "keeping the old certificates that peers are trusted by");
+            }
+            match auth.reload_tls() {
+                Ok(true) => info!("reloaded the TLS certificate"),
+                Ok(false) => info!("nothing to reload: TLS is off"),
+                Err(error) => warn!(%error, "keeping the old TLS certificate"),
+            }
         });
     }
 

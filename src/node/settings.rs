@@ -1,6 +1,7 @@
 //! What the operator asked for, with the defaults filled in. Flags beat Spark's keys.
 
 use std::env;
+use std::fmt::Display;
 use std::net::{IpAddr, SocketAddr, TcpListener};
 use std::num::NonZero;
 use std::path::PathBuf;
@@ -184,24 +185,33 @@ impl Settings {
 
 fn roots(options: &Options, variable: Option<&str>) -> Result<Vec<PathBuf>, ServiceError> {
     let split = |list: Option<&str>| -> Vec<PathBuf> {
-        let dirs = list.unwrap_or_default().split(',').map(str::trim);
-        dirs.filter(|dir| !dir.is_empty()).map(Into::into).collect()
+        list.unwrap_or_default().split(',').filter(|dir| !dir.is_empty()).map(Into::into).collect()
     };
     // The JVM's temporary directory is /tmp whatever TMPDIR says.
     let mut temporary = vec!["/tmp".into(), env::temp_dir()];
     temporary.dedup();
     let sources = [
-        options.local_dirs.clone(),
-        split(variable),
-        split(options.conf.get(LOCAL_DIR)),
-        temporary,
+        ("--local-dir", options.local_dirs.clone()),
+        ("SPARK_LOCAL_DIRS", split(variable)),
+        (LOCAL_DIR, split(options.conf.get(LOCAL_DIR))),
+        ("TMPDIR", temporary),
     ];
     // Under YARN the NodeManager names the roots, so the defaults do not apply.
-    let sources = sources.into_iter().take(if options.yarn { 1 } else { usize::MAX });
-    let dirs = sources.into_iter().find(|dirs| !dirs.is_empty()).unwrap_or_default();
+    let mut sources = sources.into_iter().take(if options.yarn { 1 } else { usize::MAX });
+    let (source, dirs) = sources.find(|(_, dirs)| !dirs.is_empty()).unwrap_or_default();
     let absolute = |dir: PathBuf| {
-        std::path::absolute(&dir)
-            .map_err(|error| ServiceError::Setting(format!("local directory {dir:?}: {error}")))
+        let wrong = |why: &dyn Display| options.conf.invalid(source, format!("{dir:?} {why}"));
+        let name = dir.to_string_lossy();
+        // Spark does not trim the names, and faro cannot know its working directory.
+        if name.starts_with(char::is_whitespace) {
+            let why = "begins with a space, so Spark takes it for a path under its own working \
+                       directory. Remove the space, for Spark too";
+            return Err(wrong(&why).into());
+        }
+        if name.ends_with(char::is_whitespace) {
+            tracing::warn!("{}", wrong(&"ends with a space, which is part of its name"));
+        }
+        Ok(std::path::absolute(&dir).map_err(|error| wrong(&error))?)
     };
     dirs.into_iter().map(absolute).collect()
 }
@@ -228,7 +238,7 @@ mod tests {
     #[test]
     fn roots_come_in_sparks_order() {
         let paths = |dirs: &[&str]| dirs.iter().map(PathBuf::from).collect::<Vec<_>>();
-        let mut options = options(&[(LOCAL_DIR, "/a, /b/,")]);
+        let mut options = options(&[(LOCAL_DIR, "/a,,/b/,")]);
         assert_eq!(roots(&options, Some("")).unwrap(), paths(&["/a", "/b"]));
         assert_eq!(roots(&options, Some("/c,/d")).unwrap(), paths(&["/c", "/d"]));
         options.local_dirs = paths(&["/e"]);

@@ -41,9 +41,10 @@ impl ServiceData {
     /// The application chooses the bytes, so nonsense must cost only that application its secret.
     pub fn decode(base64: &str) -> Self {
         let bytes = BASE64_STANDARD.decode(base64).unwrap_or_default();
-        match String::from_utf8(bytes).unwrap_or_default() {
-            json if json.starts_with('{') => serde_json::from_str(&json).unwrap_or_default(),
-            secret => Self { secret: Some(secret), recovery_disabled: false },
+        let text = String::from_utf8_lossy(&bytes);
+        match serde_json::from_str(&text) {
+            Ok(json @ serde_json::Value::Object(_)) => Self::deserialize(json).unwrap_or_default(),
+            _ => Self { secret: Some(text.into()), recovery_disabled: false },
         }
     }
 }

@@ -1,7 +1,6 @@
 """Authentication and encryption, judged by Spark's own client and service."""
 
 import random
-import shlex
 import subprocess
 
 import pytest
@@ -20,6 +19,7 @@ from sparklab import (
     plugin_jar,
     wait_until,
 )
+from sparklab.servers import REPOSITORY
 
 # As long as the secrets that Spark generates, whose SASL password has a line break.
 SASL = {"spark.authenticate": "true", "spark.authenticate.secret": "0123456789abcdef" * 4}
@@ -36,34 +36,16 @@ def aes(mode, version):
     }
 
 
-@pytest.fixture(scope="module")
-def tls(tmp_path_factory):
-    """Settings with a Java key store, and with the PEM files that faro's own advice makes of it."""
-    folder = tmp_path_factory.mktemp("tls")
-    enabled = {**SASL, "spark.ssl.rpc.enabled": "true"}
-    store = {**enabled}
-    for kind in ("keyStore", "trustStore"):
-        store[f"spark.ssl.rpc.{kind}"] = str(folder / "KEYSTORE")
-        store[f"spark.ssl.rpc.{kind}Password"] = "password"
-    with pytest.raises(ToolError) as refusal:
-        Faro(folder / "faro", store)
-    advice = str(refusal.value).split("`")[1].split("&&")
-    create = "keytool -genkeypair -keystore KEYSTORE -storetype JKS -keyalg RSA -dname CN=worker"
-    passwords = [
-        "-storepass password -keypass password",
-        "-srcstorepass password -deststorepass password",
-        *["-passin pass:password"] * 2,
-    ]
-    for command, password in zip([create, *advice], passwords, strict=True):
-        subprocess.run(shlex.split(f"{command} {password}"), cwd=folder, check=True)
-    pem = {
-        **enabled,
-        "spark.ssl.rpc.certChain": str(folder / "chain.pem"),
-        "spark.ssl.rpc.privateKey": str(folder / "key.pem"),
-        # Without this Spark demands a key store.
-        "spark.ssl.rpc.openSslEnabled": "true",
-    }
-    return {"store": store, "pem": pem}
+def stores(key_store, trust_store):
+    conf = {**SASL, "spark.ssl.rpc.enabled": "true"}
+    for kind, name in (("keyStore", key_store), ("trustStore", trust_store)):
+        conf[f"spark.ssl.rpc.{kind}"] = str(REPOSITORY / "tests/fixtures/key-stores" / name)
+        conf[f"spark.ssl.rpc.{kind}Password"] = "password"
+    return conf
+
+
+JKS = {**stores("rsa.jks", "trust.jks"), "spark.ssl.rpc.keyPassword": "clé 鍵 key"}
+PKCS12 = stores("ec.p12", "trust.p12")
 
 
 def write_blocks(server):
@@ -78,11 +60,11 @@ def assert_serves(client, server):
     assert client.fetch(server, "1", NAMES, to_disk=True) == BLOCKS
 
 
-def run_job(folder, spark, conf, faro_conf=None):
+def run_job(folder, spark, conf):
     """Read a shuffle whose executor is gone, then again through takeovers. Returns the retries."""
     conf = {**conf, "spark.shuffle.readHostLocalDisk": "false"}
     with (
-        Faro(folder / "faro", faro_conf or conf) as faro,
+        Faro(folder / "faro", conf) as faro,
         Application(spark, folder / "app", faro, conf) as app,
     ):
         written = app.write("x", maps=4, reducers=8, block_bytes=100_000).shuffle_bytes_written
@@ -118,8 +100,8 @@ def test_job_with_gcm(tmp_path):
     run_job(tmp_path, SPARK_4, aes("GCM", 2))
 
 
-def test_job_with_tls(tmp_path, tls):
-    run_job(tmp_path, SPARK_4, tls["store"], tls["pem"])
+def test_job_with_tls(tmp_path):
+    run_job(tmp_path, SPARK_4, PKCS12)
 
 
 @pytest.mark.parametrize(
@@ -129,6 +111,14 @@ def test_job_with_tls(tmp_path, tls):
 )
 def test_sparks_client(tmp_path, spark, conf):
     with Faro(tmp_path / "faro", conf) as faro, SparkClient(spark, tmp_path, conf) as client:
+        assert_serves(client, faro)
+
+
+def test_sparks_client_with_a_jks_file_and_a_secret_with_spaces(tmp_path, monkeypatch):
+    # Java decodes its command line by the locale.
+    monkeypatch.setenv("LC_ALL", "C.UTF-8")
+    conf = {**JKS, "spark.authenticate.secret": " made-up\u00a0\n"}
+    with Faro(tmp_path / "faro", conf) as faro, SparkClient(SPARK_4, tmp_path, conf) as client:
         assert_serves(client, faro)
 
 
@@ -146,8 +136,8 @@ def test_spark_2_with_encryption_connects_only_where_sasl_is_allowed(tmp_path):
 
 
 @pytest.mark.parametrize("mode", ["SASL", "CTR-1", "CTR-2", "GCM-1", "GCM-2", "TLS"])
-def test_faros_client_against_stock(tmp_path, tls, mode):
-    conf = {"SASL": SASL, "TLS": tls["pem"]}.get(mode) or aes(*mode.split("-"))
+def test_faros_client_against_stock(tmp_path, mode):
+    conf = {"SASL": SASL, "TLS": PKCS12}.get(mode) or aes(*mode.split("-"))
     with Stock(tmp_path / "stock", conf) as stock:
 
         def faro(*words, changes=None):
@@ -170,9 +160,13 @@ def test_faros_client_against_stock(tmp_path, tls, mode):
             assert b"without encryption" in fell_back.stderr
 
 
-def test_the_plugin_claims_and_ends_its_lease_over_tls(tls, tmp_path):
-    no_secret = {key: value for key, value in tls["pem"].items() if not key.endswith(".secret")}
-    conf = {**tls["store"], "spark.plugins": "faro.spark.FaroPlugin"}
+def test_the_plugin_claims_and_ends_its_lease_over_tls(tmp_path):
+    pem = str(tmp_path / "all.pem")
+    export = ["openssl", "pkcs12", "-nodes", "-passin", "pass:password", "-out", pem]
+    subprocess.run([*export, "-in", PKCS12["spark.ssl.rpc.keyStore"]], check=True)
+    no_secret = {"spark.authenticate": "true", "spark.ssl.rpc.enabled": "true"}
+    no_secret |= {"spark.ssl.rpc.certChain": pem, "spark.ssl.rpc.privateKey": pem}
+    conf = {**PKCS12, "spark.plugins": "faro.spark.FaroPlugin"}
     with (
         Faro(tmp_path / "faro", no_secret, flags=["--leases"]) as faro,
         Application(SPARK_4, tmp_path, faro, conf, class_path=[plugin_jar()]) as app,

@@ -203,11 +203,15 @@ fn an_application_that_opts_out_survives_takeovers_and_never_reaches_the_disk() 
 fn nonsense_from_one_application_costs_the_others_nothing() {
     let faro = secure().start();
     let node = NodeManager::new(&faro.launcher, &[AUTHENTICATE]);
-    let nonsense = [("a", "{"), ("b", r#"{"secret":7}"#), ("c", "{}"), ("d", "")];
-    let mut line = node.line(&[&nonsense[..], &[("good", "s")]].concat(), &["never seen"]);
+    let nonsense = [("b", r#"{"secret":7}"#), ("c", "{}"), ("d", "")];
+    let odd = [("a", "{"), ("spaced", " s\u{a0}\r\n"), ("number", "7"), ("good", "s")];
+    let mut line = node.line(&[&nonsense[..], &odd].concat(), &["never seen"]);
     line["running"]["binary"] = BASE64_STANDARD.encode([0xff, 0xfe]).into();
     assert_eq!(faro.control(line)["ok"], true);
-    assert!(log_in(&faro, "good", "s").is_some() && log_in(&faro, "a", "{").is_none());
+    for (app, secret) in odd.into_iter().chain([("binary", "\u{fffd}\u{fffd}")]) {
+        assert!(log_in(&faro, app, secret).is_some(), "{app}");
+    }
+    assert!(nonsense.iter().all(|(app, _)| log_in(&faro, app, "7").is_none()));
 }
 
 #[test]

@@ -117,7 +117,7 @@ impl Merger {
 
     /// Turns merging on if Spark's settings say so.
     pub fn configure(&self, conf: &SparkConf) -> Result<(), ConfError> {
-        match conf.get(IMPLEMENTATION_KEY) {
+        match conf.get(IMPLEMENTATION_KEY).map(str::trim) {
             Some(MERGING_IMPLEMENTATION) => {
                 let chunk_bytes_min = conf.bytes(CHUNK_SIZE_KEY)?.unwrap_or(2 << 20);
                 let _ = self.common.chunk_bytes_min.set(chunk_bytes_min);

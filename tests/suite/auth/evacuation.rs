@@ -2,6 +2,7 @@
 
 use super::{Certificate, Settings};
 use crate::evacuation::{Driver, Evacuation, node_from};
+use crate::support::Signal;
 
 fn assert_evacuates(settings: &Settings) {
     let [a, b] = [(); 2].map(|()| node_from(settings.launcher()).start());
@@ -23,4 +24,26 @@ fn peers_copy_under_tls_with_and_without_authentication() {
     let certificate = Certificate::self_signed();
     assert_evacuates(&Settings::sasl().with_tls(&certificate));
     assert_evacuates(&Settings::default().with_tls(&certificate));
+}
+
+#[test]
+fn peers_copy_with_a_key_store_and_a_trust_store() {
+    let settings = Settings::sasl().with_store("keyStore", "ec.p12");
+    assert_evacuates(&settings.with_store("trustStore", "trust.jks"));
+}
+
+#[test]
+fn after_sighup_peers_trust_a_renewed_certificate() {
+    let certificate = Certificate::self_signed();
+    let settings = Settings::sasl().with_tls(&certificate);
+    let [a, b] = [(); 2].map(|()| node_from(settings.launcher()).start());
+    certificate.overwrite_with(&Certificate::self_signed());
+    for node in [&a, &b] {
+        node.signal(Signal::SIGHUP);
+        node.wait_for_log("reloaded the TLS certificate");
+    }
+    let driver = Driver::start(Some(settings.client()));
+    let outputs = driver.executor(&a, "1", &[&[100]]);
+    Evacuation::start(&a, &[&b], &[]).succeeds();
+    driver.assert_reads_from(&b, &outputs);
 }

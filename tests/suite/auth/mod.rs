@@ -4,6 +4,7 @@ mod ciphers;
 mod deadline;
 mod evacuation;
 mod handshakes;
+mod key_stores;
 mod operations;
 mod refusals;
 mod serving;

@@ -1,6 +1,8 @@
 //! A secured faro through its life: start, reload and restart.
 
+use std::ffi::OsStr;
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 
 use serde_json::json;
@@ -17,10 +19,26 @@ fn what_faro_cannot_honour_stops_it_at_start() {
         assert_says(&refusal, "3DES");
         assert!(!refusal.contains(SECRET));
     }
-    let key_store = Settings::sasl()
-        .with("spark.ssl.rpc.enabled", "true")
-        .with("spark.ssl.rpc.keyStore", "a.jks");
-    assert_says(key_store.launcher().refusal(), "openssl pkcs12 -in store.p12 -nokeys");
+}
+
+#[test]
+fn a_secret_keeps_the_spaces_that_spark_keeps() {
+    let launcher = Settings::without_secret().launcher();
+    let file = launcher.scratch().join("spark-defaults.conf");
+    fs::write(&file, "spark.authenticate.secret  made-up\u{a0}\\n \t\r\n").unwrap();
+    let variable = OsStr::from_bytes(b" made-up\xff\n");
+    for (launcher, secret) in [
+        (launcher.clone().args(["--properties-file"]).args([&file]), "made-up\u{a0}\n"),
+        (launcher.clone().conf("spark.authenticate.secret", " made-up "), " made-up "),
+        (launcher.env("_SPARK_AUTH_SECRET", variable), " made-up\u{fffd}\n"),
+    ] {
+        let faro = launcher.start();
+        set_secret(&faro, "own", secret);
+        for app in [APP, "own"] {
+            let admits = |secret| Settings::sasl().with_secret(secret).connect(&faro, app).is_ok();
+            assert!(admits(secret) && !admits(secret.trim()), "{secret:?}");
+        }
+    }
 }
 
 #[test]

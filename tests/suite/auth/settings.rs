@@ -37,9 +37,14 @@ fn a_bad_setting_is_named() {
         (&Settings::aes("CTR", 1), "spark.network.crypto.cipher", "DES", "AES/GCM/NoPadding"),
         (&Settings::aes("CTR", 1), "spark.network.crypto.authEngineVersion", "3", "1 or 2"),
         (&tls, "spark.ssl.rpc.enabled", "true", "spark.ssl.rpc.certChain"),
-        (&tls, "spark.ssl.keyStore", "a.jks", "keytool -importkeystore"),
+        (&tls, "spark.ssl.keyStore", "a.jks", "cannot use \"a.jks\""),
         (&pem, "spark.ssl.rpc.protocol", "TLSv1.1", "TLSv1.3"),
-        (&pem, "spark.ssl.rpc.enabledAlgorithms", "TLS_RSA_WITH_RC4_128_MD5", "TLS_AES_128_GCM"),
+        (
+            &pem,
+            "spark.ssl.rpc.enabledAlgorithms",
+            "TLS_RSA_WITH_AES_128_CBC_SHA",
+            "TLS_AES_128_GCM",
+        ),
         (&pem, "spark.ssl.rpc.certChain", "/dev/null", "no PEM certificate"),
     ] {
         let refusal = refusal(&settings.clone().with(key, value));
@@ -53,12 +58,12 @@ fn a_key_that_cannot_serve_is_explained() {
     let certificate = Certificate::self_signed();
     let settings = Settings::default().with_tls(&certificate);
     fs::copy(Certificate::self_signed().key(), certificate.key()).unwrap();
-    assert_says(refusal(&settings), "not the key of the first certificate");
+    assert_says(refusal(&settings), "not the key of any of its certificates");
 
-    let encrypt = "pkey -in key.pem -aes128 -passout pass:word -out locked.pem";
+    let encrypt = "pkey -in key.pem -traditional -aes128 -passout pass:word -out locked.pem";
     openssl(certificate.0.path(), encrypt.split(' '));
     fs::rename(certificate.0.path().join("locked.pem"), certificate.key()).unwrap();
-    assert_says(refusal(&settings), "To remove a password");
+    assert_says(refusal(&settings), "an encrypted one that is not PKCS#8");
 }
 
 #[test]

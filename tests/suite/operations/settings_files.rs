@@ -19,7 +19,7 @@ fn every_form_gives_the_same_settings() {
         notepad.into_bytes(),
         plain.trim_end().replace('\n', "\r").replace(' ', "\t\t").into(),
         plain.replace(' ', " = ").replace('\n', " \t\n\n  ").replace("7m", "7MB").into(),
-        plain.replace(',', ", \\\n    ").replace('é', "\\u00e9").into(),
+        plain.replace(',', ",\\\n    ").replace('é', "\\u00e9").into(),
         format!("# from C:\\users\\spark\nspark.app.name \\ud83d\\ude80\n{plain}").into(),
         plain.replace("7m", "${env:CACHE_MIB}${unit}\nunit MiB").into(),
         // A comment in Latin-1, and a value that a later line replaces.
@@ -34,6 +34,26 @@ fn every_form_gives_the_same_settings() {
         let disks = [0, 1].map(|at| status["disks"][at]["dir"].clone());
         assert_eq!(disks, [format!("{dir}/données"), format!("{dir}/b")], "{form}");
     }
+}
+
+#[test]
+fn a_space_around_a_local_directory_is_named() {
+    let mut launcher = Launcher::default();
+    let dir = launcher.roots.remove(0).display().to_string();
+    let list = format!("{dir}, /b");
+    for (launcher, source) in [
+        (launcher.clone().conf("spark.local.dir", &list), "spark.local.dir (--conf)"),
+        (launcher.clone().env("SPARK_LOCAL_DIRS", &list), "SPARK_LOCAL_DIRS"),
+        (launcher.clone().args(["--local-dir", &list]), "--local-dir"),
+    ] {
+        let said = launcher.refusal();
+        assert!(said.contains(&format!(r#"{source}: " /b" begins with a space"#)), "{said}");
+    }
+    // A list that is not in force does not matter.
+    let launcher = launcher.conf("spark.local.dir", &list);
+    let faro = launcher.env("SPARK_LOCAL_DIRS", format!("{dir} ")).start();
+    assert!(faro.log().contains("ends with a space"));
+    assert_eq!(page(&faro, "/status")["disks"][0]["dir"], format!("{dir} "));
 }
 
 #[test]
