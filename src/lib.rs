@@ -43,7 +43,7 @@ pub mod internals {
         )*};
     }
     open!(
-        auth, bench, conf, connection, engine, fetch, lanes, limits, metrics, retention, shuffle,
-        state, wire
+        auth, bench, conf, connection, engine, fetch, lanes, limits, metrics, operator, retention,
+        shuffle, state, wire
     );
 }

@@ -9,7 +9,6 @@ use tokio::sync::mpsc;
 
 use crate::daemon::{Command, Service};
 use crate::node::{Options, ServiceError};
-use crate::operator::admin;
 
 /// A shuffle service that runs on threads of its own. Dropping it does what [`Server::stop`] does.
 ///
@@ -130,7 +129,7 @@ impl ServerBuilder {
 
     /// Blocks until the server serves.
     pub fn start(self) -> Result<Server, ServerError> {
-        let service = Service::new(self.0, admin::answer).map_err(ServerError)?;
+        let service = Service::new(self.0).map_err(ServerError)?;
         let (commands, mut status) = (service.commands(), service.status());
         let (listening, addresses) = std::sync::mpsc::channel();
         let run = move || {

@@ -13,7 +13,6 @@ use crate::copies::PeerOptions;
 use crate::daemon::{Command, Promise, Service};
 use crate::engine::{Io, Transfer};
 use crate::node::Options;
-use crate::operator::admin;
 use crate::retention::leases::LeaseOptions;
 use crate::retention::sweeper::SweeperOptions;
 
@@ -176,7 +175,7 @@ pub fn options(args: ServeArgs) -> Result<Options, ConfError> {
 }
 
 pub fn run(args: ServeArgs) -> Outcome {
-    block_on(serve(Service::new(options(args)?, admin::answer)?))
+    block_on(serve(Service::new(options(args)?)?))
 }
 
 async fn serve(service: Service) -> Outcome {

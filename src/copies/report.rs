@@ -3,7 +3,6 @@
 use serde::{Deserialize, Serialize};
 
 #[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct EvacuationReport {
     pub id: String,
     pub dry_run: bool,
@@ -21,7 +20,6 @@ pub struct EvacuationReport {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct ExecutorReport {
     pub app: String,
     pub executor: String,
@@ -60,7 +58,6 @@ impl State {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct PeerReport {
     pub address: String,
     /// Why it could not be used, when it was last asked.

@@ -237,7 +237,7 @@ impl Running<'_> {
         self.acceptors.shutdown().await;
         (self.listeners, self.arrivals) = Default::default();
         self.lock_replaced_state_dir().await;
-        let answered = timeout(ADMIN_LINGER, self.daemon.admin_connections.all_empty());
+        let answered = timeout(ADMIN_LINGER, self.daemon.admin_port.all_empty());
         let _ = tokio::join!(self.node.stop(), answered);
         if self.lock.take().is_some() && self.node.store.is_behind() {
             let cause = self.node.store.degraded();

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::SelectAll;
-use tokio::net::{TcpListener, TcpStream, UnixListener};
+use tokio::net::{TcpListener, UnixListener};
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
@@ -22,18 +22,16 @@ use crate::node::effective::EffectiveSettings;
 use crate::node::listen::{Activated, ConnectionLimit, Listeners};
 use crate::node::settings::{Options, Settings};
 use crate::node::{Node, Phase, ServiceError, Status};
-use crate::operator::admin::port::AdminConnections;
+use crate::operator::admin::{self, AdminPort};
 use crate::operator::control::{Control, Shares};
 use crate::state::Change;
 use crate::state::dir::StateDir;
-
-/// Answers one connection to the admin port.
-pub type Admin = fn(TcpStream, watch::Receiver<Status>) -> BoxFuture<'static, ()>;
 
 /// A faro that has not started yet.
 pub struct Service {
     daemon: Daemon,
     commands: mpsc::UnboundedReceiver<Command>,
+    http: BoxFuture<'static, io::Result<()>>,
 }
 
 /// What lasts as long as the process, whichever node runs.
@@ -42,14 +40,13 @@ pub(super) struct Daemon {
     pub state_dir: Arc<StateDir>,
     pub supervisor: Supervisor,
     pub status: watch::Sender<Status>,
-    pub admin_connections: AdminConnections,
+    pub admin_port: AdminPort,
     control_limit: ConnectionLimit,
     control: Arc<Control>,
-    admin: Admin,
 }
 
 impl Service {
-    pub fn new(options: Options, admin: Admin) -> Result<Self, ServiceError> {
+    pub fn new(options: Options) -> Result<Self, ServiceError> {
         let settings = Arc::new(Settings::resolve(options)?);
         let effective = EffectiveSettings::foreseen(&settings)?;
         info!("faro {} is starting with {effective}", env!("CARGO_PKG_VERSION"));
@@ -62,17 +59,17 @@ impl Service {
             commands: sender,
             takeovers: Arc::new(Semaphore::new(1)),
         });
+        let (admin_port, http) = AdminPort::new(admin::routes(status.subscribe()));
         let daemon = Daemon {
             state_dir: Arc::new(StateDir::prepare(&settings)?),
             supervisor: Supervisor { is_ours: settings.options.is_daemon },
-            admin_connections: AdminConnections::default(),
+            admin_port,
             control_limit: ConnectionLimit::default(),
             settings,
             status,
             control,
-            admin,
         };
-        Ok(Self { daemon, commands })
+        Ok(Self { daemon, commands, http: Box::pin(http) })
     }
 
     pub fn commands(&self) -> mpsc::UnboundedSender<Command> {
@@ -85,7 +82,8 @@ impl Service {
 
     /// Serves until it has drained or given way. Dropping the future frees the ports and the lock.
     pub async fn run(self) -> Result<(), ServiceError> {
-        let Self { daemon, mut commands } = self;
+        let Self { daemon, mut commands, http } = self;
+        let _answering = JoinSet::from_iter([http]);
         let mut spare = None;
         loop {
             // Nothing is open yet, so a stop need not wait for a start that hangs on a disk.
@@ -241,11 +239,7 @@ impl Daemon {
     pub fn spawn_acceptors(&self, listeners: &Listeners) -> Result<JoinSet<()>, ServiceError> {
         let mut acceptors = JoinSet::new();
         let listener = TcpListener::from_std(listeners.admin.try_clone()?)?;
-        let (connections, admin, status) =
-            (self.admin_connections.clone(), self.admin, self.status.subscribe());
-        acceptors.spawn(async move {
-            connections.serve(listener, move |socket| admin(socket, status.clone())).await;
-        });
+        acceptors.spawn(self.admin_port.clone().accept(listener));
         if let Some(listener) = &listeners.control {
             self.state_dir.share_control(self.settings.access.names_anyone());
             listener.set_nonblocking(true)?;

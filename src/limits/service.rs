@@ -50,6 +50,9 @@ pub const OPERATOR_CONNECTIONS_MAX: u32 = 64;
 pub const ADMIN_SILENCE_PATIENCE: Duration = Duration::from_millis(20);
 pub const ADMIN_REQUEST_PATIENCE: Duration = Duration::from_millis(250);
 
+/// A request to the admin port is a line and a few headers.
+pub const ADMIN_REQUEST_BYTES_MAX: usize = 32 << 10;
+
 /// Admin pages that are made at once. Each takes a thread, and memory for every application.
 pub const ADMIN_PAGES_MAX: usize = 2;
 

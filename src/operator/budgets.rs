@@ -6,7 +6,6 @@ use crate::connection;
 use crate::limits::operations::SHORTAGE_SHOWN_FOR;
 
 #[derive(Default, Clone, Serialize, Deserialize)]
-#[serde(default)]
 pub struct MemoryReport {
     /// The most that all parts of faro may hold together.
     pub bound_bytes: u64,
@@ -14,7 +13,6 @@ pub struct MemoryReport {
 }
 
 #[derive(Default, Clone, Serialize, Deserialize)]
-#[serde(default)]
 pub struct BudgetReport {
     pub name: String,
     pub used_bytes: u64,

@@ -6,7 +6,6 @@ use crate::metrics::WaitTimes;
 
 /// The time that connections spent waiting, summed over all of them.
 #[derive(Debug, Default, Clone, Copy, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Waits {
     pub queue_seconds: f64,
     pub disk_seconds: f64,
@@ -16,7 +15,6 @@ pub struct Waits {
 
 /// The part of an application's waits that was spent on one disk's lane.
 #[derive(Debug, Default, Clone, Serialize, Deserialize)]
-#[serde(default)]
 pub struct DiskWaits {
     pub dir: String,
     pub queue_seconds: f64,

@@ -12,8 +12,7 @@ pub struct Report {
     pub local_dirs: Vec<PathBuf>,
     /// The security settings that are on in the NodeManager.
     pub demands: Vec<String>,
-    /// The NodeManager's values of the settings in [`super::site`]. An older service sends none.
-    #[serde(default)]
+    /// The NodeManager's values of the settings in [`super::site`].
     pub site: BTreeMap<String, String>,
     /// Each application that has started a container with this service since the NodeManager
     /// started, and the container's service data in base64.

@@ -143,7 +143,7 @@ fn a_takeover_does_not_shut_the_node_manager_out() {
     let launcher = Launcher::default().args(["--yarn", "--takeover"]);
     let admitting = |flag: &str| launcher.clone().args([flag, &NOBODY.to_string()]);
     let report = json!({
-        "op": "yarn_report", "local_dirs": [], "demands": [], "running": {}, "ended": [],
+        "op": "yarn_report", "local_dirs": [], "demands": [], "site": {}, "running": {}, "ended": [],
     });
     let node_manager = Launcher::default().user(NOBODY);
     let is_heard = || {

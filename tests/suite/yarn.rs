@@ -50,6 +50,7 @@ impl NodeManager {
             "op": "yarn_report",
             "local_dirs": [self.disk],
             "demands": self.demands,
+            "site": {},
             "running": Value::from_iter(running),
             "ended": ended,
         })

@@ -1,138 +1,141 @@
 //! One page from one node's admin port.
 
+use std::error::Error;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use bytes::Bytes;
-use http_body_util::{BodyExt, Empty};
-use hyper::body::Incoming;
-use hyper::client::conn::http1;
-use hyper::header::{AUTHORIZATION, HOST, HeaderValue};
-use hyper::{Request, StatusCode};
-use hyper_util::rt::TokioIo;
+use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
+use reqwest::{Client, StatusCode, redirect};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
-use tokio::net::TcpStream;
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
+use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::nodes::Address;
 use crate::limits::cluster::{
-    LARGE_PAGES_MAX, PAGE_BYTES_MAX, PAGE_COMMAS_MAX, PAGE_CONTAINERS_MAX, PAGE_ENTRIES_MAX,
-    SMALL_PAGE_BYTES,
+    PAGE_BYTES_MAX, PAGE_COMMAS_MAX, PAGE_CONTAINERS_MAX, PAGE_ENTRIES_MAX, PAGES_BYTES_MAX,
 };
+use crate::operator::control::not_understood;
 
-/// What hyper reads at once, and so the longest head of an answer.
-const READ_BYTES_MAX: usize = 64 << 10;
 const TOKEN_BYTES_MAX: u64 = 32 << 10;
 
 pub struct PageReader {
+    client: Client,
     default_port: u16,
-    authorization: Option<HeaderValue>,
-    large_pages: Semaphore,
+    /// A permit for each byte of a page that has not been parsed yet.
+    room: Semaphore,
+    parser: Mutex<()>,
+}
+
+enum Page<'a> {
+    Kept(Vec<u8>, SemaphorePermit<'a>),
+    /// It came whole, when there was no room for it.
+    Dropped {
+        bytes: usize,
+    },
 }
 
 impl PageReader {
     pub fn new(default_port: u16, token_file: Option<&Path>) -> Result<Self, String> {
-        let authorization = token_file.map(|path| {
-            authorization(path).map_err(|error| format!("cannot use {}: {error}", path.display()))
-        });
-        let large_pages = Semaphore::new(LARGE_PAGES_MAX);
-        Ok(Self { default_port, authorization: authorization.transpose()?, large_pages })
+        let mut headers = HeaderMap::new();
+        if let Some(path) = token_file {
+            let value = authorization(path)
+                .map_err(|error| format!("cannot use {}: {error}", path.display()))?;
+            headers.insert(AUTHORIZATION, value);
+        }
+        // reqwest sets up TLS even for plain HTTP, and a host need not have any certificates.
+        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        let client = Client::builder().tls_certs_only([]).pool_max_idle_per_host(0);
+        // The token is for the named nodes alone.
+        let client = client.default_headers(headers).no_proxy().redirect(redirect::Policy::none());
+        Ok(Self {
+            client: client.build().map_err(|error| error.to_string())?,
+            default_port,
+            room: Semaphore::new(PAGES_BYTES_MAX),
+            parser: Mutex::default(),
+        })
     }
 
-    /// The node may take `time` in all. An error is a phrase for the operator.
-    pub async fn get<T: DeserializeOwned>(
+    /// The node may take `time` for an answer. An error is a phrase for the operator.
+    ///
+    /// No node waits for room before it has shown that it can finish, so all that stall do so
+    /// together. One whose page had to be dropped is asked again, with room set aside for it.
+    pub async fn get<T: DeserializeOwned + Send + 'static>(
         &self,
         node: &Address,
         route: &str,
         time: Duration,
     ) -> Result<T, String> {
-        let mut allowance = Allowance { time, spent: Duration::ZERO };
         let port = node.port.unwrap_or(self.default_port);
-        let connecting = TcpStream::connect((node.host.as_str(), port));
-        let socket = allowance.spend(connecting).await?.map_err(|error| match error.kind() {
-            ErrorKind::ConnectionRefused => {
-                format!("it refuses port {port}; is faro running, with --admin 0.0.0.0:{port}?")
+        let url = format!("http://{}{route}", Address { port: Some(port), ..node.clone() });
+        let mut bytes_expected = 0;
+        loop {
+            let room = self.room.acquire_many(bytes_expected as u32).await.map_err(not_faro)?;
+            let page = timeout(time, self.read(&url, port, room)).await;
+            match page.map_err(|_| format!("no whole answer within {time:?}"))?? {
+                Page::Dropped { bytes } => bytes_expected = PAGE_BYTES_MAX.min(2 * bytes),
+                Page::Kept(page, _room) => {
+                    // Off this thread, where it would be taken from the other nodes' time.
+                    let _turn = self.parser.lock().await;
+                    return spawn_blocking(move || parse(&page)).await.map_err(not_faro)?;
+                }
             }
-            _ => error.to_string(),
-        })?;
-        let mut request = Request::get(route).header(HOST, node.to_string());
-        if let Some(value) = &self.authorization {
-            request = request.header(AUTHORIZATION, value);
-        }
-        let request = request.body(Empty::<Bytes>::new()).map_err(|error| error.to_string())?;
-        let mut builder = http1::Builder::new();
-        let opening = builder.max_buf_size(READ_BYTES_MAX).handshake(TokioIo::new(socket));
-        let (mut sender, connection) = opening.await.map_err(not_faro)?;
-        let exchange = async {
-            let response =
-                allowance.spend(sender.send_request(request)).await?.map_err(not_faro)?;
-            check_status(response.status())?;
-            self.read_page(response.into_body(), allowance).await
-        };
-        // A connection that fails passes its error on to the exchange.
-        let driving = async {
-            let _ = connection.await;
-            std::future::pending().await
-        };
-        tokio::select! {
-            page = exchange => page,
-            never = driving => never,
         }
     }
 
-    async fn read_page<T: DeserializeOwned>(
-        &self,
-        mut body: Incoming,
-        mut allowance: Allowance,
-    ) -> Result<T, String> {
-        let mut page = Vec::new();
-        if !allowance.spend(read_to_end(&mut body, &mut page, SMALL_PAGE_BYTES)).await?? {
-            // This wait is for other nodes, so it is not taken from this one's time.
-            let _permit = self.large_pages.acquire().await;
-            if !allowance.spend(read_to_end(&mut body, &mut page, PAGE_BYTES_MAX)).await?? {
+    async fn read<'a>(
+        &'a self,
+        url: &str,
+        port: u16,
+        room: SemaphorePermit<'a>,
+    ) -> Result<Page<'a>, String> {
+        let failed = |error| explain(&error, port);
+        let mut response = self.client.get(url).send().await.map_err(failed)?;
+        check_status(response.status())?;
+        let (mut page, mut bytes) = (Page::Kept(Vec::new(), room), 0);
+        while let Some(chunk) = response.chunk().await.map_err(failed)? {
+            bytes += chunk.len();
+            if bytes > PAGE_BYTES_MAX {
                 return Err(format!("its answer is longer than {} MiB", PAGE_BYTES_MAX >> 20));
             }
+            if let Page::Kept(kept, room) = &mut page
+                && let Ok(more) =
+                    self.room.try_acquire_many(bytes.saturating_sub(room.num_permits()) as u32)
+            {
+                room.merge(more);
+                kept.extend_from_slice(&chunk);
+            } else {
+                page = Page::Dropped { bytes };
+            }
         }
-        if has_too_many_values(&page) {
-            return Err(not_faro("it has too many entries"));
-        }
-        if !serde_json::from_slice::<Outline>(&page).map_err(not_faro)?.is_of_a_report() {
-            return Err(not_faro("it is not a report, or has too many entries"));
-        }
-        serde_json::from_slice(&page).map_err(not_faro)
+        Ok(page)
     }
 }
 
-/// The time that one node may take.
-struct Allowance {
-    time: Duration,
-    spent: Duration,
-}
-
-impl Allowance {
-    async fn spend<T>(&mut self, step: impl Future<Output = T>) -> Result<T, String> {
-        let began = Instant::now();
-        let result = timeout(self.time.saturating_sub(self.spent), step).await;
-        self.spent += began.elapsed();
-        result.map_err(|_| format!("no whole answer within {:?}", self.time))
+fn explain(error: &reqwest::Error, port: u16) -> String {
+    let causes = std::iter::successors(error.source(), |&cause| cause.source());
+    let cause = causes.last().unwrap_or(error);
+    match cause.downcast_ref().map(io::Error::kind) {
+        Some(ErrorKind::ConnectionRefused) => {
+            format!("it refuses port {port}; is faro running, with --admin 0.0.0.0:{port}?")
+        }
+        _ if error.is_connect() || error.is_builder() => cause.to_string(),
+        _ => not_faro(cause),
     }
 }
 
-/// Returns false as soon as the page is longer than `bytes_max`.
-async fn read_to_end(
-    body: &mut Incoming,
-    page: &mut Vec<u8>,
-    bytes_max: usize,
-) -> Result<bool, String> {
-    while page.len() <= bytes_max {
-        let Some(frame) = body.frame().await else { return Ok(true) };
-        page.extend_from_slice(&frame.map_err(not_faro)?.into_data().unwrap_or_default());
+fn parse<T: DeserializeOwned>(page: &[u8]) -> Result<T, String> {
+    if has_too_many_values(page) {
+        return Err(not_faro("it has too many entries"));
     }
-    Ok(false)
+    if !serde_json::from_slice::<Outline>(page).map_err(not_faro)?.is_of_a_report() {
+        return Err(not_faro("it is not a report, or has too many entries"));
+    }
+    serde_json::from_slice(page)
+        .map_err(|error| not_understood(&error, serde_json::from_slice(page)))
 }
 
 /// serde also makes a whole struct of `[]`. Text does not count, because clients choose some of it.
@@ -169,7 +172,6 @@ fn check_status(status: StatusCode) -> Result<(), String> {
     Err(match status {
         StatusCode::OK => return Ok(()),
         StatusCode::UNAUTHORIZED => "it wants its token; give that with --admin-token-file".into(),
-        StatusCode::NOT_FOUND => "it lacks this page; is it an older faro?".into(),
         StatusCode::SERVICE_UNAVAILABLE => "it is still starting".into(),
         _ => not_faro(status),
     })

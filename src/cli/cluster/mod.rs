@@ -5,6 +5,7 @@ mod http;
 mod nodes;
 pub mod status;
 
+use std::collections::HashSet;
 use std::error::Error;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -18,7 +19,7 @@ use tokio::sync::Semaphore;
 use self::http::PageReader;
 use self::nodes::Address;
 use super::output::{count, counted, shorten};
-use crate::limits::cluster::{NODE_DEADLINE, NODES_AT_ONCE_MAX, NODES_MAX, TEXT_WIDTH_MAX};
+use crate::limits::cluster::{NODE_DEADLINE, NODES_MAX, TEXT_WIDTH_MAX};
 use crate::metrics::printable;
 
 const LOCAL_FLAGS: [&str; 2] = ["state_dir", "port"];
@@ -84,7 +85,7 @@ impl NodeArgs {
 fn nodes_at_once() -> usize {
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or_default();
     let limit = setrlimit(Resource::RLIMIT_NOFILE, hard, hard).map_or(soft, |()| hard);
-    (limit.saturating_sub(32) as usize / 3).clamp(1, NODES_AT_ONCE_MAX)
+    (limit.saturating_sub(32) as usize / 3).clamp(1, NODES_MAX)
 }
 
 pub struct Cluster {
@@ -122,8 +123,17 @@ impl<T> Default for Answers<T> {
 }
 
 impl Cluster {
+    pub fn leave_out(&mut self, silent: &[Silent]) {
+        let names: HashSet<_> = silent.iter().map(|each| &each.node).collect();
+        self.addresses.retain(|address| !names.contains(&address.to_string()));
+    }
+
     /// Asks every node for a page, which may take a sound node `work` to make.
-    pub async fn get<T: DeserializeOwned>(&self, route: &str, work: Duration) -> Answers<T> {
+    pub async fn get<T: DeserializeOwned + Send + 'static>(
+        &self,
+        route: &str,
+        work: Duration,
+    ) -> Answers<T> {
         let deadline = self.timeout.unwrap_or(NODE_DEADLINE + work);
         let ask = async |address: &Address| {
             let _turn = self.turns.acquire().await;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crossterm::style::Attribute;
 use serde::Serialize;
+use tokio::time::sleep;
 
 use super::rates::Rates;
 use super::view::{Line, byte_rate, cause, flow, padded, section, styled, time};
@@ -20,14 +21,23 @@ const NAME_WIDTH: usize = 32;
 const PROBLEM_SHARE: usize = 4;
 
 /// Takes samples of every node, and keeps the last of each.
-pub struct Sampler<'a> {
-    cluster: &'a Cluster,
+pub struct Sampler {
+    cluster: Cluster,
     last: HashMap<String, Activity>,
 }
 
-impl<'a> Sampler<'a> {
-    pub fn new(cluster: &'a Cluster) -> Self {
+impl Sampler {
+    pub fn new(cluster: Cluster) -> Self {
         Self { cluster, last: HashMap::new() }
+    }
+
+    /// A node that does not give the first sample is not waited for again.
+    pub async fn over(mut self, interval: Duration) -> Answers<Rates> {
+        let (first, ()) = tokio::join!(self.next(), sleep(interval));
+        self.cluster.leave_out(&first.not_answering);
+        let mut rates = self.next().await;
+        rates.not_answering.extend(first.not_answering);
+        rates
     }
 
     /// The rates since each node's last sample, the slowest node first. A node that has not

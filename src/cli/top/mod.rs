@@ -68,7 +68,7 @@ pub fn run(TopArgs { interval, once, control, format, nodes }: TopArgs) -> Outco
     let once = (once || format.json || !io::stdout().is_terminal()).then_some(format);
     block_on(async {
         match nodes.cluster().await? {
-            Some(cluster) => watch_cluster(&cluster, interval, once).await,
+            Some(cluster) => watch_cluster(cluster, interval, once).await,
             None => watch_node(&control.state_dir().await?, interval, once).await,
         }
     })
@@ -105,18 +105,16 @@ async fn watch_node(dir: &Path, interval: Duration, once: Option<Format>) -> Out
     .await
 }
 
-async fn watch_cluster(nodes: &Cluster, interval: Duration, once: Option<Format>) -> Outcome {
+async fn watch_cluster(nodes: Cluster, interval: Duration, once: Option<Format>) -> Outcome {
     let mut sampler = Sampler::new(nodes);
-    let (first, ()) =
-        tokio::join!(sampler.next(), sleep(once.map_or(Duration::ZERO, |_| interval)));
     if let Some(format) = once {
-        let answers = sampler.next().await;
+        let answers = sampler.over(interval).await;
         let is_whole = answers.not_answering.is_empty();
         let rates = ClusterRates::from(answers);
         print_once(format, &rates, cluster::render(&rates, usize::MAX, usize::MAX))?;
         return Ok(answer(is_whole));
     }
-    let (publish, shown) = watch::channel(ClusterRates::from(first));
+    let (publish, shown) = watch::channel(ClusterRates::from(sampler.next().await));
     let sampling = async {
         loop {
             sleep(interval).await;

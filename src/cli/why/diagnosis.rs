@@ -61,8 +61,6 @@ pub struct Diagnosis {
     pub longest_other_wait_seconds: Option<f64>,
     pub failures: Vec<Failures>,
     pub problems: Vec<Problems>,
-    /// Nodes that served it, and whose release does not measure waits.
-    pub older_nodes: Vec<String>,
     /// Where its fetches have taken longest, since each faro started.
     pub slowest_so_far: Option<History>,
     pub not_answering: Vec<Silent>,
@@ -144,11 +142,6 @@ impl Diagnosis {
         let fetching: Vec<_> = known.iter().filter(|(_, app)| is_fetching(app)).collect();
         let timed = fetching.iter().filter(|(_, app)| is_timed(app));
         let others = timed.map(|(_, app)| app.waiting).filter(|each| !each.is_slow());
-        // A fetch that has only just begun has no times either, but its faro tells its settings.
-        let older_nodes: Vec<_> = (fetching.iter())
-            .filter(|(answer, app)| !is_timed(app) && answer.page.node.settings.is_none())
-            .map(|(answer, _)| answer.node.clone())
-            .collect();
         let problems: Vec<_> = answers.nodes.iter().filter_map(Problems::of).collect();
         let mut slow_nodes: Vec<_> =
             fetching.iter().filter_map(|(answer, app)| SlowNode::of(answer, app)).collect();
@@ -164,21 +157,13 @@ impl Diagnosis {
                 cause: app.so_far.cause(),
             })
         });
-        // A node that gave only its second sample has shown nothing.
-        let unwatched = answers.nodes.iter().filter(|answer| answer.page.seconds <= 0.0);
-        let unwatched = unwatched.map(|Answer { node, .. }| Silent {
-            node: node.clone(),
-            error: "it gave only one of two samples".into(),
-        });
-        let not_answering: Vec<_> =
-            answers.not_answering.iter().cloned().chain(unwatched).collect();
         let verdict = if !slow_nodes.is_empty() {
             Verdict::SlowNodes
         } else if !failures.is_empty() {
             Verdict::FailingRequests
         } else if !problems.is_empty() {
             Verdict::NodeProblems
-        } else if !not_answering.is_empty() || !older_nodes.is_empty() {
+        } else if !answers.not_answering.is_empty() {
             Verdict::Incomplete
         } else if known.is_empty() {
             Verdict::NeverFetched
@@ -200,10 +185,9 @@ impl Diagnosis {
             longest_other_wait_seconds: others.map(|w| w.seconds_per_fetch()).reduce(f64::max),
             failures,
             problems,
-            older_nodes,
             slowest_so_far: histories
                 .max_by(|a, b| a.mean_fetch_seconds.total_cmp(&b.mean_fetch_seconds)),
-            not_answering,
+            not_answering: answers.not_answering.clone(),
         }
     }
 }

@@ -39,11 +39,7 @@ fn interval(text: &str) -> Result<Duration, String> {
 pub fn run(WhyArgs { app, interval, control, format, nodes }: WhyArgs) -> Outcome {
     block_on(async {
         let rates = match nodes.cluster().await? {
-            Some(cluster) => {
-                let mut sampler = Sampler::new(&cluster);
-                tokio::join!(sampler.next(), sleep(interval));
-                sampler.next().await
-            }
+            Some(cluster) => Sampler::new(cluster).over(interval).await,
             None => watch_this_node(&control, interval).await?,
         };
         let diagnosis = Diagnosis::of(&app, interval, rates);

@@ -35,13 +35,6 @@ pub fn explain(diagnosis: &Diagnosis) -> Vec<String> {
     }
     paragraphs.extend(failures(diagnosis));
     paragraphs.extend(problems(diagnosis));
-    if !diagnosis.older_nodes.is_empty() {
-        paragraphs.push(format!(
-            "An older faro, which does not measure what fetches wait for, runs on {}. Upgrade it, \
-             or run faro top there.",
-            list(diagnosis.older_nodes.iter().cloned())
-        ));
-    }
     paragraphs.extend(silences(diagnosis));
     let wrap =
         |text: &String| flow(text.split(' ').map(Into::into), " ", WIDTH).collect::<Vec<_>>();
@@ -93,9 +86,6 @@ fn summary(diagnosis: &Diagnosis) -> String {
         Verdict::NodeProblems => {
             let nodes = list(diagnosis.problems.iter().map(|each| each.node.clone()));
             format!("A problem on {nodes} may be slowing {app}. {traffic}")
-        }
-        Verdict::Incomplete if !diagnosis.older_nodes.is_empty() => {
-            format!("faro cannot tell whether it slows {app}. {traffic}")
         }
         Verdict::Incomplete => format!("No node that answered slows {app}. {traffic}"),
         Verdict::SlowReaders => format!(

@@ -1,24 +1,21 @@
 //! The operator's read-only HTTP endpoints.
 
-pub mod port;
-mod token;
+mod port;
 
 use std::sync::Arc;
 
-use axum::extract::State;
+use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
+use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router, middleware};
-use futures_util::future::BoxFuture;
-use hyper::server::conn::http1;
-use hyper_util::rt::TokioIo;
-use hyper_util::service::TowerToHyperService;
 use serde::Serialize;
-use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, watch};
 
+pub use self::port::AdminPort;
 use super::reports::{Activity, AppsReport, NodeReport};
+use crate::auth::Secret;
 use crate::limits::operations::COUNT_REUSE;
 use crate::limits::service::ADMIN_PAGES_MAX;
 use crate::metrics::CONTENT_TYPE;
@@ -26,29 +23,40 @@ use crate::node::{Node, Phase, Status};
 use crate::retention::shuffles::ShufflesReport;
 use crate::retention::space;
 
-/// A request is a line and a few headers.
-const REQUEST_BYTES_MAX: usize = 32 << 10;
-
 type Watch = watch::Receiver<Status>;
 
-/// Answers one request and closes, so that the next one reaches whichever faro serves by then.
-pub fn answer(socket: TcpStream, status: Watch) -> BoxFuture<'static, ()> {
-    let routes = Router::new()
+pub fn routes(status: Watch) -> Router {
+    // So that the next request reaches whichever faro serves by then.
+    let close = async |response: Response| ([(header::CONNECTION, "close")], response);
+    Router::new()
         .route("/metrics", get(metrics))
         .route("/status", get(node_status))
         .route("/activity", get(activity))
         .route("/apps", get(apps))
         .route("/shuffles", get(shuffles))
-        .route_layer(middleware::from_fn_with_state(status.clone(), token::require))
+        .route_layer(middleware::from_fn_with_state(status.clone(), require_token))
         .route("/healthz", get(healthz))
         .route("/readyz", get(readyz))
-        .with_state(status);
-    let connection = http1::Builder::new()
-        .keep_alive(false)
-        .half_close(true)
-        .max_buf_size(REQUEST_BYTES_MAX)
-        .serve_connection(TokioIo::new(socket), TowerToHyperService::new(routes));
-    Box::pin(async move { _ = connection.await })
+        .layer(middleware::map_response(close))
+        .with_state(status)
+}
+
+/// With `--admin-token-file`, the pages that name applications are only for those who have the token.
+async fn require_token(State(status): State<Watch>, request: Request, next: Next) -> Response {
+    let node = match loaded(&status) {
+        Ok(node) => node,
+        Err(code) => return code.into_response(),
+    };
+    if node.admin_token.as_ref().is_some_and(|token| offered(&request).as_ref() != Some(token)) {
+        return (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")]).into_response();
+    }
+    next.run(request).await
+}
+
+fn offered(request: &Request) -> Option<Secret> {
+    let (scheme, token) =
+        request.headers().get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    Secret::new(token.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("bearer"))
 }
 
 #[derive(Serialize)]

@@ -3,8 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::time::timeout;
 
@@ -13,7 +13,6 @@ use crate::limits::operations::CONTROL_REPLY_BYTES_MAX;
 use crate::limits::service::OPERATOR_DEADLINE;
 use crate::node::DEFAULT_PORT;
 use crate::operator::channel;
-use crate::operator::reports::NodeReport;
 use crate::state::dir::{CONTROL_SOCKET, connect_control, usual_places};
 
 #[derive(Debug, thiserror::Error)]
@@ -62,10 +61,9 @@ pub async fn find_state_dir(port: Option<u16>) -> Result<PathBuf, ControlError> 
         let is_it = match (connect_control(dir).await, port) {
             (Err(error), _) => error.kind() == io::ErrorKind::PermissionDenied,
             (Ok(_), None) => true,
-            (Ok(_), Some(port)) => ask::<NodeReport>(dir, &Request::Status)
-                .await?
-                .shuffle_address
-                .ends_with(&format!(":{port}")),
+            (Ok(_), Some(port)) => ask::<Value>(dir, &Request::Status).await?["shuffle_address"]
+                .as_str()
+                .is_some_and(|address| address.ends_with(&format!(":{port}"))),
         };
         if is_it {
             return Ok(dir.clone());
@@ -131,8 +129,23 @@ async fn in_time<T>(
 }
 
 fn typed<T: DeserializeOwned>(reply: Value) -> Result<T, ControlError> {
-    serde_json::from_value(into_result(reply).map_err(ControlError::Refused)?)
-        .map_err(|error| ControlError::Refused(format!("faro's reply is not understood: {error}")))
+    let reply = into_result(reply).map_err(ControlError::Refused)?;
+    T::deserialize(&reply)
+        .map_err(|error| ControlError::Refused(not_understood(&error, Origin::deserialize(&reply))))
+}
+
+/// Where a report names the version of the faro that made it.
+#[derive(Deserialize)]
+pub struct Origin {
+    version: Option<String>,
+    node: Option<Box<Origin>>,
+}
+
+/// For a report that does not parse, which most likely comes from another version.
+pub fn not_understood(error: &serde_json::Error, origin: serde_json::Result<Origin>) -> String {
+    let theirs = origin.ok().and_then(|origin| origin.version.or_else(|| origin.node?.version));
+    let of = theirs.map_or(String::new(), |version| format!(" of faro {version}"));
+    format!("the answer{of} is not understood by faro {}: {error}", env!("CARGO_PKG_VERSION"))
 }
 
 pub fn into_result(reply: Value) -> Result<Value, String> {

@@ -13,8 +13,7 @@ use serde::{Deserialize, Serialize};
 
 pub use access::Access;
 pub use access::Caller;
-pub use client::into_result;
-pub use client::{ControlError, Replies, ask, find_state_dir};
+pub use client::{ControlError, Replies, ask, find_state_dir, into_result, not_understood};
 pub use server::{Control, Refusal};
 pub use shares::Shares;
 

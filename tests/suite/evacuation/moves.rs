@@ -196,7 +196,7 @@ fn a_yarn_node_adopts_an_application_that_never_ran_there() {
     b = b.launcher.start();
     driver.assert_reads_from(&b, &outputs);
 
-    let ended = json!({"op": "yarn_report", "local_dirs": [], "demands": [], "running": {}, "ended": [APP]});
+    let ended = json!({"op": "yarn_report", "local_dirs": [], "demands": [], "site": {}, "running": {}, "ended": [APP]});
     assert_eq!(b.control(ended)["ok"], true);
     wait_until_clean(&b);
 }

@@ -1,18 +1,23 @@
 //! `faro status`, `top`, `apps` and `why` over many nodes, sound and otherwise.
 
 use std::io::Write;
+use std::process::Stdio;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, RwLock, mpsc};
 use std::time::Duration;
 
 use faro::internals::limits::cluster::{
-    LARGE_PAGES_MAX, PAGE_COMMAS_MAX, PAGE_CONTAINERS_MAX, SMALL_PAGE_BYTES,
+    PAGE_BYTES_MAX, PAGE_COMMAS_MAX, PAGE_CONTAINERS_MAX, PAGES_BYTES_MAX,
 };
+use faro::internals::operator::reports::AppsReport;
+use faro::internals::retention::shuffles::ShufflesReport;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde_json::{Value, json};
 
 use super::labels::{HOSTILE, assert_only_text};
-use super::mock_node::{self, OK, node, saying, showing};
+use super::mock_node::{self, OK, activity, node, overlay, saying, showing, status};
 use super::{HELD_BYTES, NO, Said, application, fetch};
-use crate::support::{Faro, faro_command, refusing_address};
+use crate::support::{Faro, PATIENCE, faro_command, refusing_address};
 
 const VIEWS: [&[&str]; 5] = [
     &["status"],
@@ -75,8 +80,7 @@ fn nodes_come_from_a_file_or_a_dns_name() {
 #[test]
 fn a_node_with_a_problem_and_then_the_slowest_come_first() {
     let with = |seconds: f64, problems: &[&str]| {
-        let report =
-            json!({"disks": [], "fetches": 1, "fetch_seconds": seconds, "problems": problems});
+        let report = status(json!({"fetches": 1, "fetch_seconds": seconds, "problems": problems}));
         saying(format!("{OK}{report}"))
     };
     let nodes = [with(0.1, &["it is sick"]), with(9.0, &[]), with(0.2, &[])];
@@ -90,9 +94,10 @@ fn a_thousand_nodes_are_asked_at_once() {
     let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
     setrlimit(Resource::RLIMIT_NOFILE, hard, hard).unwrap();
     let (listeners, nodes): (Vec<_>, Vec<_>) = (0..1000).map(|_| mock_node::listener()).unzip();
+    let page = format!("{OK}{}", status(json!({})));
     std::thread::spawn(move || {
         for mut socket in listeners.iter().map(mock_node::accept).collect::<Vec<_>>() {
-            write!(socket, r#"{OK}{{"disks": []}}"#).unwrap();
+            socket.write_all(page.as_bytes()).unwrap();
         }
     });
     over(&nodes, &["status"]).expect(0, "1,000 of 1,000 nodes answered");
@@ -148,31 +153,84 @@ fn a_node_that_never_finishes_its_answer_is_given_up() {
 }
 
 #[test]
-fn the_wait_for_slow_nodes_large_answers_is_not_held_against_a_sound_node() {
-    let large = format!(r#"{OK}{{"disks": []}}{}"#, " ".repeat(2 * SMALL_PAGE_BYTES));
-    let answering = |delay: Duration, stall: Duration| {
-        let large = large.clone();
+fn a_node_that_missed_the_first_sample_is_not_waited_for_again() {
+    for view in &VIEWS[3..] {
+        let asked = Arc::new(AtomicUsize::new(0));
+        let counter = asked.clone();
+        over(&[node(move |_, _| _ = counter.fetch_add(1, Relaxed))], view).expect(NO, "127.0.0.1");
+        assert_eq!(asked.load(Relaxed), 1);
+    }
+}
+
+/// Nodes that stall after most of a page, until all have got that far. Together they send twice
+/// what the command may hold, so reading them in turns would cost a timeout for each turn.
+#[test]
+fn stalled_nodes_are_waited_for_together_in_bounded_memory_and_a_sound_one_is_heard() {
+    let count = 2 * PAGES_BYTES_MAX / PAGE_BYTES_MAX + 1;
+    let (padding, gate) = (Arc::new(vec![b' '; PAGE_BYTES_MAX - 9999]), Arc::new(RwLock::new(())));
+    let (sent, all_sent) = mpsc::channel();
+    let answering = |start: String, stalls: bool| {
+        let (padding, gate, sent) = (padding.clone(), gate.clone(), sent.clone());
         node(move |mut socket, _| {
-            std::thread::sleep(delay);
-            let _ = socket.write_all(large.as_bytes());
-            std::thread::sleep(stall);
+            let _ = socket.write_all(start.as_bytes()).and_then(|()| socket.write_all(&padding));
+            let _ = sent.send(());
+            if stalls {
+                drop(gate.read());
+            }
         })
     };
-    // Two rounds of them, so that the sound node's turn comes long after its timeout.
-    let stalling = |_| answering(Duration::ZERO, Duration::from_secs(60));
-    let mut nodes: Vec<_> = (0..2 * LARGE_PAGES_MAX).map(stalling).collect();
-    let sound = answering(Duration::from_millis(300), Duration::ZERO);
-    nodes.push(sound.clone());
-    let args = ["status", "--json", "--nodes", &nodes.join(","), "--node-timeout", "3s"];
-    assert_eq!(names(&Said::by(faro_command().args(args)).json()["nodes"]), [sound]);
+    let mut nodes: Vec<_> = (0..count).map(|_| answering(format!("{OK}?"), true)).collect();
+    nodes.push(answering(format!("{OK}{}", status(json!({}))), false));
+
+    let stall = gate.write().unwrap();
+    let args = ["status", "--json", "--nodes", &nodes.join(","), "--node-timeout", "10m"];
+    let command = faro_command().args(args).stdout(Stdio::piped()).spawn().unwrap();
+    let are_all_read = nodes.iter().all(|_| all_sent.recv_timeout(PATIENCE).is_ok());
+    let memory = std::fs::read_to_string(format!("/proc/{}/status", command.id())).unwrap();
+    drop(stall);
+    let report: Value =
+        serde_json::from_slice(&command.wait_with_output().unwrap().stdout).unwrap();
+
+    assert!(are_all_read, "some nodes had to wait for those that stalled");
+    let peak = memory.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1).unwrap();
+    assert!(peak.parse::<usize>().unwrap() << 10 < PAGES_BYTES_MAX * 7 / 4, "{peak} KiB");
+    assert_eq!(names(&report["nodes"]), nodes[count..]);
+}
+
+/// None ends its first answer before all have sent theirs, so some find no room.
+#[test]
+fn sound_nodes_are_all_heard_although_their_pages_do_not_fit_together() {
+    let count = PAGES_BYTES_MAX / PAGE_BYTES_MAX + 3;
+    let all_sent = Arc::new(std::sync::Barrier::new(count));
+    let page = status(json!({"unknown": "x".repeat(PAGE_BYTES_MAX - 9999)}));
+    let page = Arc::new(format!("{OK}{page}"));
+    let answer = move |mut socket: std::net::TcpStream, number| {
+        socket.write_all(page.as_bytes()).unwrap();
+        if number == 0 {
+            all_sent.wait();
+        }
+    };
+    let nodes: Vec<_> = (0..count).map(|_| node(answer.clone())).collect();
+    over(&nodes, &["status"]).expect(0, &format!("{count} of {count} nodes answered"));
+}
+
+#[test]
+fn the_token_goes_to_no_proxy_and_follows_no_redirect() {
+    let elsewhere = saying(format!("{OK}{}", status(json!({}))));
+    let moved = saying(format!("HTTP/1.1 302 Found\r\nLocation: http://{elsewhere}/\r\n\r\n"));
+    let mut command = faro_command();
+    command.args(["status", "--nodes", &moved, "--node-timeout", "60s"]);
+    command.env_clear().env("http_proxy", format!("http://{elsewhere}"));
+    Said::by(&mut command).expect(NO, "302 Found");
 }
 
 #[test]
 fn every_list_of_an_answer_is_bounded_and_text_does_not_count() {
     let list = |entry: &str, count: usize| format!("[{}]", vec![entry; count].join(","));
-    let with = |field: String| saying(format!(r#"{OK}{{"disks":[],{field}}}"#));
+    let with = |field: String| saying(format!("{OK}{{{field}}}"));
+    let text = format!("\"{}", "{,".repeat(PAGE_COMMAS_MAX + 1));
     let nodes = [
-        with(format!(r#""version":"\"{}""#, "{,".repeat(PAGE_COMMAS_MAX + 1))),
+        saying(format!("{OK}{}", status(json!({"version": text})))),
         with(format!(r#""problems":{}"#, list(r#""""#, PAGE_COMMAS_MAX + 1))),
         with(format!(r#""memory":{{"budgets":{}}}"#, list("{}", PAGE_CONTAINERS_MAX))),
         with(format!(r#""memory":{{"budgets":{}}}"#, list("[]", PAGE_CONTAINERS_MAX))),
@@ -194,16 +252,21 @@ fn hostile_text_and_absurd_numbers_stay_harmless() {
                 "disk_waits": [{"dir": long, "disk_seconds": seconds}],
             })
         };
-        let mut report = json!({
+        let mut report = status(json!({
             "version": long, "phase": long, "problems": [long], "uptime_seconds": uptime,
             "errors": {"a": count, "b": count}, "served_bytes": count, "cpu_seconds": seconds,
             "disks": [{"dir": long, "state": "stuck", "jobs": count, "job_seconds": seconds}],
+        }));
+        let apps = json!([app("app"), app(HOSTILE), app(&long)]);
+        let activity = activity(json!({"node": report, "apps": apps}));
+        let shuffle = json!({
+            "app": long, "shuffle_id": 0, "merged_bytes": 0, "held_bytes": count, "last_write": count,
         });
-        report["node"] = report.clone();
-        report["apps"] = json!([app("app"), app(HOSTILE), app(&long)]);
-        let shuffle = json!({"app": long, "held_bytes": count, "last_write": count});
-        (report["shuffles"], report["other_bytes"]) = (json!([shuffle, shuffle]), count.into());
-        report
+        let shuffles = json!({"shuffles": [shuffle, shuffle], "other_bytes": count});
+        for other in [json!(AppsReport::default()), json!(ShufflesReport::default())] {
+            report = overlay(other, report);
+        }
+        overlay(overlay(report, activity), shuffles)
     };
     for view in VIEWS {
         let nodes = [(0.0, 1e300), (-1e308, 1e308), (0.0, 9.0)].map(|(before, after)| {
@@ -212,6 +275,7 @@ fn hostile_text_and_absurd_numbers_stay_harmless() {
         for flags in [&[][..], &[], &["--json"]] {
             let said = over(&nodes, &[view, flags].concat());
             assert!(matches!(said.status, 0 | NO) && said.error.is_empty(), "{said:?}");
+            assert!(!said.out.contains("not understood"), "{said:?}");
             assert_only_text(&said.out);
             assert!(!flags.is_empty() || said.out.len() < 30_000, "{}", said.out);
         }

@@ -4,7 +4,9 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::thread;
 
-use serde_json::Value;
+use faro::internals::operator::reports::{Activity, AppReport, DiskReport, NodeReport};
+use faro::internals::operator::waits::DiskWaits;
+use serde_json::{Value, json};
 
 pub const OK: &str = "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n";
 
@@ -36,6 +38,34 @@ pub fn node(answer: impl Fn(TcpStream, usize) + Clone + Send + 'static) -> Strin
 pub fn saying(text: impl Into<String>) -> String {
     let text = text.into();
     node(move |mut socket, _| _ = socket.write_all(text.as_bytes()))
+}
+
+/// The page of an idle node's status, apart from `fields`.
+pub fn status(fields: Value) -> Value {
+    overlay(json!(NodeReport::default()), fields)
+}
+
+pub fn activity(fields: Value) -> Value {
+    overlay(json!(Activity::default()), fields)
+}
+
+/// Commands want every field of a report, and a test gives only those that matter to it.
+pub fn overlay(mut page: Value, fields: Value) -> Value {
+    let (Value::Object(_), Value::Object(named)) = (&page, &fields) else { return fields };
+    for (name, value) in named.clone() {
+        let entry = match name.as_str() {
+            "apps" => json!(AppReport::default()),
+            "disks" => json!(DiskReport::default()),
+            "disk_waits" => json!(DiskWaits::default()),
+            "budgets" => json!({"used_bytes": 0, "max_bytes": 0}),
+            _ => Value::Null,
+        };
+        page[&name] = match value {
+            Value::Array(list) => list.into_iter().map(|e| overlay(entry.clone(), e)).collect(),
+            value => overlay(page[&name].take(), value),
+        };
+    }
+    page
 }
 
 /// Answers with each page in turn, and then starts again.

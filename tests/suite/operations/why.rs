@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::cluster::over;
 use super::labels::{HOSTILE, assert_only_text};
-use super::mock_node::showing;
+use super::mock_node::{activity, showing};
 use super::{NO, application, fetch, run};
 use crate::support::Faro;
 
@@ -31,7 +31,7 @@ fn node_with(apps: &[Value], mut node: Value) -> String {
     node["served_bytes"] =
         apps.iter().filter_map(|a| a["served_bytes"].as_u64()).sum::<u64>().into();
     let before = json!({"apps": [], "node": {"disks": [], "uptime_seconds": 1}});
-    showing([before, json!({"apps": apps, "node": node})])
+    showing([before, json!({"apps": apps, "node": node})].map(activity))
 }
 
 fn node(apps: &[Value]) -> String {
@@ -133,7 +133,7 @@ fn a_node_that_has_lost_its_state_is_named_while_it_refuses_fetches() {
     let refusing = |counts: [u64; 2]| {
         showing([0, 1].map(|at| {
             let errors = json!({"executor_unknown": counts[at]});
-            json!({"apps": [], "node": {"disks": [], "uptime_seconds": 1 + at, "errors": errors}})
+            activity(json!({"node": {"uptime_seconds": 1 + at, "errors": errors}}))
         }))
     };
     let nodes = [refusing([2, 9]), refusing([2, 2])];
@@ -148,13 +148,19 @@ fn an_application_that_no_node_knows_is_an_error_that_still_has_json() {
 }
 
 #[test]
-fn bytes_without_times_come_from_an_older_faro_or_from_a_fetch_that_has_just_begun() {
-    let apps = [json!({"id": "job", "served_bytes": 50 * MIB})];
-    let older = [node(&apps)];
-    let report = why(&older, NO, &["cannot tell", "MiB/s from 1 node", "An older faro"]);
-    assert_eq!((&report["verdict"], &report["older_nodes"]), (&json!("incomplete"), &json!(older)));
-    let current = node_with(&apps, json!({"disks": [], "settings": {}}));
-    why(&[current], 0, &["MiB/s from 1 node"]);
+fn a_fetch_that_has_just_begun_counts_although_it_has_no_times() {
+    why(&[node(&[json!({"id": "job", "served_bytes": 50 * MIB})])], 0, &["MiB/s from 1 node"]);
+}
+
+#[test]
+fn a_node_whose_answer_lacks_a_field_is_not_cleared_and_both_versions_are_named() {
+    let mut page = activity(json!({"node": {"version": "0.0.9"}}));
+    page["node"]["waits"].as_object_mut().unwrap().remove("disk_seconds");
+    let ours = env!("CARGO_PKG_VERSION");
+    let error =
+        format!("of faro 0.0.9 is not understood by faro {ours}: missing field `disk_seconds`");
+    let report = why(&[sound(), showing([page.clone(), page])], NO, &[&error]);
+    assert_eq!(report["verdict"], "incomplete");
 }
 
 #[test]
