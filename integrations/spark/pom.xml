@@ -3,7 +3,7 @@
   <modelVersion>4.0.0</modelVersion>
   <groupId>faro</groupId>
   <artifactId>faro-spark</artifactId>
-  <version>0.1.0</version>
+  <version>0.2.0</version>
   <description>The Spark plug-in that joins executors to their node's faro, and holds the application's lease</description>
 
   <properties>
@@ -121,6 +121,13 @@
       <plugin>
         <artifactId>maven-jar-plugin</artifactId>
         <version>3.4.2</version>
+        <configuration>
+          <archive>
+            <manifest>
+              <addDefaultImplementationEntries>true</addDefaultImplementationEntries>
+            </manifest>
+          </archive>
+        </configuration>
       </plugin>
     </plugins>
   </build>

@@ -3,7 +3,7 @@
   <modelVersion>4.0.0</modelVersion>
   <groupId>faro</groupId>
   <artifactId>faro-yarn</artifactId>
-  <version>0.1.0</version>
+  <version>0.2.0</version>
   <description>The NodeManager auxiliary service that tells faro about applications</description>
 
   <properties>

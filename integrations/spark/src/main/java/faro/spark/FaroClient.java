@@ -22,14 +22,19 @@ final class FaroClient implements Closeable {
   private static final int RENEW = 102;
   private static final int END = 103;
 
+  private static final String JAR =
+      "faro-spark.jar " + FaroClient.class.getPackage().getImplementationVersion();
+
   /** Far less than Spark's own, so that nodes that are gone do not hold up the renewals of others. */
   static final int TIMEOUT_MILLIS = 10_000;
 
   /** A claim waits for every disk, and then for the state store. */
   private static final int CLAIM_TIMEOUT_MILLIS = 60_000;
 
-  /** How a faro is set up. */
+  /** How a faro is set up. Whatever follows the flags is of no concern here. */
   static final class Hello {
+    static final int FLAGS = 3;
+
     final boolean takesLeases;
     final boolean authenticates;
     final boolean isLeaving;
@@ -37,16 +42,19 @@ final class FaroClient implements Closeable {
     Hello(ByteBuffer reply) {
       takesLeases = reply.get() != 0;
       authenticates = reply.get() != 0;
-      isLeaving = reply.hasRemaining() && reply.get() != 0;
+      isLeaving = reply.get() != 0;
     }
   }
 
   private final SecurityManager security = SparkEnv.get().securityManager();
+  private final String token;
   private final TransportConf conf;
   private final TransportContext context;
   private final TransportClientFactory connections;
 
-  FaroClient(Hooks hooks) {
+  /** The token stands in for the secret. It is empty if the application authenticates. */
+  FaroClient(Hooks hooks, String token) {
+    this.token = token;
     conf =
         new TransportConf("shuffle", hooks.transportSettings()) {
           @Override
@@ -73,20 +81,26 @@ final class FaroClient implements Closeable {
   }
 
   Hello hello(NodeAddress node) throws IOException {
+    ByteBuffer reply;
     try {
-      return new Hello(ask(node, null, new Encoder(HELLO), TIMEOUT_MILLIS));
+      reply = ask(node, null, new Encoder(HELLO), TIMEOUT_MILLIS);
     } catch (IOException e) {
       if (String.valueOf(e.getMessage()).contains("Unknown message type")) {
-        throw new SetupException(node + " is not a faro that knows this plug-in");
+        throw new SetupException(node + " is not a faro that knows this plug-in, " + JAR);
       }
       throw e;
     }
+    if (reply.remaining() < Hello.FLAGS) {
+      throw new SetupException(
+          "faro at " + node + " is older than release 0.1.0, and too old for " + JAR);
+    }
+    return new Hello(reply);
   }
 
   /** Makes the directories the application's own, gives faro its secret, and starts its lease. */
   void claim(NodeAddress node, String appId, String[] dirs, int leaseSeconds) throws IOException {
     try (Proof proof = new Proof(dirs)) {
-      proof.write(appId, authenticates() ? security.getSecretKey() : "", leaseSeconds);
+      proof.write(appId, authenticates() ? security.getSecretKey() : token, leaseSeconds);
       ask(node, null, new Encoder(CLAIM).text(dirs[0]), CLAIM_TIMEOUT_MILLIS);
     }
   }
@@ -97,7 +111,7 @@ final class FaroClient implements Closeable {
   }
 
   void end(NodeAddress node, String appId) throws IOException {
-    ask(node, appId, new Encoder(END).text(appId), TIMEOUT_MILLIS);
+    ask(node, appId, new Encoder(END).text(appId).text(token), TIMEOUT_MILLIS);
   }
 
   /** What {@link Redirects} needs in order to be a factory, though it makes no connection. */

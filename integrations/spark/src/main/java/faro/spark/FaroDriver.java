@@ -2,8 +2,10 @@ package faro.spark;
 
 import java.util.Collections;
 import java.util.Map;
+import java.util.UUID;
 import org.apache.spark.SparkConf;
 import org.apache.spark.SparkContext;
+import org.apache.spark.SparkEnv;
 import org.apache.spark.api.plugin.DriverPlugin;
 import org.apache.spark.api.plugin.PluginContext;
 import org.slf4j.Logger;
@@ -29,6 +31,12 @@ final class FaroDriver implements DriverPlugin {
 
   /** Followed by the version that the executor has. The reply is the routes, if they are newer. */
   static final String ROUTES = "routes";
+
+  /**
+   * The key under which executors get the proof that an application without authentication is their
+   * own. Spark hides a setting with this word in its name from the UI and the event log.
+   */
+  static final String TOKEN = "token";
 
   private static final Logger LOG = LoggerFactory.getLogger(FaroDriver.class);
 
@@ -56,8 +64,11 @@ final class FaroDriver implements DriverPlugin {
       throw new SetupException(
           "turn " + rddBlocks + " off: Spark would look for those blocks at the pods' addresses");
     }
+    String token;
     try {
-      client = new FaroClient(hooks);
+      boolean authenticates = SparkEnv.get().securityManager().isAuthenticationEnabled();
+      token = authenticates ? "" : UUID.randomUUID().toString();
+      client = new FaroClient(hooks, token);
     } catch (LinkageError e) {
       throw Hooks.unsupported(e);
     }
@@ -69,7 +80,7 @@ final class FaroDriver implements DriverPlugin {
       }
     }
     Hooks.skipOwnRegistration(conf);
-    return Collections.emptyMap();
+    return Collections.singletonMap(TOKEN, token);
   }
 
   /** Spark's client exists by now. The driver uses it to have shuffles removed. */

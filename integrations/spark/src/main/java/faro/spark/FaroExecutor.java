@@ -39,7 +39,7 @@ final class FaroExecutor implements ExecutorPlugin {
       hooks = new Hooks();
       hooks.moveService(host());
       node = hooks.service();
-      client = new FaroClient(hooks);
+      client = new FaroClient(hooks, fromDriver.getOrDefault(FaroDriver.TOKEN, ""));
       if (settings.followsMoves) {
         ExecutorName name = new ExecutorName(context.executorID(), node.host);
         hooks.redirect(client.context(), new RouteCache(context));

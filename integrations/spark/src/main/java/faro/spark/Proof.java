@@ -21,7 +21,6 @@ final class Proof implements Closeable {
     this.dirs = dirs;
   }
 
-  /** The secret is empty if the application does not authenticate. */
   void write(String appId, String secret, int leaseSeconds) throws IOException {
     Encoder content = new Encoder(FORMAT).text(appId).text(secret).number(leaseSeconds).texts(dirs);
     close();

@@ -9,10 +9,7 @@ final class Settings {
   private static final String EVACUATION = "spark.faro.evacuation";
   private static final String REGISTRATION_TIMEOUT = "spark.faro.registrationTimeout";
 
-  private static final long LEASE_SECONDS_MAX = TimeUnit.DAYS.toSeconds(7);
-
-  /** faro deletes the directories of an executor that has not registered after ten minutes. */
-  private static final long REGISTRATION_SECONDS_MAX = TimeUnit.MINUTES.toSeconds(5);
+  private static final long SECONDS_MAX = TimeUnit.DAYS.toSeconds(7);
 
   private static final int RENEWALS_PER_LEASE = 5;
   private static final long RENEWAL_MILLIS_MAX = TimeUnit.MINUTES.toMillis(2);
@@ -24,8 +21,8 @@ final class Settings {
   final boolean followsMoves;
 
   Settings(SparkConf conf) {
-    leaseSeconds = seconds(conf, LEASE, "10min", LEASE_SECONDS_MAX);
-    registrationSeconds = seconds(conf, REGISTRATION_TIMEOUT, "2min", REGISTRATION_SECONDS_MAX);
+    leaseSeconds = seconds(conf, LEASE, "10min");
+    registrationSeconds = seconds(conf, REGISTRATION_TIMEOUT, "2min");
     try {
       followsMoves = conf.getBoolean(EVACUATION, false);
     } catch (IllegalArgumentException e) {
@@ -38,15 +35,15 @@ final class Settings {
     return Math.min(lease / RENEWALS_PER_LEASE, RENEWAL_MILLIS_MAX);
   }
 
-  private static int seconds(SparkConf conf, String key, String fallback, long max) {
-    String rule = key + " must be a time between 1s and " + max + "s, such as " + fallback;
+  private static int seconds(SparkConf conf, String key, String fallback) {
+    String rule = key + " must be a time between 1s and " + SECONDS_MAX + "s, such as " + fallback;
     long seconds;
     try {
       seconds = conf.getTimeAsSeconds(key, fallback);
     } catch (IllegalArgumentException e) {
       throw new SetupException(rule, e);
     }
-    if (seconds < 1 || seconds > max) {
+    if (seconds < 1 || seconds > SECONDS_MAX) {
       throw new SetupException(rule);
     }
     return (int) seconds;
