@@ -1,5 +1,6 @@
 """faro-spark.jar in real applications. As on a node, faro's address is not the executors'."""
 
+import json
 import re
 import time
 import zipfile
@@ -15,6 +16,7 @@ from sparklab import (
     ToolError,
     plugin_jar,
     wait_until,
+    wire,
 )
 
 NODE = "127.0.0.2"
@@ -66,6 +68,22 @@ def test_an_application_brings_its_secret_outlasts_an_outage_and_takes_its_files
             assert SECRET not in faro.process.output() + app.output() + app.executor_output()
 
 
+def test_without_authentication_only_the_driver_ends_its_application(tmp_path):
+    with (
+        Faro(tmp_path / "faro", flags=["--leases"], host=NODE) as faro,
+        start(SPARK_4, tmp_path, faro, {}) as app,
+    ):
+        app.write("a", maps=2, reducers=1, block_bytes=1000)
+        (listed,) = json.loads(faro.get("/apps"))["apps"]
+        for token in ("", "a guess"):
+            with wire.Connection(faro.port, NODE) as other:
+                end = bytes([103]) + wire.text(listed["id"]) + wire.text(token)
+                assert other.rpc(end).kind == wire.Frame.RPC_FAILURE
+        assert len(block_files(faro)) == 2
+        app.stop()
+        wait_until("the files to go", lambda: not block_files(faro), every=0.2)
+
+
 def test_the_driver_stops_and_says_why_if_its_executors_cannot_register(tmp_path):
     with Faro(tmp_path / "faro", AES, host=NODE) as faro, start(SPARK_4, tmp_path, faro, {}) as app:
         app.wait_for("Stopping the application.*spark.authenticate is false in this application")
@@ -75,7 +93,7 @@ def test_the_driver_stops_and_says_why_if_its_executors_cannot_register(tmp_path
 
 def test_a_service_that_is_not_faro_is_named(tmp_path):
     with Stock(tmp_path / "stock") as stock, start(SPARK_4, tmp_path, stock, {}) as app:
-        app.wait_for("Executor 0 is stopping.*is not a faro that knows this plug-in")
+        app.wait_for("Executor 0 is stopping.*is not a faro that knows this plug-in, .*jar \\d")
 
 
 @pytest.mark.parametrize(
