@@ -1,6 +1,6 @@
 //! Runs `faro evacuate` while this node is being removed.
 
-use std::path::PathBuf;
+use std::path::Path;
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
@@ -23,11 +23,9 @@ const LATE_DEADLINE: Duration = Duration::from_secs(20);
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// faro's state directory. With it, faro evacuates this node when the node is being removed
-    #[arg(long, value_name = "DIR")]
-    state_dir: Option<PathBuf>,
-    /// The key of a taint that says so. May be repeated
-    #[arg(long, value_name = "KEY", requires = "state_dir")]
+    /// The key of a taint that says that the node is being removed. With one, faro evacuates the
+    /// node then. May be repeated
+    #[arg(long, value_name = "KEY")]
     removal_taint: Vec<String>,
     /// How long an evacuation may take
     #[arg(long, value_name = "SECONDS", default_value_t = 100)]
@@ -36,7 +34,7 @@ pub struct Options {
 
 impl Options {
     pub fn is_on(&self) -> bool {
-        self.state_dir.is_some()
+        !self.removal_taint.is_empty()
     }
 }
 
@@ -44,6 +42,7 @@ pub struct Evacuator<'a> {
     pub nodes: Api<Node>,
     pub node: &'a str,
     pub ready_label: &'a str,
+    pub state_dir: &'a Path,
     pub options: &'a Options,
 }
 
@@ -123,7 +122,7 @@ impl Evacuator<'_> {
     /// With 3, the command has worked and something is left.
     async fn faro(&self, flags: &[String]) -> Outcome<()> {
         let mut command = Command::new("faro");
-        command.args(["evacuate", "--state-dir"]).args(&self.options.state_dir).args(flags);
+        command.args(["evacuate", "--state-dir"]).arg(self.state_dir).args(flags);
         let status = command.kill_on_drop(true).status().await?;
         match status.code() {
             Some(0 | 3) => Ok(()),

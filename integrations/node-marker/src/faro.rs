@@ -1,17 +1,17 @@
-//! Questions to the admin port of this node's faro.
+//! Questions to this node's faro. All but the probe go to its control socket, which needs no token.
 
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use http_body_util::{BodyExt, Limited};
-use hyper::Request;
-use hyper::body::Bytes;
-use hyper::header::AUTHORIZATION;
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::UnixStream;
 use tokio::time::timeout;
 
 use crate::Outcome;
@@ -19,68 +19,82 @@ use crate::Outcome;
 const READY_DEADLINE: Duration = Duration::from_secs(5);
 
 /// faro gives its disks 10 s to be counted.
-const PAGE_DEADLINE: Duration = Duration::from_secs(30);
+const REPLY_DEADLINE: Duration = Duration::from_secs(30);
 
 /// The list of 10,000 applications takes 2 MiB.
-const PAGE_BYTES_MAX: usize = 16 << 20;
+const REPLY_BYTES_MAX: u64 = 16 << 20;
 
 pub struct Faro {
-    address: SocketAddr,
-    token: Option<String>,
+    probe: hyper::Uri,
+    control: PathBuf,
     http: Client<HttpConnector, String>,
 }
 
+#[derive(Deserialize)]
+pub struct Status {
+    pub executors: u64,
+    is_leaving: bool,
+}
+
+#[derive(Deserialize)]
+pub struct Apps {
+    pub apps_with_data: u64,
+    pub apps: Vec<App>,
+}
+
+#[derive(Deserialize)]
+pub struct App {
+    pub id: String,
+}
+
 impl Faro {
-    pub fn new(address: SocketAddr, token_file: Option<&Path>) -> Outcome<Self> {
-        let read = |path| {
-            std::fs::read_to_string(path).map_err(|error| format!("cannot read {path:?}: {error}"))
-        };
-        let token = token_file.map(read).transpose()?.map(|text| text.trim().into());
-        Ok(Self { address, token, http: Client::builder(TokioExecutor::new()).build_http() })
+    pub fn new(admin: SocketAddr, state_dir: &Path) -> Outcome<Self> {
+        Ok(Self {
+            probe: format!("http://{admin}/readyz").parse()?,
+            control: state_dir.join("control.sock"),
+            http: Client::builder(TokioExecutor::new()).build_http(),
+        })
     }
 
     pub async fn is_ready(&self) -> bool {
-        matches!(timeout(READY_DEADLINE, self.get("/readyz")).await, Ok(Ok(_)))
+        let response = timeout(READY_DEADLINE, self.http.get(self.probe.clone())).await;
+        matches!(response, Ok(Ok(response)) if response.status().is_success())
     }
 
     /// Whether an evacuation has begun, whoever asked for it, and has not been cancelled.
     pub async fn is_leaving(&self) -> bool {
-        #[derive(Deserialize)]
-        struct Status {
-            is_leaving: bool,
-        }
-        let Ok(Ok(page)) = timeout(READY_DEADLINE, self.get("/status")).await else { return false };
-        serde_json::from_slice(&page).is_ok_and(|status: Status| status.is_leaving)
+        matches!(timeout(READY_DEADLINE, self.status()).await, Ok(Ok(status)) if status.is_leaving)
     }
 
-    pub async fn executors(&self) -> Outcome<u64> {
-        #[derive(Deserialize)]
-        struct Status {
-            executors: u64,
-        }
-        let page = timeout(PAGE_DEADLINE, self.get("/status")).await??;
-        Ok(serde_json::from_slice::<Status>(&page)?.executors)
+    pub async fn status(&self) -> Outcome<Status> {
+        self.ask(json!({"op": "status"})).await
     }
 
-    pub async fn apps_with_data(&self) -> Outcome<u64> {
-        #[derive(Deserialize)]
-        struct Apps {
-            apps_with_data: u64,
-        }
-        let page = timeout(PAGE_DEADLINE, self.get("/apps")).await??;
-        Ok(serde_json::from_slice::<Apps>(&page)?.apps_with_data)
+    /// faro looks at every file for this.
+    pub async fn apps(&self) -> Outcome<Apps> {
+        self.ask(json!({"op": "apps"})).await
     }
 
-    async fn get(&self, route: &str) -> Outcome<Bytes> {
-        let mut request = Request::get(format!("http://{}{route}", self.address));
-        if let Some(token) = &self.token {
-            request = request.header(AUTHORIZATION, format!("Bearer {token}"));
+    pub async fn report_pods(&self, running: &[String], ended: &[String]) -> Outcome<()> {
+        let report = json!({"op": "report_pods", "running": running, "ended": ended});
+        self.ask(report).await.map(|IgnoredAny| ())
+    }
+
+    async fn ask<T: DeserializeOwned>(&self, request: Value) -> Outcome<T> {
+        #[derive(Deserialize)]
+        struct Refusal {
+            error: Option<String>,
         }
-        let response = self.http.request(request.body(String::new())?).await?;
-        if !response.status().is_success() {
-            return Err(format!("{route} answered {}", response.status()).into());
+        let mut reply = String::new();
+        let exchange = async {
+            let mut socket = UnixStream::connect(&self.control).await?;
+            socket.write_all(format!("{request}\n").as_bytes()).await?;
+            BufReader::new(socket.take(REPLY_BYTES_MAX)).read_line(&mut reply).await
+        };
+        timeout(REPLY_DEADLINE, exchange).await??;
+        match serde_json::from_str(&reply)? {
+            Refusal { error: Some(why) } => Err(why.into()),
+            Refusal { error: None } => Ok(serde_json::from_str(&reply)?),
         }
-        let page = Limited::new(response.into_body(), PAGE_BYTES_MAX).collect().await;
-        Ok(page.map_err(|error| error.to_string())?.to_bytes())
     }
 }

@@ -6,9 +6,8 @@ use std::time::{Duration, Instant};
 
 const RECOUNT_WITH_DATA: Duration = Duration::from_secs(120);
 
-/// faro counts at most every 30 s. Spark keeps an idle executor for 60 s, and until then its pod
-/// holds the node.
-const RECOUNT_WITHOUT_DATA: Duration = Duration::from_secs(5);
+/// Spark keeps an idle executor for 60 s, and until then its pod holds the node.
+const RECOUNT_WITHOUT_DATA: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Holding {
@@ -26,7 +25,7 @@ impl Holding {
             // The new one is about to write.
             self.handle_count(true, now);
         } else if executors < self.executors {
-            self.next_count = Some(now);
+            self.next_count = self.next_count.min(Some(now + RECOUNT_WITHOUT_DATA));
         }
         self.executors = executors;
     }
@@ -62,7 +61,7 @@ mod tests {
 
         holding.handle_executors(3, later);
         holding.handle_executors(1, later);
-        assert!(holding.holds_data() && holding.wants_count(later));
+        assert!(holding.holds_data() && holding.wants_count(later + RECOUNT_WITHOUT_DATA));
 
         holding.handle_executors(0, later);
         assert!(!holding.holds_data() && !holding.wants_count(later + RECOUNT_WITH_DATA));

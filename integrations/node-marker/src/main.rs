@@ -1,10 +1,12 @@
 //! Tells Kubernetes whether this node's faro is ready, and whether it holds data. Tells faro when
-//! the node is being removed.
+//! the node is being removed, and when an application without its jar has ended.
 
 mod evacuation;
 mod faro;
 mod holding;
+mod ledger;
 mod marks;
+mod pods;
 mod removal;
 
 use std::error::Error;
@@ -22,6 +24,7 @@ use crate::evacuation::Evacuator;
 use crate::faro::Faro;
 use crate::holding::Holding;
 use crate::marks::Mark;
+use crate::pods::Reporter;
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
 
@@ -40,9 +43,11 @@ struct Args {
     /// faro's admin port
     #[arg(long, value_name = "ADDR:PORT")]
     admin: SocketAddr,
-    /// The file that faro was given as --admin-token-file
-    #[arg(long, value_name = "FILE")]
-    admin_token_file: Option<PathBuf>,
+    /// faro's state directory
+    #[arg(long, value_name = "DIR")]
+    state_dir: PathBuf,
+    #[command(flatten)]
+    pods: pods::Options,
     #[command(flatten)]
     evacuation: evacuation::Options,
 }
@@ -61,14 +66,16 @@ async fn main() -> ExitCode {
 
 async fn run(args: Args) -> Outcome<()> {
     let mut terminate = signal(SignalKind::terminate())?;
-    let faro = Faro::new(args.admin, args.admin_token_file.as_deref())?;
+    let faro = Faro::new(args.admin, &args.state_dir)?;
     let cluster = kube::Client::try_from(kube::Config::incluster()?)?;
     let evacuator = Evacuator {
         nodes: kube::Api::all(cluster.clone()),
         node: &args.node,
         ready_label: &args.label,
+        state_dir: &args.state_dir,
         options: &args.evacuation,
     };
+    let reporter = Reporter::new(cluster.clone(), &args.node, &faro, &args.state_dir);
     let mut ready = Mark::ready(cluster.clone(), &args.node, &args.label);
     let mut data = Mark::data(cluster, &args.node, &args.label);
     tokio::select! {
@@ -76,6 +83,7 @@ async fn run(args: Args) -> Outcome<()> {
         () = follow_readiness(&faro, &mut ready, args.evacuation.is_on()) => {}
         () = follow_data(&faro, &mut data) => {}
         () = evacuator.run() => {}
+        () = reporter.run(&args.pods) => {}
     }
     // Nobody would correct the label if faro failed now. The data is still here, so its mark stays.
     ready.apply(false).await
@@ -108,9 +116,9 @@ async fn follow_data(faro: &Faro, mark: &mut Mark) {
 }
 
 async fn holds_data(faro: &Faro, holding: &mut Holding) -> Outcome<bool> {
-    holding.handle_executors(faro.executors().await?, Instant::now());
+    holding.handle_executors(faro.status().await?.executors, Instant::now());
     if holding.wants_count(Instant::now()) {
-        holding.handle_count(faro.apps_with_data().await? > 0, Instant::now());
+        holding.handle_count(faro.apps().await?.apps_with_data > 0, Instant::now());
     }
     Ok(holding.holds_data())
 }
