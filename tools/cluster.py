@@ -2,7 +2,7 @@
 """Start a Kubernetes of two nodes on this machine, run a command beside it, and remove it again.
 
 The command finds kubectl, helm and spark-submit. The nodes have the images
-registry.example/faro:0.1.0, built from this checkout, and registry.example/spark:VERSION.
+registry.example/faro:0.2.0, built from this checkout, and registry.example/spark:VERSION.
 
 Needs root, Debian 12 with cgroup v1, micromamba or conda, Rust, and Maven with a JDK. It changes
 none of the host's sysctls, packages or firewall rules. Downloads are kept in ~/.cache/faro, or in

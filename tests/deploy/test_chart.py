@@ -1,7 +1,12 @@
 """The Helm chart, and whether faro accepts what it renders."""
 
 import json
+import os
+import re
+import socket
+import urllib.error
 import urllib.request
+from pathlib import Path
 
 import pytest
 import yaml
@@ -10,7 +15,7 @@ from common import DEPLOY, attempt, output
 from sparklab import Process, faro_binary
 
 CHART = DEPLOY / "helm/faro"
-FARO = ("DaemonSet", "faro")
+OPEN = {"sparkConf": {"spark.authenticate": False}}
 LEAST = {"image": {"repository": "faro"}, "localDirs": ["/mnt/d1", "/mnt/disk 2"]}
 MOST = LEAST | {
     "runAsUser": 1_000_680_000,
@@ -35,9 +40,9 @@ def objects(values):
     return list(yaml.safe_load_all(done.stdout))
 
 
-def pod(values):
-    (faro,) = (o for o in objects(values) if (o["kind"], o["metadata"]["name"]) == FARO)
-    return faro["spec"]["template"]["spec"]
+def pod(values, name="faro"):
+    daemon_sets = {o["metadata"]["name"]: o for o in objects(values) if o["kind"] == "DaemonSet"}
+    return daemon_sets[name]["spec"]["template"]["spec"]
 
 
 @pytest.mark.parametrize("values", [LEAST, MOST])
@@ -55,37 +60,57 @@ def test_the_pod_shares_the_nodes_address_and_paths_and_outlasts_the_drain():
     faro = spec["containers"][0]
     on_node = {v["name"]: v["hostPath"]["path"] for v in spec["volumes"] if "hostPath" in v}
     mounts = {mount["mountPath"]: on_node.get(mount["name"]) for mount in faro["volumeMounts"]}
-    assert spec["hostNetwork"]
+    assert spec["hostNetwork"] and spec["hostPID"]
     assert all(mounts[path] == path for path in [*MOST["localDirs"], "/var/lib/faro"])
     assert "--grace=120s" in faro["args"]
     assert spec["terminationGracePeriodSeconds"] > 120
     preparation = spec["initContainers"][0]["command"][-1]
-    assert "1000680000:185" in preparation
+    assert "user=1000680000 group=185" in preparation
     assert f"/{faro['securityContext']['seccompProfile']['localhostProfile']}\n" in preparation
 
 
-def test_values_that_an_earlier_chart_left_behind_get_the_safe_defaults():
-    # To Helm, null takes a default away, as --reuse-values does with those that are new.
-    old = LEAST | {"leases": None, "nodeMarker": None, "tenants": None, "priorityClassName": ""}
-    assert "--leases" in pod(old)["containers"][0]["args"]
-    assert pod(old)["priorityClassName"] == "system-node-critical"
-    assert [o["kind"] for o in objects(old)] == [o["kind"] for o in objects(LEAST)]
-
-
-def test_tenants_must_authenticate_unless_the_values_say_otherwise():
+@pytest.mark.parametrize("values", [LEAST, MOST])
+def test_applications_must_authenticate_unless_the_values_say_otherwise(values):
     def settings(values):
         return [arg for arg in pod(values)["containers"][0]["args"] if "authenticate" in arg]
 
-    shared = LEAST | {"tenants": ["red"]}
-    assert settings(LEAST) == []
-    assert settings(shared) == ["--conf=spark.authenticate=true"]
-    off = shared | {"sparkConf": {"spark.authenticate": False}}
-    assert settings(off) == ["--conf=spark.authenticate=false"]
+    assert settings(values) == ["--conf=spark.authenticate=true"]
+    assert settings(values | OPEN) == ["--conf=spark.authenticate=false"]
+
+
+def test_the_chart_makes_a_token_unless_one_is_named():
+    def tokens(values):
+        return {o["metadata"]["name"]: o["data"] for o in objects(values) if o["kind"] == "Secret"}
+
+    def mounted(values):
+        return next(v for v in pod(values)["volumes"] if v["name"] == "admin-token")["secret"]
+
+    assert list(tokens(LEAST)) == [mounted(LEAST)["secretName"]]
+    assert tokens(LEAST) != tokens(LEAST)
+    assert not tokens(MOST) and mounted(MOST) == {"secretName": "faro-admin"}
+
+
+@pytest.mark.parametrize(
+    ("change", "readable", "flags"),
+    [
+        ({}, [], []),
+        ({"tenants": ["red"], "sparkConf": {"spark.authenticate": True}}, [], []),
+        ({"tenants": ["red"], "propertiesSecret": "faro"}, ["red"], ["--pods-in=red"]),
+        ({"sparkConf": {"spark.authenticate.secret.file": "/s"}}, ["all"], ["--pods-anywhere"]),
+        (OPEN, ["all"], ["--pods-anywhere"]),
+    ],
+)
+def test_the_marker_reads_pods_only_where_they_can_do_without_the_jar(change, readable, flags):
+    rendered = objects(LEAST | change)
+    roles = (o for o in rendered if any("pods" in r["resources"] for r in o.get("rules", [])))
+    assert [role["metadata"].get("namespace", "all") for role in roles] == readable
+    (marker,) = pod(LEAST | change, "faro-node-marker")["containers"]
+    assert [arg for arg in marker["args"] if arg.startswith("--pods")] == flags
 
 
 def test_without_the_marker_nothing_has_rights_and_nothing_waits_for_its_label():
     rendered = objects(MOST | {"nodeMarker": {"enabled": False}})
-    kinds = {"DaemonSet", "ConfigMap", "PersistentVolume", "PersistentVolumeClaim"}
+    kinds = {"DaemonSet", "ConfigMap", "PersistentVolume", "PersistentVolumeClaim", "Service"}
     assert {o["kind"] for o in rendered} == kinds
     assert "faro-ready" not in json.dumps(rendered)
 
@@ -106,23 +131,84 @@ def test_each_tenant_mounts_only_its_own_directories_at_the_nodes_paths():
         assert set(dirs) < set(pod(MOST)["initContainers"][0]["args"])
 
 
+class Pod:
+    """The chart's containers as plain processes, with their mounts in the node's folder."""
+
+    def __init__(self, node, name, values, port):
+        self.node, self.name = node, name
+        own = {"port": port, "runAsUser": os.getuid(), "runAsGroup": os.getgid()}
+        spec = pod(values | own | {"ioUring": {"enabled": False}})
+        (self.init,), (self.faro,) = spec["initContainers"], spec["containers"]
+        for mount in self.faro["volumeMounts"]:
+            Path(self.moved(mount["mountPath"])).mkdir(parents=True, exist_ok=True)
+        (node / "etc/faro/admin/token").write_text("token")
+        if "propertiesSecret" in values:
+            (node / "etc/faro/properties/faro.conf").touch()
+        self.env = {
+            "PATH": f"{faro_binary().parent}:{os.environ['PATH']}",
+            "POD_UID": name,
+            "STATE_DIRECTORY": self.moved("/var/lib/faro"),
+        }
+        output(*map(self.moved, self.init["command"] + self.init["args"]), env=self.env)
+
+    def moved(self, word):
+        word = re.sub(r"/(var/lib/faro|etc/faro|mnt|run/faro)", rf"{self.node}/\1", word)
+        return word.replace("/run/faro", f"/{self.name}").replace("0.0.0.0:7338", "127.0.0.1:0")
+
+    def start(self):
+        words = [*map(self.moved, self.faro["command"] + self.faro["args"]), "--bind=127.0.0.1"]
+        return Process(words, self.node / f"{self.name}.log", env=self.env)
+
+    def has_started(self):
+        probe = self.faro["startupProbe"]["exec"]["command"]
+        return attempt(*map(self.moved, probe)).returncode == 0
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
 @pytest.mark.parametrize("values", [LEAST, MOST])
-def test_faro_starts_with_the_rendered_flags_and_answers_the_probes(values, tmp_path):
-    faro = pod(values)["containers"][0]
-    for mount in faro["volumeMounts"]:
-        (tmp_path / mount["mountPath"][1:]).mkdir(parents=True)
-    if "propertiesSecret" in values:
-        (tmp_path / "etc/faro/properties/faro.conf").touch()
-        (tmp_path / "etc/faro/admin/token").write_text("token")
-    on_free_ports = {"--port=7337": "--port=0", "--admin=0.0.0.0:7338": "--admin=127.0.0.1:0"}
-    assert on_free_ports.keys() <= set(faro["args"])
-    args = [on_free_ports.get(arg, arg).replace("=/", f"={tmp_path}/") for arg in faro["args"]]
-    with Process([faro_binary(), *args, "--bind=127.0.0.1"], tmp_path / "faro.log") as process:
+def test_faro_starts_as_rendered_and_answers_only_the_probes_without_a_token(values, tmp_path):
+    only = Pod(tmp_path, "only", values, free_port())
+    with only.start() as process:
         admin = process.wait_for(r"listening.*admin=(\S+)\s")[1]
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
-            with direct.open(f"http://{admin}{faro[probe]['httpGet']['path']}") as reply:
+        assert only.has_started()
+        for probe in ("readinessProbe", "livenessProbe"):
+            with direct.open(f"http://{admin}{only.faro[probe]['httpGet']['path']}") as reply:
                 assert reply.status == 200
+        with pytest.raises(urllib.error.HTTPError, match="401"):
+            direct.open(f"http://{admin}/apps")
+
+
+def test_a_second_pod_fits_beside_the_first_and_only_the_newer_takes_over(tmp_path):
+    port = free_port()
+    old = Pod(tmp_path, "old", LEAST, port)
+    assert "ports" not in old.faro
+    with old.start() as first:
+        first.wait_for("listening")
+        refused = Pod(tmp_path, "refused", LEAST | OPEN, port)
+        with refused.start() as process:
+            assert process.wait() == 1 and not refused.has_started()
+        new = Pod(tmp_path, "new", LEAST, port)
+        with new.start() as second:
+            second.wait_for("took over(.|\n)*listening")
+            first.wait_for("standing by")
+            first.kill()
+            with old.start() as restarted:
+                assert restarted.wait() == 1 and not old.has_started()
+            assert new.has_started() and "handing over" not in second.output()
+
+
+def test_a_pod_with_another_port_stops_the_old_one(tmp_path):
+    with Pod(tmp_path, "old", LEAST, free_port()).start() as old:
+        old.wait_for("listening")
+        port = free_port()
+        with Pod(tmp_path, "new", LEAST, port).start() as new:
+            assert old.wait() == 0
+            new.wait_for(f"listening.*shuffle=127.0.0.1:{port}")
 
 
 @pytest.mark.parametrize(
@@ -135,6 +221,7 @@ def test_faro_starts_with_the_rendered_flags_and_answers_the_probes(values, tmp_
         ({"tenants": ["../etc"]}, "tenants"),
         ({"tenants": ["faro-app-1"]}, "tenants"),
         ({"port": 7338}, "admin.port"),
+        ({"leases": None}, "leases"),
         ({"gracePeriod": 60}, "gracePeriod"),
     ],
 )

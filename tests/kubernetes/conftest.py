@@ -23,6 +23,7 @@ def site(request, tmp_path_factory):
         try:
             site.follow("Install", "kubectl create namespace")
             site.follow("Install", "helm install")
+            site.follow("The admin port", "kubectl get secret")
             yield site
         finally:
             site.save_logs()

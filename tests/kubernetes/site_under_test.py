@@ -3,6 +3,9 @@
 import json
 import re
 import shlex
+import sys
+from contextlib import contextmanager
+from pathlib import Path
 
 from sparklab import Metrics, Tally, manual, wait_until
 from sparklab.kubernetes import API_SERVER, LOCAL_DIRS, spark_image
@@ -34,7 +37,6 @@ class Site:
         self.folder = cluster.folder / "work"
         self.folder.mkdir()
         (self.folder / "deploy").symlink_to(REPOSITORY / "deploy")
-        self.admin_token = ""
 
     def follow(self, heading, containing, edit=str, page="kubernetes"):
         """Runs a block of the manual."""
@@ -60,16 +62,41 @@ class Site:
     def pods(self, namespace, *selector):
         return self.cluster.get("pods", f"--namespace={namespace}", *selector)
 
-    def faro_pods(self):
-        return self.pods("faro", "--selector=app.kubernetes.io/name=faro")
+    def faro_pods(self, *selector):
+        return self.pods("faro", "--selector=app.kubernetes.io/name=faro", *selector)
 
-    def curl(self, node, route, token):
+    def upgrade(self, flags="", wait=True):
+        def edit(script):
+            return f"{script.rstrip()}{'' if wait else '=hookOnly'} {flags}"
+
+        self.follow("Upgrades", "helm upgrade", edit)
+        if wait:
+            self.await_rollout()
+
+    def await_rollout(self):
+        self.kubectl("rollout", "status", "daemonset/faro", "--namespace=faro", "--timeout=5m")
+        eventually("the old pods to go", lambda: len(self.faro_pods()) == len(self.nodes))
+
+    @contextmanager
+    def no_connection_refused(self):
+        """Connects to each node's faro many times a second, for the length of the block."""
+        knock = (sys.executable, Path(__file__).with_name("knock.py"))
+        command = self.cluster.control.command(*knock, *(node.address for node in self.nodes))
+        with Helper(command, self.folder / "knock.log") as knocking:
+            knocking.receive()
+            yield
+            outcomes = knocking.call("stop")
+        print(outcomes)
+        assert outcomes["answered"] and "refused" not in outcomes, outcomes
+
+    def curl(self, node, route, token=None):
+        token = (self.folder / "token").read_text() if token is None else token
         bearer = f"Authorization: Bearer {token}"
         address = f"http://{node.address}:7338{route}"
         return self.cluster.control.attempt("curl", "-fsS", "--header", bearer, address)
 
     def page(self, node, route):
-        done = self.curl(node, route, self.admin_token)
+        done = self.curl(node, route)
         assert done.returncode == 0, done.stderr
         return done.stdout
 
@@ -144,7 +171,7 @@ class Driver(Helper):
         self.send("read", name=name)
         return self.tally()
 
-    def write_on_four_executors(self, name, gate_dir, **shape):
+    def write_on_four_executors(self, name, gate_dir, meanwhile=lambda: None, **shape):
         """Half of the eight tasks wait for a file. Returns the executors' pods and the tally."""
         site, gate = self.site, f"{gate_dir}/gate-{self.name}"
         before = sum(site.status(node)["executors"] for node in site.nodes)
@@ -156,6 +183,7 @@ class Driver(Helper):
 
         eventually("four executors", have_registered)
         pods = self.executor_pods()
+        meanwhile()
         for node in site.nodes:
             node.run("touch", gate)
         return pods, self.tally()

@@ -76,7 +76,7 @@ def test_a_taint_evacuates_the_node_and_an_upgrade_does_not(site):
             eventually("the copies to go", lambda: not copies(staying))
 
     def is_leaving():
-        return "the node is leaving" in site.curl(leaving, "/status", "").stdout
+        return "the node is leaving" in site.curl(leaving, "/status").stdout
 
     eventually("the node to be back", is_leaving)
     site.kubectl("taint", "node", leaving.name, "faro-evacuate-")

@@ -1,7 +1,7 @@
 """The life of two applications on a real cluster. Each test goes on where the last one ended."""
 
-import base64
 import json
+import os
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -45,9 +45,21 @@ def scheduling(site, namespace, name):
     return site.kubectl("get", "pod", name, f"--namespace={namespace}", f"--output={path}")
 
 
+def spills(site):
+    return [file for node in site.nodes for file in node.folder.glob("mnt/**/temp_shuffle_left")]
+
+
 def test_a_job_reads_through_faro_after_its_four_executors_are_released(site, first):
+    def leave_spills():
+        for home in (home for node in site.nodes for home in site.app_dirs(first.id, node)):
+            for own in home.glob("blockmgr-*"):
+                (own / "00").mkdir(exist_ok=True)
+                os.chown(own / "00", 185, 185)
+                (own / "00/temp_shuffle_left").touch()
+        assert len(spills(site)) == 8
+
     pods, written = first.write_on_four_executors(
-        "a", "/mnt/d1/spark", reducers=2, block_bytes=1_000_000
+        "a", "/mnt/d1/spark", leave_spills, reducers=2, block_bytes=1_000_000
     )
     assert len(pods) == 4
     assert {pod["spec"]["nodeName"] for pod in pods} == {"node1", "node2"}
@@ -109,6 +121,10 @@ def test_a_killed_drivers_files_go_with_its_lease_and_an_idle_ones_stay(site, fi
     assert len(files) == 8
 
 
+def test_the_spills_of_released_executors_go(site, first):
+    eventually("the spills to go", lambda: not spills(site))
+
+
 def fill(site, name):
     """Takes the CPU that is left on a node, and queues a pod that would fit in faro's place."""
 
@@ -144,14 +160,15 @@ def block_io_uring(site):
     return "--set ioUring.enabled=true,ioUring.kubeletSeccompDir=/var/lib/unused"
 
 
-def test_an_upgrade_on_full_nodes_fails_no_task_and_faro_serves_without_io_uring(site, first):
+def test_an_upgrade_on_full_nodes_refuses_no_connection_and_may_drop_io_uring(site, first):
     assert [site.status(node)["io"] for node in site.nodes] == ["uring"] * 2
     old_pods, values = {pod["metadata"]["uid"] for pod in site.faro_pods()}, block_io_uring(site)
 
     def upgrade():
         for node in site.nodes:
             fill(site, node.name)
-        site.follow("The admin port", "helm upgrade", lambda script: f"{script.rstrip()} {values}")
+        with site.no_connection_refused():
+            site.upgrade(values)
 
     reads = [first.read("a")]
     with ThreadPoolExecutor() as pool:
@@ -160,9 +177,6 @@ def test_an_upgrade_on_full_nodes_fails_no_task_and_faro_serves_without_io_uring
             reads.append(first.read("a"))
             time.sleep(0.5)
         upgrading.result()
-    token = site.kubectl("get", "secret/faro-admin", "-n", "faro", "-o", "jsonpath={.data.token}")
-    site.admin_token = base64.b64decode(token).decode()
-    site.kubectl("rollout", "status", "daemonset/faro", "--namespace=faro", "--timeout=5m")
     before = site.served_bytes()
     reads.append(first.read("a"))
 

@@ -43,7 +43,9 @@ class File:
 
 
 def build_yarn_jar(folder: Path) -> Path:
-    shutil.copytree(REPOSITORY / "integrations/yarn", folder, ignore=shutil.ignore_patterns("target"))
+    shutil.copytree(
+        REPOSITORY / "integrations/yarn", folder, ignore=shutil.ignore_patterns("target")
+    )
     run("build the YARN jar", ["mvn", "--batch-mode", "--quiet", "--file", folder, "package"])
     return folder / "target/faro-yarn.jar"
 

@@ -12,14 +12,15 @@ localDirs: []
 
 # The namespaces that run Spark. They must exist. Each gets a directory of its own in every one of
 # localDirs, a claim on it, and a ConfigMap with the executors' pod template. A change here replaces
-# faro's pods. With tenants, spark.authenticate is on unless sparkConf turns it off.
+# faro's pods.
 tenants: []
 
 # Lets applications with faro-spark.jar bring their own secrets, and deletes their files when they end.
 leases: true
 
 # A second DaemonSet, which may change its own Node's labels and annotations. It labels the node while
-# faro is ready, and asks autoscalers to leave the node while it holds data.
+# faro is ready, and asks autoscalers to leave the node while it holds data. If applications can
+# connect without the jar, it also reads the tenants' pods, and tells faro which have ended.
 nodeMarker:
   enabled: true
   resources:
@@ -48,7 +49,8 @@ admin:
   port: 7338
   # 0.0.0.0 or "[::]" let Prometheus scrape it. 127.0.0.1 keeps it to the node.
   address: 0.0.0.0
-  # The name of a Secret. If set, all pages but the probes need its key "token" as a bearer token.
+  # All pages but the probes need a bearer token. This names a Secret that has it as the key "token".
+  # By default the chart makes one, which `helm upgrade` keeps and `helm template` cannot.
   tokenSecret: ""
 
 # How long a pod that is stopping goes on serving its open streams.
@@ -60,7 +62,8 @@ ioUring:
   enabled: false
   kubeletSeccompDir: /var/lib/kubelet/seccomp
 
-# Deletes the files of ended applications that ran without faro-spark.jar.
+# Deletes the files of applications that a list of yours does not name. It is for those that have
+# neither faro-spark.jar nor a driver pod.
 sweeper:
   enabled: false
   # A ConfigMap whose key "live-apps" lists the running applications. You keep it fresh.
@@ -70,6 +73,7 @@ sweeper:
   dryRun: true
 
 # Spark's keys, as --conf. They show in the pod's description, so put no secret here.
+# spark.authenticate is true unless it is set here.
 sparkConf: {}
 # The name of a Secret whose key "faro.conf" is a file of Spark's keys.
 propertiesSecret: ""
@@ -79,9 +83,13 @@ extraArgs: []
 extraVolumes: []
 extraVolumeMounts: []
 
-# Replacing a pod interrupts its node's fetches. With type OnDelete you choose the moment.
+# A new pod starts beside the old one and takes over from it. maxSurge is how many nodes do so at a
+# time. With maxUnavailable instead, or with type OnDelete, the port is closed between the two pods.
 updateStrategy:
   type: RollingUpdate
+  rollingUpdate:
+    maxSurge: 1
+    maxUnavailable: 0
 
 # A CPU limit also sets the number of core loops. A memory limit counts the page cache that faro's
 # reads fill, so a low one sends them to the disk.
@@ -95,8 +103,7 @@ nodeSelector:
   kubernetes.io/os: linux
 tolerations: []
 affinity: {}
-# The default is system-node-critical. Without a high priority, a queued pod takes faro's place on a
-# full node during an upgrade.
+# The default is system-node-critical. Without a high priority, an upgrade waits at a full node.
 priorityClassName: ""
 podAnnotations: {}
 podLabels: {}

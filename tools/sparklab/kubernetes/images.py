@@ -17,7 +17,7 @@ from ..toolchain import Spark
 from .programs import runtime_usr
 
 PAUSE_IMAGE = "registry.example/pause:1"
-FARO_IMAGE = "registry.example/faro:0.1.0"
+FARO_IMAGE = "registry.example/faro:0.2.0"
 
 _HERE = Path(__file__).parent
 _PATH = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"

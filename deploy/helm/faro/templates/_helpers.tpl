@@ -22,9 +22,17 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- define "faro.probe" -}}
 httpGet:
   host: 127.0.0.1
-  port: admin
-  path: {{ . }}
+  port: {{ .admin.port }}
+  path: {{ .path }}
 timeoutSeconds: 5
+{{- end }}
+
+{{- define "faro.podUid" -}}
+env:
+  - name: POD_UID
+    valueFrom:
+      fieldRef:
+        fieldPath: metadata.uid
 {{- end }}
 
 {{- define "faro.confined" -}}
@@ -32,24 +40,27 @@ allowPrivilegeEscalation: false
 readOnlyRootFilesystem: true
 {{- end }}
 
-{{- /*
-`helm upgrade --reuse-values` leaves out the defaults that an earlier chart did not have, so a value
-that was added later has its default in the templates as well.
-*/}}
-{{- define "faro.hasMarker" -}}
-{{- if ne (toString (.Values.nodeMarker | default dict).enabled) "false" }}true{{ end -}}
+{{- define "faro.authenticates" -}}
+{{ dig "spark.authenticate" true (.Values.sparkConf | default dict) | toString | trim | lower }}
 {{- end }}
 
-{{- define "faro.peerSecret" -}}
-{{ (.Values.evacuation | default dict).peerSecret | default "" }}
+{{- /* Without the jar an application brings no secret, so it needs the cluster's, or none. */}}
+{{- define "faro.admitsAppsWithoutJar" -}}
+{{- $flags := list .Values.sparkConf .Values.extraArgs | toJson }}
+{{- $named := regexMatch "spark.authenticate(.secret|=false)|--properties-file" $flags }}
+{{- if or .Values.propertiesSecret $named (ne (include "faro.authenticates" .) "true") }}true{{ end -}}
+{{- end }}
+
+{{- define "faro.tokenSecret" -}}
+{{ .Values.admin.tokenSecret | default (printf "%s-admin-token" (include "faro.name" .)) }}
 {{- end }}
 
 {{/* The taints that start an evacuation, as JSON. faro has to stay on a node that has one. */}}
 {{- define "faro.removalTaints" -}}
-{{- if include "faro.peerSecret" . }}
+{{- if .Values.evacuation.peerSecret }}
 {{- $known := list "faro-evacuate" "ToBeDeletedByClusterAutoscaler" "karpenter.sh/disrupted" }}
 {{- $spot := list "aws-node-termination-handler/spot-itn" "cloud.google.com/impending-node-termination" }}
-{{- concat $known $spot (.Values.evacuation.extraTaints | default list) | toJson }}
+{{- concat $known $spot .Values.evacuation.extraTaints | toJson }}
 {{- else }}[]{{ end }}
 {{- end }}
 

@@ -9,10 +9,7 @@
 {{- $ownedDirs = append $ownedDirs (printf "%s/%s" . $tenant | clean) }}
 {{- end }}
 {{- end }}
-{{- $peerSecret := include "faro.peerSecret" . }}
-{{- if has "faro-adopted" (.Values.tenants | default list) }}
-{{- fail "a tenant cannot be named faro-adopted, which is where faro keeps other nodes' outputs" }}
-{{- end }}
+{{- $peerSecret := .Values.evacuation.peerSecret }}
 {{- range ternary $localDirs list (ne $peerSecret "") }}
 {{- $ownedDirs = append $ownedDirs (printf "%s/faro-adopted" . | clean) }}
 {{- end }}
@@ -33,6 +30,7 @@ spec:
       {{- include "faro.selector" . | nindent 6 }}
   updateStrategy:
     {{- toYaml .Values.updateStrategy | nindent 4 }}
+  # For this long the old pod stands by, in case the new one crashes.
   minReadySeconds: 10
   template:
     metadata:
@@ -56,7 +54,10 @@ spec:
         {{- end }}
     spec:
       # The node's address outlasts the pod, and Spark records it with every map output.
+      # No port is declared, since a second pod with it could not be scheduled beside this one.
       hostNetwork: true
+      # Its processes show whether an executor still runs.
+      hostPID: true
       automountServiceAccountToken: false
       enableServiceLinks: false
       # The drain, and then the deadlines of the components that stop after it.
@@ -68,24 +69,37 @@ spec:
           type: RuntimeDefault
       {{- include "faro.placement" . | nindent 6 }}
       initContainers:
-        # The kubelet makes the state directory as root. Only faro's own files change owner, in
-        # case stateDir names a directory that holds others.
         - name: prepare-node
           {{- include "faro.image" . | nindent 10 }}
           command:
             - sh
             - -ec
             - |
-              find /var/lib/faro -maxdepth 1 '(' -path /var/lib/faro -o -name 'state.*' ')' \
-                -exec chown -h {{ int64 .Values.runAsUser }}:{{ int64 .Values.runAsGroup }} {} +
+              user={{ int64 .Values.runAsUser }} group={{ int64 .Values.runAsGroup }}
+              # Only the newest pod may take over, so that an old one that restarts leaves it alone.
+              ln -sfn "$POD_UID" /var/lib/faro/newest-pod || true
+              # A takeover changes neither the port nor the user, so such a faro has to stop. Its pod
+              # is then not ready, and Kubernetes deletes it.
+              while status=$(faro status --json 2>/dev/null) || [ $? = 3 ]; do
+                echo "$status" | grep -q '"shuffle_address": ".*:{{ .Values.port }}"' &&
+                  echo "$status" | grep -q "\"uid\": $user," && break
+                faro drain || true
+                sleep 5
+              done
+              # The kubelet makes the state directory as root. Only faro's own files change owner, in
+              # case stateDir names a directory that holds others.
+              find /var/lib/faro -maxdepth 1 -ignore_readdir_race \
+                '(' -path /var/lib/faro -o -name 'state.*' -o -name 'pods.*' -o -name control.sock ')' \
+                '!' '(' -uid "$user" -gid "$group" ')' -exec chown -h "$user:$group" {} +
               for dir in "$@"; do
                 mkdir -p -m 0700 "$dir"
-                chown -h {{ int64 .Values.runAsUser }}:{{ int64 .Values.runAsGroup }} "$dir"
+                chown -h "$user:$group" "$dir"
               done
               {{- if .Values.ioUring.enabled }}
               install -m 0644 /usr/share/faro/seccomp.json /seccomp/{{ $profile }}
               {{- end }}
           args: {{ prepend $ownedDirs "prepare-node" | toJson }}
+          {{- include "faro.podUid" . | nindent 10 }}
           securityContext:
             {{- include "faro.confined" . | nindent 12 }}
             runAsUser: 0
@@ -109,8 +123,19 @@ spec:
       containers:
         - name: faro
           {{- include "faro.image" . | nindent 10 }}
+          command:
+            - sh
+            - -ec
+            - |
+              rm -f /run/faro/serving
+              if [ "$(readlink /var/lib/faro/newest-pod)" = "$POD_UID" ]; then
+                exec faro "$@" --takeover
+              fi
+              exec faro "$@"
+            - faro
           args:
             - serve
+            - --stand-by=/run/faro/serving
             - --port={{ .Values.port }}
             - --admin={{ .Values.admin.address }}:{{ .Values.admin.port }}
             - --state-dir=/var/lib/faro
@@ -118,19 +143,17 @@ spec:
             {{- range $localDirs }}
             - {{ printf "--local-dir=%s" . | quote }}
             {{- end }}
-            {{- if ne (toString .Values.leases) "false" }}
+            {{- if .Values.leases }}
             - --leases
             {{- end }}
-            {{- if .Values.admin.tokenSecret }}
             - --admin-token-file=/etc/faro/admin/token
-            {{- end }}
             {{- if $peerSecret }}
             - --peer-secret-file=/etc/faro/peers/secret
             {{- end }}
             {{- if .Values.propertiesSecret }}
             - --properties-file=/etc/faro/properties/faro.conf
             {{- end }}
-            {{- if and .Values.tenants (not (hasKey (.Values.sparkConf | default dict) "spark.authenticate")) }}
+            {{- if not (hasKey (.Values.sparkConf | default dict) "spark.authenticate") }}
             - --conf=spark.authenticate=true
             {{- end }}
             {{- range $key, $value := .Values.sparkConf }}
@@ -147,21 +170,22 @@ spec:
             {{- range .Values.extraArgs }}
             - {{ . | quote }}
             {{- end }}
-          ports:
-            - name: shuffle
-              containerPort: {{ .Values.port }}
-            - name: admin
-              containerPort: {{ .Values.admin.port }}
+          {{- include "faro.podUid" . | nindent 10 }}
+          # So that the pod's description says why a takeover was refused.
+          terminationMessagePolicy: FallbackToLogsOnError
+          # Until the takeover, it is the old pod that answers on the admin port.
           startupProbe:
-            {{- include "faro.probe" "/readyz" | nindent 12 }}
+            exec:
+              command: [test, -e, /run/faro/serving]
+            timeoutSeconds: 5
             periodSeconds: 1
             failureThreshold: 300
           readinessProbe:
-            {{- include "faro.probe" "/readyz" | nindent 12 }}
+            {{- include "faro.probe" (dict "admin" .Values.admin "path" "/readyz") | nindent 12 }}
             periodSeconds: 5
           # Slow to give up, since a restart costs jobs more than a slow answer does.
           livenessProbe:
-            {{- include "faro.probe" "/healthz" | nindent 12 }}
+            {{- include "faro.probe" (dict "admin" .Values.admin "path" "/healthz") | nindent 12 }}
             periodSeconds: 10
             failureThreshold: 6
           securityContext:
@@ -182,10 +206,10 @@ spec:
               mountPath: {{ $dir | quote }}
               mountPropagation: HostToContainer
             {{- end }}
-            {{- if .Values.admin.tokenSecret }}
+            - name: run
+              mountPath: /run/faro
             - name: admin-token
               mountPath: /etc/faro/admin
-            {{- end }}
             {{- if $peerSecret }}
             - name: peer-secret
               mountPath: /etc/faro/peers
@@ -218,11 +242,12 @@ spec:
             path: {{ .Values.ioUring.kubeletSeccompDir | quote }}
             type: DirectoryOrCreate
         {{- end }}
-        {{- with .Values.admin.tokenSecret }}
+        - name: run
+          emptyDir:
+            medium: Memory
         - name: admin-token
           secret:
-            secretName: {{ . | quote }}
-        {{- end }}
+            secretName: {{ include "faro.tokenSecret" . | quote }}
         {{- with $peerSecret }}
         - name: peer-secret
           secret:

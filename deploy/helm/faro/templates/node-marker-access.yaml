@@ -1,6 +1,7 @@
-{{- if include "faro.hasMarker" . }}
+{{- if .Values.nodeMarker.enabled }}
 {{- $account := printf "%s-node-marker" (include "faro.name" .) }}
 {{- $name := printf "node-marker.%s" (include "faro.clusterName" .) }}
+{{- $readsPods := include "faro.admitsAppsWithoutJar" . }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -14,7 +15,12 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [patch{{ if include "faro.peerSecret" . }}, list, watch{{ end }}]
+    verbs: [patch{{ if .Values.evacuation.peerSecret }}, list, watch{{ end }}]
+  {{- if and $readsPods (not .Values.tenants) }}
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -28,6 +34,32 @@ subjects:
   - kind: ServiceAccount
     name: {{ $account }}
     namespace: {{ .Release.Namespace | quote }}
+{{- range $tenant := and $readsPods .Values.tenants | default list }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}
+  namespace: {{ $tenant | quote }}
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}
+  namespace: {{ $tenant | quote }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: {{ $name }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ $account }}
+    namespace: {{ $.Release.Namespace | quote }}
+{{- end }}
 {{- if semverCompare ">=1.32.0-0" .Capabilities.KubeVersion.Version }}
 ---
 # A role cannot name one node or one field. This policy can, since a pod's token names its node.

@@ -1,5 +1,5 @@
-{{- if include "faro.hasMarker" . }}
-{{- $evacuates := include "faro.peerSecret" . }}
+{{- if .Values.nodeMarker.enabled }}
+{{- $evacuates := .Values.evacuation.peerSecret }}
 {{- $name := printf "%s-node-marker" (include "faro.name" .) }}
 # Apart from faro's pod, so that it can speak for a node where that pod cannot start, and so that the
 # process which tenants talk to has no token for the API server.
@@ -29,7 +29,8 @@ spec:
       enableServiceLinks: false
       securityContext:
         runAsUser: {{ int64 .Values.runAsUser }}
-        runAsGroup: {{ int64 .Values.runAsGroup }}
+        # faro sees the node's processes, and could read the token of one with its user and group.
+        runAsGroup: {{ ternary 65533 65534 (eq (int64 .Values.runAsGroup) 65534) }}
         seccompProfile:
           type: RuntimeDefault
       {{- include "faro.placement" . | nindent 6 }}
@@ -41,12 +42,16 @@ spec:
             - --node=$(NODE_NAME)
             - --label={{ include "faro.readyLabel" . }}
             - --admin=127.0.0.1:{{ .Values.admin.port }}
-            {{- if .Values.admin.tokenSecret }}
-            - --admin-token-file=/etc/faro/admin/token
+            - --state-dir=/var/lib/faro
+            {{- if include "faro.admitsAppsWithoutJar" . }}
+            {{- range .Values.tenants }}
+            - --pods-in={{ . }}
+            {{- else }}
+            - --pods-anywhere
+            {{- end }}
             {{- end }}
             {{- if $evacuates }}
-            - --state-dir=/var/lib/faro
-            - --deadline={{ int64 (.Values.evacuation.deadlineSeconds | default 100) }}
+            - --deadline={{ int64 .Values.evacuation.deadlineSeconds }}
             {{- range include "faro.removalTaints" . | fromJsonArray }}
             - {{ printf "--removal-taint=%s" . | quote }}
             {{- end }}
@@ -60,30 +65,14 @@ spec:
             {{- include "faro.confined" . | nindent 12 }}
             capabilities:
               drop: [ALL]
-          resources: {{ (.Values.nodeMarker | default dict).resources | default dict | toJson }}
-      {{- if or .Values.admin.tokenSecret $evacuates }}
+          resources: {{ toJson .Values.nodeMarker.resources }}
           volumeMounts:
-            {{- if .Values.admin.tokenSecret }}
-            - name: admin-token
-              mountPath: /etc/faro/admin
-            {{- end }}
-            {{- if $evacuates }}
-            # For the control socket.
+            # For the control socket, and for its own record of the pods.
             - name: state
               mountPath: /var/lib/faro
-              readOnly: true
-            {{- end }}
       volumes:
-        {{- with .Values.admin.tokenSecret }}
-        - name: admin-token
-          secret:
-            secretName: {{ . | quote }}
-        {{- end }}
-        {{- if $evacuates }}
         - name: state
           hostPath:
             path: {{ .Values.stateDir | quote }}
             type: DirectoryOrCreate
-        {{- end }}
-      {{- end }}
 {{- end }}

@@ -49,7 +49,7 @@ data:
     apiVersion: v1
     kind: Pod
     spec:
-      {{- if include "faro.hasMarker" $ }}
+      {{- if $.Values.nodeMarker.enabled }}
       nodeSelector:
         {{ include "faro.readyLabel" $ }}: "true"
       {{- end }}
