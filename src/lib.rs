@@ -23,6 +23,7 @@ mod rpc;
 mod server;
 mod shuffle;
 mod state;
+mod usage;
 mod wire;
 mod yarn;
 
@@ -44,6 +45,6 @@ pub mod internals {
     }
     open!(
         auth, bench, conf, connection, engine, fetch, lanes, limits, metrics, operator, retention,
-        shuffle, state, wire
+        shuffle, state, usage, wire
     );
 }

@@ -13,7 +13,7 @@ use faro::internals::connection::{
 };
 use faro::internals::metrics::{Metrics, PushOutcome};
 use faro::internals::shuffle::merge::{IMPLEMENTATION_KEY, MERGING_IMPLEMENTATION};
-use faro::internals::shuffle::{Shuffle, ShuffleOptions};
+use faro::internals::shuffle::{RegisterError, Shuffle, ShuffleOptions};
 use faro::internals::state::Change;
 use faro::internals::wire::{Frame, Message, RegisterExecutor};
 
@@ -55,16 +55,13 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let budgets = [&NODE.request_bytes, &NODE.stream_bytes, &NODE.held_bytes, &NODE.reply_bytes];
     assert_eq!(budgets.map(|budget| budget.used()), [0; 4]);
     assert_eq!((NODE.metrics.open_streams.get(), NODE.metrics.open_blocks.get()), (0, 0));
-    for app in NODE.shuffle.merger.apps() {
-        NODE.shuffle.apply_to_merger(&Change::RemoveApp { app: app.executor.app.id.clone() });
+    for executor in NODE.shuffle.registry.executors() {
+        NODE.shuffle.apply(&Change::RemoveApp { app: executor.app.id.clone() }, false).unwrap();
     }
     NODE.shuffle.merger.take_retired();
     let push = &NODE.metrics.push;
     NODE.shuffle.merger.sample(push);
     assert_eq!((push.buffer_bytes.get(), push.state_bytes.get()), (0, 0));
-    for executor in NODE.shuffle.registry.executors() {
-        NODE.shuffle.registry.remove(&executor);
-    }
     NODE.shuffle.drop_retired_indexes();
 });
 
@@ -76,7 +73,14 @@ fn register_executor() {
         sub_dirs_per_local_dir: 64,
         shuffle_manager: r#"sort:{"mergeDir":"m","attemptId":"0"}"#.into(),
     };
-    NODE.shuffle.register(registration).unwrap();
+    register(&registration).unwrap();
+}
+
+fn register(registration: &RegisterExecutor) -> Result<(), RegisterError> {
+    for change in NODE.shuffle.admit(registration, false)? {
+        NODE.shuffle.apply(&change, false).expect("what was admitted takes effect");
+    }
+    Ok(())
 }
 
 /// Some kinds of step wrap the bytes in what is hard to guess, so that they reach deeper.
@@ -136,6 +140,10 @@ fn answer(connection: &mut Connection, now: Instant) {
             }
             Action::Call(Call::Evacuation(EvacuationCall::Peer(_)), _) => {
                 panic!("a client without the peers' secret was taken for a peer");
+            }
+            Action::Call(Call::Register { registration, .. }, pending) => {
+                let _ = register(&registration);
+                connection.handle_outcome(pending, CallOutcome::Reply(Bytes::new()));
             }
             Action::Call(_, pending) => {
                 connection.handle_outcome(pending, CallOutcome::Reply(Bytes::new()));

@@ -229,23 +229,27 @@ impl Gate {
         }
     }
 
-    /// Binds the connection if `check` passes with the application's secret.
+    /// Binds the connection to the application of this name with whose secret `check` passes.
     fn prove<E: Display>(
         &mut self,
         app_id: &str,
-        check: impl FnOnce(&Secret) -> Result<(Vec<u8>, Option<Cipher>), E>,
+        check: impl Fn(&Secret) -> Result<(Vec<u8>, Option<Cipher>), E>,
     ) -> Step {
-        // An unknown application costs the same work as a known one, so that timing shows nothing.
-        let (known, decoy) = (self.auth.secret_of(app_id), Secret::unguessable());
-        match (check(known.as_ref().unwrap_or(&decoy)), known) {
-            (Ok((reply, cipher)), secret @ Some(_)) => {
-                (self.state, self.secret) = (State::Bound(app_id.to_owned()), secret);
-                Step::Done { reply, cipher }
-            }
-            (Err(error), Some(_)) => Step::fail(format_args!("application {app_id:?}: {error}")),
-            (_, None) => {
-                Step::fail(format_args!("application {app_id:?}: no secret is known for it"))
+        let mut cause = None;
+        for (id, secret) in self.auth.named(app_id) {
+            match check(&secret) {
+                Ok((reply, cipher)) => {
+                    (self.state, self.secret) = (State::Bound(id), Some(secret));
+                    return Step::Done { reply, cipher };
+                }
+                Err(error) => cause = Some(error.to_string()),
             }
         }
+        // An unknown application costs the same work as a known one, so that timing shows nothing.
+        let cause = cause.unwrap_or_else(|| {
+            let _ = check(&Secret::unguessable());
+            "no secret is known for it".into()
+        });
+        Step::fail(format_args!("application {app_id:?}: {cause}"))
     }
 }

@@ -1,6 +1,6 @@
 //! What all of a server's connections share: its settings, secrets and certificate.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use parking_lot::RwLock;
@@ -19,7 +19,8 @@ pub struct ServerAuth {
     pub(super) settings: Settings,
     pub(super) cluster_secret: Option<Secret>,
     peer_secret: Option<Secret>,
-    app_secrets: RwLock<HashMap<String, Secret>>,
+    /// By the name that clients give, which several tenants may use, and then by the id.
+    app_secrets: RwLock<BTreeMap<(String, String), Secret>>,
     /// Whether a connection loses its rights with the secret that it proved.
     pub(super) revokes: bool,
     secret_changes: AtomicU64,
@@ -104,20 +105,42 @@ impl ServerAuth {
 
     /// Gives an application a secret of its own. The cluster's secret then no longer opens it.
     pub fn set_app_secret(&self, app_id: &str, secret: Secret) {
-        self.app_secrets.write().insert(app_id.to_owned(), secret);
+        self.app_secrets.write().insert(key(app_id), secret);
         self.secret_changes.fetch_add(1, SeqCst);
     }
 
     /// Returns whether there was one. Connections that have proved it stay open, except under
     /// [`Self::for_claims`].
     pub fn remove_app_secret(&self, app_id: &str) -> bool {
-        let had_one = self.app_secrets.write().remove(app_id).is_some();
+        let had_one = self.app_secrets.write().remove(&key(app_id)).is_some();
         self.secret_changes.fetch_add(1, SeqCst);
         had_one
     }
 
     pub fn has_app_secret(&self, app_id: &str) -> bool {
-        self.app_secrets.read().contains_key(app_id)
+        self.app_secrets.read().contains_key(&key(app_id))
+    }
+
+    /// What Spark calls the application. Where two tenants use one name, faro knows the second as
+    /// `TENANT/NAME`, and only the secret tells which of them a client means.
+    pub fn name_of<'a>(&self, app_id: &'a str) -> &'a str {
+        app_id.rsplit_once('/').filter(|_| self.has_app_secret(app_id)).map_or(app_id, |id| id.1)
+    }
+
+    /// The ids and secrets of the applications that a client may mean by this name.
+    pub(super) fn named(&self, name: &str) -> Vec<(String, Secret)> {
+        let plain = self.secret_of(name).map(|secret| (name.to_owned(), secret));
+        let secrets = self.app_secrets.read();
+        let same =
+            secrets.range((name.into(), String::new())..).take_while(|(key, _)| key.0 == name);
+        let tenants =
+            same.filter(|(key, _)| key.1 != name).map(|(key, s)| (key.1.clone(), s.clone()));
+        plain.into_iter().chain(tenants).collect()
+    }
+
+    /// The id of the application that has this name and this secret.
+    pub fn identify(&self, name: &str, secret: &Secret) -> Option<String> {
+        self.named(name).into_iter().find(|(_, own)| own == secret).map(|(id, _)| id)
     }
 
     /// Whether a peer with this secret could authenticate as the application.
@@ -133,7 +156,7 @@ impl ServerAuth {
         if app_id == PEER_ID {
             return self.peer_secret.clone();
         }
-        self.app_secrets.read().get(app_id).or(self.cluster_secret.as_ref()).cloned()
+        self.app_secrets.read().get(&key(app_id)).or(self.cluster_secret.as_ref()).cloned()
     }
 
     /// The TLS session for a new connection, when TLS is on.
@@ -147,4 +170,8 @@ impl ServerAuth {
     pub fn reload_tls(&self) -> Result<bool, ConfError> {
         self.tls.as_ref().map_or(Ok(false), |config| config.reload().map(|()| true))
     }
+}
+
+fn key(app_id: &str) -> (String, String) {
+    (app_id.rsplit('/').next().unwrap_or_default().into(), app_id.into())
 }

@@ -43,7 +43,7 @@ struct RemoveArgs {
     /// Only show the directories that would be deleted
     #[arg(long)]
     dry_run: bool,
-    /// Remove it although it holds a lease, or was fetched from in the last minute
+    /// Remove it although it is alive
     #[arg(long)]
     force: bool,
 }
@@ -83,7 +83,6 @@ pub fn ago(moment: Option<u64>) -> String {
     moment.map_or("-".into(), |at| span(now.saturating_sub(Duration::from_secs(at))) + " ago")
 }
 
-/// faro can know that an application is alive, and never that it has ended.
 pub fn alive(sign: Option<&str>) -> String {
     sign.map_or("?".into(), |sign| format!("yes ({})", shorten(&printable(sign), SIGN_WIDTH_MAX)))
 }
@@ -91,17 +90,19 @@ pub fn alive(sign: Option<&str>) -> String {
 pub fn table<'a>(apps: impl Iterator<Item = &'a AppReport>) -> Vec<String> {
     let mut table =
         Table::new(&["APPLICATION", "EXECUTORS", "HELD", "SERVED", "LAST FETCH", "ALIVE"]);
+    let mut reasons = vec!["WHY".into()];
     for app in apps {
+        reasons.push(printable(&app.reason));
         table.push([
             app.id.clone(),
             count(app.executors),
             app.held_bytes.map_or("?".into(), bytes),
             bytes(app.served_bytes),
             ago(app.last_fetch),
-            alive(app.alive_by.as_deref()),
+            if app.verdict == "ended" { "no".into() } else { alive(app.alive_by.as_deref()) },
         ]);
     }
-    table.lines()
+    table.lines().iter().zip(reasons).map(|(line, why)| format!("{line}  {why}")).collect()
 }
 
 pub fn problems(report: &AppsReport) -> Vec<String> {
@@ -120,7 +121,7 @@ async fn remove(args: RemoveArgs, control: &ControlArgs, format: Format) -> Outc
         deleted = deleted.saturating_add(removal.deleted_bytes);
         if let Some(error) = &removal.error {
             let (id, deleted) = (&removal.id, bytes(deleted));
-            return Err(format!("{id} is still registered, with {deleted} deleted: {error}").into());
+            return Err(format!("{id} still has files, with {deleted} deleted: {error}").into());
         }
         if removal.removed || dry_run {
             break Removal { deleted_bytes: deleted, ..removal };

@@ -10,11 +10,10 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::{ConfArgs, Outcome, block_on};
 use crate::conf::ConfError;
 use crate::copies::PeerOptions;
-use crate::daemon::{Command, Promise, Service};
+use crate::daemon::{Command, Service};
 use crate::engine::{Io, Transfer};
-use crate::node::Options;
-use crate::retention::leases::LeaseOptions;
-use crate::retention::sweeper::SweeperOptions;
+use crate::node::{Options, Promise};
+use crate::retention::{ListOptions, RetentionOptions, master_url};
 
 #[derive(clap::Args)]
 pub struct ServeArgs {
@@ -45,9 +44,13 @@ pub struct ServeArgs {
     /// How long a stop or a takeover waits for open streams [default: 30s]
     #[arg(long, value_name = "TIME", value_parser = time)]
     grace: Option<Duration>,
-    /// How often to look for executors whose directories are gone [default: 30s]
-    #[arg(long, value_name = "TIME", value_parser = time)]
-    expiry_interval: Option<Duration>,
+    /// How often to look for executors and applications that have ended
+    #[arg(long, value_name = "TIME", value_parser = time, default_value = "30s")]
+    expiry_interval: Duration,
+    /// The web UI of the standalone Master, which says when an application has ended. May be
+    /// repeated for its standbys, or a comma-separated list
+    #[arg(long, value_name = "URL", value_parser = master_url, value_delimiter = ',')]
+    master: Vec<reqwest::Url>,
     /// The I/O back end
     #[arg(long, env = "FARO_IO", value_enum, default_value_t, ignore_case = true)]
     io: Io,
@@ -76,7 +79,7 @@ pub struct ServeArgs {
     /// and delete their files when they end
     #[arg(long, conflicts_with = "yarn")]
     leases: bool,
-    /// How long a faro-app-* directory stays if no executor in it ever registers
+    /// How long a faro-app-* directory stays if no executor in it ever registers, and none runs
     #[arg(long, value_name = "TIME", value_parser = time, default_value = "10m")]
     #[arg(requires = "leases")]
     orphans_after: Duration,
@@ -120,9 +123,9 @@ struct SweeperArgs {
 }
 
 impl SweeperArgs {
-    fn into_options(self) -> Option<SweeperOptions> {
-        Some(SweeperOptions {
-            list: self.live_apps?,
+    fn into_options(self) -> Option<ListOptions> {
+        Some(ListOptions {
+            path: self.live_apps?,
             max_age: self.live_apps_max_age,
             after: self.sweep_after,
             dry_run: self.sweep_dry_run,
@@ -154,7 +157,6 @@ pub fn options(args: ServeArgs) -> Result<Options, ConfError> {
         local_dirs: args.local_dir,
         threads: args.threads,
         grace: args.grace,
-        expiry_interval: args.expiry_interval,
         io: args.io,
         transfer: args.transfer,
         no_read_ahead: args.no_read_ahead,
@@ -164,8 +166,13 @@ pub fn options(args: ServeArgs) -> Result<Options, ConfError> {
         yarn: args.yarn,
         control_users: args.control_user,
         control_groups: args.control_group,
-        sweeper: args.sweeper.into_options(),
-        leases: args.leases.then_some(LeaseOptions { orphans_after: args.orphans_after }),
+        leases: args.leases,
+        retention: RetentionOptions {
+            interval: args.expiry_interval,
+            orphans_after: args.orphans_after,
+            list: args.sweeper.into_options(),
+            masters: args.master,
+        },
         peers: args
             .peer_secret_file
             .map(|secret_file| PeerOptions { secret_file, free_percent_min: args.keep_free }),

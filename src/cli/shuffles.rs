@@ -13,7 +13,7 @@ use crate::limits::cluster::NODE_PROBLEMS_SHOWN_MAX;
 use crate::limits::operations::COUNT_DEADLINE;
 use crate::metrics::printable;
 use crate::operator::control::Request;
-use crate::retention::shuffles::{ShuffleFiles, ShuffleReport, ShufflesReport};
+use crate::usage::shuffles::{ShuffleFiles, ShuffleReport, ShufflesReport};
 
 /// `--json` has them all.
 const ROWS_MAX: usize = 40;

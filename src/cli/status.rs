@@ -7,7 +7,7 @@ use super::output::{Format, Table, answer, bytes, count, counted, mean_time, spa
 use super::{ControlArgs, Outcome, block_on};
 use crate::operator::checkup::user_name;
 use crate::operator::control::Request;
-use crate::operator::reports::{NodeReport, SweeperReport};
+use crate::operator::reports::{NodeReport, RetentionReport, SweeperReport};
 
 #[derive(clap::Args)]
 pub struct StatusArgs {
@@ -51,9 +51,7 @@ fn describe(r: &NodeReport) -> Vec<String> {
             format!("{:.1} s of CPU", r.cpu_seconds),
         ],
     );
-    if let Some(settings) = &r.settings {
-        row("Settings", &[settings.to_string()]);
-    }
+    row("Settings", &[r.settings.to_string()]);
     row("Registered", &[counted(r.applications, "application"), counted(r.executors, "executor")]);
     let connections = counted(r.connections, "connection");
     let connections = format!("{connections} of {}", count(r.connections_max));
@@ -76,6 +74,11 @@ fn describe(r: &NodeReport) -> Vec<String> {
             memory.push(format!("the fullest budget is {} with {used} of {max}", fullest.name));
         }
         row("Memory", &memory);
+    }
+    let RetentionReport { alive, unknown, ended, apps } = &r.retention;
+    row("Verdicts", &[format!("{alive} alive, {unknown} unknown, {ended} ended")]);
+    for app in apps {
+        row("", &[format!("{} ({}): {}", app.id, app.verdict, app.reason)]);
     }
     if let Some(sweeper) = &r.sweeper {
         row("Sweeper", &describe_sweeper(sweeper));

@@ -48,7 +48,7 @@ impl From<ReadError> for Failure {
 }
 
 /// The start of a text that may quote a client's at any length. The rest is never formatted.
-pub(super) fn clip(text: impl Display) -> String {
+pub fn clip(text: impl Display) -> String {
     let mut start = Cursor::new([0; FAILURE_BYTES_MAX]);
     let _ = write!(start, "{text}");
     let written = &start.get_ref()[..start.position() as usize];

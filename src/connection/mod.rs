@@ -34,7 +34,7 @@ pub use channel::Channel;
 pub use chunk::ChunkRequest;
 pub use close::CloseReason;
 pub use evacuation::EvacuationCall;
-pub use failure::Failure;
+pub use failure::{Failure, clip};
 use fetch::Fetch;
 pub use handover::Handover;
 use held::Held;

@@ -2,28 +2,32 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use bytes::Bytes;
-
 use super::requests::Next;
 use super::{Call, Connection, Failure};
-use crate::wire::PluginMessage;
+use crate::wire::{PluginMessage, Writer};
 
 impl Connection {
     pub(super) fn handle_plugin_message(&self, message: PluginMessage) -> Result<Next, Failure> {
-        let leases = &self.node.shuffle.app_leases;
-        let flags =
-            |flags: &[bool]| Next::Reply(flags.iter().map(|&on| u8::from(on)).collect::<Bytes>());
+        let claims = &self.node.shuffle.claims;
         Ok(match message {
             PluginMessage::Hello => {
                 let is_leaving = self.node.is_leaving.load(SeqCst);
-                flags(&[leases.is_on(), self.node.auth.is_required(), is_leaving])
+                let flags = [claims.is_on(), self.node.auth.is_required(), is_leaving];
+                let mut reply = flags.map(u8::from).to_vec();
+                reply.put_string(env!("CARGO_PKG_VERSION"));
+                Next::Reply(reply.into())
             }
-            PluginMessage::Claim { .. } if !leases.is_on() => {
+            PluginMessage::Claim { .. } if !claims.is_on() => {
                 return Err(Failure::new("claim_refused", "faro was started without --leases"));
             }
             PluginMessage::Claim { dir } => Next::Call(Call::Claim(dir)),
-            PluginMessage::Renew { app_id } => flags(&[leases.renew(&app_id)]),
-            PluginMessage::End { app_id } => Next::Call(Call::EndLease(app_id)),
+            PluginMessage::Renew { app_id } => {
+                Next::Reply(vec![claims.renew(&app_id).into()].into())
+            }
+            PluginMessage::End { app_id, token } => {
+                let token = self.gate.app_id().is_none().then_some(token);
+                Next::Call(Call::EndLease { app_id, token })
+            }
         })
     }
 }

@@ -6,7 +6,6 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 
 use super::blocks::{Blocks, BlocksError};
-use super::failure::clip;
 use super::held::Wait;
 use super::{
     Action, ChunkRequest, CloseReason, Connection, EvacuationCall, Failure, Fetch, MergeCall, Mode,
@@ -20,15 +19,21 @@ use crate::wire::{DiagnoseCorruption, Frame, Message, Names, RegisterExecutor};
 
 /// A request that needs a disk or the state store.
 pub enum Call {
-    /// The registry has it already; the reply waits for the store.
-    Register(Arc<Executor>),
+    /// `is_repeat` if its connection has sent one before, as no executor does.
+    Register {
+        registration: RegisterExecutor,
+        is_repeat: bool,
+    },
     Remove(Arc<Executor>, Names),
     Diagnose(Arc<Executor>, DiagnoseCorruption),
     Merge(MergeCall),
     /// Names a directory that holds a proof.
     Claim(String),
-    /// Names the application.
-    EndLease(String),
+    /// With what the connection offers as proof, unless it has authenticated.
+    EndLease {
+        app_id: String,
+        token: Option<String>,
+    },
     Evacuation(EvacuationCall),
 }
 
@@ -176,8 +181,10 @@ impl Connection {
         }
     }
 
-    fn handle_message(&mut self, message: Message) -> Result<Next, Failure> {
-        if let Some(app_id) = message.app_id() {
+    fn handle_message(&mut self, mut message: Message) -> Result<Next, Failure> {
+        if let Some(app_id) = message.app_id_mut() {
+            let own = self.gate.app_id().filter(|id| self.node.auth.name_of(id) == app_id);
+            own.into_iter().for_each(|id| id.clone_into(app_id));
             self.charge_to(app_id);
             self.authorize(app_id)?;
         }
@@ -192,7 +199,10 @@ impl Connection {
                 let blocks = Blocks::listed(&request);
                 self.open_stream(request.app_id, request.exec_id, blocks)
             }
-            Message::RegisterExecutor(registration) => self.register(registration),
+            Message::RegisterExecutor(registration) => {
+                let is_repeat = std::mem::replace(&mut self.has_registered, true);
+                Ok(Next::Call(Call::Register { registration, is_repeat }))
+            }
             Message::GetLocalDirsForExecutors { app_id, exec_ids } => {
                 self.local_dirs(&app_id, exec_ids)
             }
@@ -277,21 +287,6 @@ impl Connection {
         Ok(Next::Reply(Message::StreamHandle { stream_id, num_chunks: chunks as i32 }.encode()))
     }
 
-    fn register(&mut self, registration: RegisterExecutor) -> Result<Next, Failure> {
-        let shuffle = &self.node.shuffle;
-        let executor = (shuffle.registry.check_room(&registration, self.has_registered))
-            .and_then(|()| Ok(shuffle.app_leases.check(&registration)?))
-            .and_then(|()| Ok(shuffle.check_guest(&registration)?))
-            .and_then(|()| shuffle.registry.check_not_adopted(&registration))
-            .and_then(|()| shuffle.register(registration))
-            .map_err(|error| Failure::new("registration_refused", error))?;
-        self.has_registered = true;
-        let RegisterExecutor { app_id, exec_id, local_dirs, .. } = &executor.registration;
-        let dirs = clip(format_args!("{local_dirs:?}"));
-        tracing::info!(app = ?app_id, executor = ?exec_id, %dirs, "executor registered");
-        Ok(Next::Call(Call::Register(executor)))
-    }
-
     fn local_dirs(&self, app_id: &str, named: Vec<String>) -> Result<Next, Failure> {
         // Without duplicates, a short request cannot ask for more than the registry holds.
         let mut seen = HashSet::new();
@@ -302,11 +297,11 @@ impl Connection {
         if !self.accounts.replies.admits(bytes) {
             return Ok(Next::Hold(Wait::ReplyRoom(bytes)));
         }
-        let registrations = owners.iter().map(|owner| &owner.registration);
+        let registrations: Vec<_> = owners.iter().map(|owner| owner.registration()).collect();
         let reply = Message::LocalDirsForExecutors {
-            exec_ids: registrations.clone().map(|r| r.exec_id.clone()).collect(),
-            dir_counts: registrations.clone().map(|r| r.local_dirs.len() as i32).collect(),
-            dirs: registrations.flat_map(|r| r.local_dirs.iter().cloned()).collect(),
+            exec_ids: registrations.iter().map(|r| r.exec_id.clone()).collect(),
+            dir_counts: registrations.iter().map(|r| r.local_dirs.len() as i32).collect(),
+            dirs: registrations.into_iter().flat_map(|r| r.local_dirs).collect(),
         };
         Ok(Next::Reply(reply.encode()))
     }

@@ -8,6 +8,8 @@ use futures_util::future::{join_all, try_join_all};
 use tokio::time::timeout;
 use tracing::info;
 
+use super::Evacuation;
+use super::turn::copy_on;
 use super::{Peering, is_leaving, pull};
 use crate::auth::{PEER_ID, Secret};
 use crate::connection::Failure;
@@ -15,9 +17,12 @@ use crate::engine::crash_point;
 use crate::limits::PATH_BYTES_MAX;
 use crate::limits::evacuation::{ADOPTIONS_MAX, PEER_PATIENCE};
 use crate::limits::leases::LEASE_SECONDS_MAX;
-use crate::node::Node;
-use crate::shuffle::adoptions::{ADOPTED_DIR, AdoptionRecord};
+use crate::retention::Scope;
+use crate::retention::table::Part;
+use crate::retention::verdict::End;
+use crate::shuffle::adoptions::AdoptionRecord;
 use crate::shuffle::copies::Room;
+use crate::shuffle::layout::ADOPTED_DIR;
 use crate::shuffle::placement::FileName;
 use crate::shuffle::{DiskId, Executor, ReadError, Shuffle};
 use crate::state::{Change, ExecutorRecord, SecretRecord, StoreClosed};
@@ -55,7 +60,7 @@ impl From<ReadError> for Refusal {
     }
 }
 
-pub(super) async fn answer(node: &Node, request: PeerRequest) -> Result<PeerReply, Failure> {
+pub(super) async fn answer(node: &Evacuation, request: PeerRequest) -> Result<PeerReply, Failure> {
     let is_step = !matches!(request, PeerRequest::Ping { .. });
     is_step.then(crash_point);
     let outcome = carry_out(node, request).await;
@@ -67,8 +72,8 @@ pub(super) async fn answer(node: &Node, request: PeerRequest) -> Result<PeerRepl
     }
 }
 
-async fn carry_out(node: &Node, request: PeerRequest) -> Result<PeerReply, Refusal> {
-    let peering = node.evacuation.peering.as_ref();
+async fn carry_out(node: &Evacuation, request: PeerRequest) -> Result<PeerReply, Refusal> {
+    let peering = node.peering.as_ref();
     let peering = peering.ok_or_else(|| Refusal::decline("evacuation is off there"))?;
     if !matches!(request, PeerRequest::Ping { .. } | PeerRequest::Abandon { .. }) {
         check_staying(node)?;
@@ -92,44 +97,34 @@ async fn carry_out(node: &Node, request: PeerRequest) -> Result<PeerReply, Refus
             node.metrics.evacuation.received_bytes.inc_by(bytes);
         }
         PeerRequest::Adopt { copy } => adopt(node, &copy).await?,
-        PeerRequest::Abandon { copy } => {
-            let _turn = node.evacuation.adopting.lock().await;
-            if find(node, &copy).is_ok_and(|(record, _)| !is_served(node, &record)) {
-                node.shuffle.adoptions.end(&copy);
-            }
-        }
+        PeerRequest::Abandon { copy } => abandon(node, &copy, false).await?,
     }
     Ok(PeerReply::Done)
 }
 
-fn check_staying(node: &Node) -> Result<(), Refusal> {
+fn check_staying(node: &Evacuation) -> Result<(), Refusal> {
     if is_leaving(node) { Err(Refusal::decline("it is being evacuated itself")) } else { Ok(()) }
 }
 
-fn find(node: &Node, name: &str) -> Result<(AdoptionRecord, Arc<Executor>), Refusal> {
+fn find(node: &Evacuation, name: &str) -> Result<(AdoptionRecord, Arc<Executor>), Refusal> {
     let record = node.shuffle.adoptions.keep(name);
     let record = record.ok_or_else(|| Refusal::fail("the copy has been deleted"))?;
-    renew_lease(node, &record.app)?;
     let layout = node.shuffle.layout_of(&record).map_err(Refusal::decline)?;
     Ok((record, layout))
 }
 
-/// The end of a lease takes the application's copies too, and its driver may have stopped renewing.
-fn renew_lease(node: &Node, app_id: &str) -> Result<(), Refusal> {
-    let leases = &node.shuffle.app_leases;
-    if leases.has(app_id) && !leases.renew(app_id) {
-        return Err(Refusal::fail("it is deleting the files of an application with this id"));
-    }
-    Ok(())
-}
-
-pub(super) fn is_served(node: &Node, record: &AdoptionRecord) -> bool {
-    let executor = node.shuffle.registry.get(&record.app, &record.exec);
-    executor.is_some_and(|executor| executor.copy_name() == Some(&record.name))
+async fn abandon(node: &Evacuation, name: &str, even_if_served: bool) -> Result<(), StoreClosed> {
+    let ending = || {
+        let record = node.shuffle.adoptions.keep(name);
+        let record = record.filter(|record| even_if_served || !node.shuffle.serves(record));
+        let scope = Scope::Only(&[Part::Copy(name.into())]);
+        record.map_or(Vec::new(), |r| node.retention.ending(&r.app, End::Abandoned, scope).changes)
+    };
+    node.store.save(ending).await
 }
 
 /// An executor's own files give way only to a copy that has come back from where they moved to.
-fn check_id_is_free(node: &Node, app_id: &str, exec_id: &str) -> Result<(), Refusal> {
+fn check_id_is_free(node: &Evacuation, app_id: &str, exec_id: &str) -> Result<(), Refusal> {
     match node.shuffle.registry.get(app_id, exec_id) {
         Some(executor) if executor.copy_name().is_none() && !executor.is_released() => {
             Err(Refusal::decline("an executor with the same id is registered there"))
@@ -138,48 +133,51 @@ fn check_id_is_free(node: &Node, app_id: &str, exec_id: &str) -> Result<(), Refu
     }
 }
 
-async fn begin(node: &Node, peering: &Peering, offer: Offer) -> Result<String, Refusal> {
+async fn begin(node: &Evacuation, peering: &Peering, mut offer: Offer) -> Result<String, Refusal> {
     if offer.app_id == PEER_ID
         || offer.origin.len() > PATH_BYTES_MAX
         || !(1..=LEASE_SECONDS_MAX).contains(&offer.lease_seconds)
     {
         return Err(Refusal::decline("the offer is not valid"));
     }
+    // This node may know the application under its tenant's name.
+    let secret = offer.secret.as_ref().and_then(|secret| Secret::new(secret).ok());
+    offer.app_id =
+        secret.and_then(|s| node.auth.identify(&offer.app_id, &s)).unwrap_or(offer.app_id);
     let resumed = node.shuffle.adoptions.resume(&offer);
     let disks = if resumed.is_none() { usable_disks(node, peering).await? } else { Vec::new() };
 
-    let turn = node.evacuation.adopting.lock().await;
-    check_id_is_free(node, &offer.app_id, &offer.exec_id)?;
-    // A claim could otherwise bring another secret at the same moment.
-    let claims = node.shuffle.app_leases.turn.lock().await;
-    renew_lease(node, &offer.app_id)?;
-    let secret = new_secret(node, &offer)?;
-    let record = match node.shuffle.adoptions.resume(&offer) {
-        Some(record) => record,
-        None if disks.is_empty() => return Err(Refusal::fail("the copy has been deleted")),
-        None => new_record(node, &offer, &disks, secret.is_some())?,
+    let mut name = String::new();
+    let decide = || {
+        check_id_is_free(node, &offer.app_id, &offer.exec_id)?;
+        let secret = new_secret(node, &offer)?;
+        let record = match node.shuffle.adoptions.resume(&offer) {
+            Some(record) => record,
+            None if disks.is_empty() => return Err(Refusal::fail("the copy has been deleted")),
+            None => new_record(node, &offer, &disks, secret.is_some())?,
+        };
+        // An application that is known here has said so itself, and has records on the disk otherwise.
+        let is_private = offer.stays_in_memory && secret.is_some();
+        let private = is_private.then(|| Change::KeepInMemory { app: offer.app_id.clone() });
+        let changes = [Some(Change::put(&record)), private, secret.as_ref().map(Change::put)];
+        name = record.name;
+        Ok(changes.into_iter().flatten().filter(|change| !node.store.holds(change)).collect())
     };
-    // An application that is known here has said so itself, and has records on the disk otherwise.
-    let is_private = offer.stays_in_memory && secret.is_some();
-    let private = is_private.then(|| Change::KeepInMemory { app: offer.app_id.clone() });
-    let changes = [Some(Change::put(&record)), private, secret.as_ref().map(Change::put)];
-    let is_new = |change: &Change| !node.store.holds(change);
-    node.commit(changes.into_iter().flatten().filter(is_new).collect()).await?;
-    drop((claims, turn));
+    node.store.commit(decide).await?;
     crash_point();
 
     // A directory that has been deleted since is made again, and the comparison finds it empty.
-    let layout = node.shuffle.layout_of(&record).map_err(Refusal::decline)?;
+    let (record, layout) = find(node, &name)?;
     let making = layout.dirs().iter().map(|dir| {
         let (disk, name) = (dir.disk, record.name.clone());
-        node.engine.copy_on(disk, 0, move |shuffle: &Shuffle| shuffle.make_copy_dir(disk, &name))
+        copy_on(&node.engine, disk, 0, move |shuffle: &Shuffle| shuffle.make_copy_dir(disk, &name))
     });
     try_join_all(making).await?;
     Ok(record.name)
 }
 
 fn new_record(
-    node: &Node,
+    node: &Evacuation,
     offer: &Offer,
     disks: &[(DiskId, Room)],
     brings_secret: bool,
@@ -200,7 +198,7 @@ fn new_record(
         exec: offer.exec_id.clone(),
         origin: offer.origin.clone(),
         lease_seconds: offer.lease_seconds,
-        brought_secret: brings_secret || earlier.iter().any(|record| record.brought_secret),
+        brought_secret: brings_secret || earlier.iter().any(|copy| copy.record.brought_secret),
     };
     node.shuffle.registry.check_room(&record.registration(), false).map_err(Refusal::decline)?;
     Ok(record)
@@ -208,7 +206,7 @@ fn new_record(
 
 /// An application that this node knows in any way keeps the secret that it has.
 fn new_secret(
-    node: &Node,
+    node: &Evacuation,
     Offer { app_id, secret, .. }: &Offer,
 ) -> Result<Option<SecretRecord>, Refusal> {
     if secret.is_some() != node.auth.is_required() {
@@ -219,24 +217,27 @@ fn new_secret(
         return Ok(None);
     }
     if node.auth.has_app_secret(app_id)
-        || node.shuffle.app_leases.has(app_id)
-        || node.shuffle.registry.has_executors(app_id)
+        || node.shuffle.claims.has(app_id)
+        || node.shuffle.registry.knows(app_id)
     {
         return Err(Refusal::decline("it has an application with this id and another secret"));
     }
     Ok(Some(SecretRecord { app: app_id.clone(), secret: secret.clone() }))
 }
 
-async fn room_on(node: &Node, peering: &Peering, disk: DiskId) -> Result<Room, Refusal> {
+async fn room_on(node: &Evacuation, peering: &Peering, disk: DiskId) -> Result<Room, Refusal> {
     let percent = peering.free_percent_min;
-    let asking = node.engine.copy_on(disk, 0, move |shuffle| shuffle.room_on(disk, percent));
+    let asking = copy_on(&node.engine, disk, 0, move |shuffle| shuffle.room_on(disk, percent));
     let dir = node.shuffle.disks[disk].path();
     let late = |_| Refusal::decline(format_args!("{} does not answer", dir.display()));
     Ok(timeout(PEER_PATIENCE, asking).await.map_err(late)??)
 }
 
 /// At least one. Files are spread evenly, so a disk that is far fuller than the rest is left out.
-async fn usable_disks(node: &Node, peering: &Peering) -> Result<Vec<(DiskId, Room)>, Refusal> {
+async fn usable_disks(
+    node: &Evacuation,
+    peering: &Peering,
+) -> Result<Vec<(DiskId, Room)>, Refusal> {
     let asking = node.shuffle.disks.iter().map(|disk| async move {
         room_on(node, peering, disk.id()).await.map(|room| (disk.id(), room))
     });
@@ -252,7 +253,12 @@ async fn usable_disks(node: &Node, peering: &Peering) -> Result<Vec<(DiskId, Roo
     Ok(disks)
 }
 
-async fn reserve(node: &Node, peering: &Peering, copy: &str, bytes: u64) -> Result<(), Refusal> {
+async fn reserve(
+    node: &Evacuation,
+    peering: &Peering,
+    copy: &str,
+    bytes: u64,
+) -> Result<(), Refusal> {
     let rooms = match copy {
         "" => usable_disks(node, peering).await?.into_iter().map(|(_, room)| room).collect(),
         _ => {
@@ -276,7 +282,7 @@ async fn reserve(node: &Node, peering: &Peering, copy: &str, bytes: u64) -> Resu
 /// The index is put in place last, and only beside data of the same version. Another version loses
 /// its index here, since the leaving node may find that it cannot send the new one.
 async fn compare(
-    node: &Node,
+    node: &Evacuation,
     copy: &Arc<Executor>,
     maps: Vec<MapVersion>,
 ) -> Result<Vec<bool>, Refusal> {
@@ -289,7 +295,7 @@ async fn compare(
     }
     let looking = by_disk.into_iter().map(|(disk, mut files)| {
         let copy = copy.clone();
-        node.engine.copy_on(disk, 0, move |shuffle: &Shuffle| {
+        copy_on(&node.engine, disk, 0, move |shuffle: &Shuffle| {
             files.retain(|(_, name, at, len)| {
                 !shuffle.copy_has(&copy, &name.to_string(), *at, *len)
             });
@@ -306,7 +312,7 @@ async fn compare(
     }
     let removing = outdated.into_iter().map(|(disk, names)| {
         let copy = copy.clone();
-        node.engine.copy_on(disk, 0, move |shuffle: &Shuffle| {
+        copy_on(&node.engine, disk, 0, move |shuffle: &Shuffle| {
             names.iter().try_for_each(|name| shuffle.remove_if_there(&copy, name))
         })
     });
@@ -314,23 +320,27 @@ async fn compare(
     Ok(lacking)
 }
 
-async fn adopt(node: &Node, name: &str) -> Result<(), Refusal> {
-    let _turn = node.evacuation.adopting.lock().await;
-    let (record, _) = find(node, name)?;
-    check_id_is_free(node, &record.app, &record.exec)?;
-    let was_served = is_served(node, &record);
+async fn adopt(node: &Evacuation, name: &str) -> Result<(), Refusal> {
+    let mut was_served = false;
     // Also for a repetition, since the first attempt may have been cut short before the store had it.
-    node.commit(vec![Change::put(&ExecutorRecord::from(&record.registration()))]).await?;
+    let decide = || {
+        let (record, _) = find(node, name)?;
+        check_id_is_free(node, &record.app, &record.exec)?;
+        was_served = node.shuffle.serves(&record);
+        Ok::<_, Refusal>(vec![Change::put(&ExecutorRecord::from(&record.registration()))])
+    };
+    node.store.commit(decide).await?;
+    let (record, _) = find(node, name)?;
     let _ = node.shuffle.adoptions.reserve(name, 0, 0);
     // This node's own evacuation may have ended meanwhile, without having seen the executor.
     if let Some(refusal) = node.store.degraded().map(Refusal::decline).or(check_staying(node).err())
     {
         if !was_served {
-            node.shuffle.adoptions.end(name);
+            abandon(node, name, true).await?;
         }
         return Err(refusal);
     }
-    if !is_served(node, &record) {
+    if !node.shuffle.serves(&record) {
         return Err(Refusal::fail("the copy has been deleted"));
     }
     info!(app = ?record.app, executor = ?record.exec, "adopted an executor of another node");

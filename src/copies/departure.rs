@@ -10,33 +10,35 @@ use futures_util::stream::FuturesUnordered;
 use tokio::time::{MissedTickBehavior, interval};
 use tracing::{info, warn};
 
+use super::Evacuation;
 use super::board::{Board, CANCELLED, Step};
 use super::link::{Link, Setback, WRONG_SECRET};
+use super::turn::copy_on;
 use super::{Order, Peering};
-use crate::node::Node;
-use crate::retention::root_watch::RootFault;
 use crate::shuffle::listing::Listing;
 use crate::shuffle::{Executor, Shuffle};
 
 const TICK: Duration = Duration::from_millis(50);
 
 /// Returns at once if evacuation is off, and otherwise never.
-pub(super) async fn run(node: &Node) {
-    let Some(peering) = &node.evacuation.peering else { return };
+pub(super) async fn run(node: &Evacuation) {
+    let Some(peering) = &node.peering else { return };
     loop {
-        node.evacuation.ordered.notified().await;
-        let board = || node.evacuation.board.lock();
+        node.ordered.notified().await;
+        let board = || node.board.lock();
         let order = board().as_ref().filter(|b| !b.is_over()).map(|board| board.order.clone());
         let Some(order) = order else { continue };
         let Order { id, peers, dry_run, .. } = &order;
         info!(?peers, dry_run, seconds = order.millis_left / 1000, "evacuating");
         if are_all_strangers(node, peering, &order).await {
             let why = "no peer accepts this node, so nothing was changed";
-            node.evacuation.with_board(id, |board| board.stop(why, Instant::now()));
+            node.with_board(id, |board| board.stop(why, Instant::now()));
         }
-        if node.evacuation.with_board(id, |board| board.announce(Instant::now())).is_some() {
+        if node.with_board(id, |board| board.announce(Instant::now())).is_some() {
             node.engine.node().is_leaving.fetch_or(!dry_run, SeqCst);
-            node.engine.recall_drivers();
+            // Every driver that watches this node then asks again.
+            node.engine.node().recalls.fetch_add(1, SeqCst);
+            node.engine.wake_all();
             take_steps(node, peering, id).await;
         }
         let report =
@@ -58,7 +60,7 @@ pub(super) async fn run(node: &Node) {
 
 /// Whether no peer accepts the secret, and one refuses it. Waiting would not mend that, and nobody has been
 /// disturbed yet.
-async fn are_all_strangers(node: &Node, peering: &Peering, order: &Order) -> bool {
+async fn are_all_strangers(node: &Evacuation, peering: &Peering, order: &Order) -> bool {
     let greet =
         async |(index, address)| (index, async { Link::new(peering, address)?.ping().await }.await);
     let mut greetings: FuturesUnordered<_> =
@@ -69,12 +71,12 @@ async fn are_all_strangers(node: &Node, peering: &Peering, order: &Order) -> boo
         let Err(Setback::Down(why) | Setback::Declined(why)) = greeting else { return false };
         is_refused |= why == WRONG_SECRET;
         let note = |board: &mut Board| board.handle_peer_problem(index, why, Instant::now());
-        node.evacuation.with_board(&order.id, note);
+        node.with_board(&order.id, note);
     }
     is_refused
 }
 
-async fn take_steps(node: &Node, peering: &Peering, id: &str) {
+async fn take_steps(node: &Evacuation, peering: &Peering, id: &str) {
     let (mut steps, mut ticks) = (FuturesUnordered::new(), interval(TICK));
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
@@ -83,7 +85,7 @@ async fn take_steps(node: &Node, peering: &Peering, id: &str) {
             Some(()) = steps.next() => false,
         };
         let now = Instant::now();
-        let next = node.evacuation.with_board(id, |board| {
+        let next = node.with_board(id, |board| {
             if is_tick {
                 board.handle_executors(node.shuffle.registry.executors(), now);
                 board.handle_time(now);
@@ -99,11 +101,11 @@ async fn take_steps(node: &Node, peering: &Peering, id: &str) {
     }
 }
 
-async fn take(node: &Node, peering: &Peering, id: &str, step: Step) {
+async fn take(node: &Evacuation, peering: &Peering, id: &str, step: Step) {
     match step {
         Step::List(executor, view) => {
             let listing = list(node, &executor).await;
-            node.evacuation.with_board(id, |board| {
+            node.with_board(id, |board| {
                 board.handle_listing(executor.key, view, listing, Instant::now());
             });
         }
@@ -112,36 +114,29 @@ async fn take(node: &Node, peering: &Peering, id: &str, step: Step) {
                 Err(Setback::Down(why)) => Some(why),
                 _ => None,
             };
-            node.evacuation
-                .with_board(id, |board| board.handle_ping(peer, problem, Instant::now()));
+            node.with_board(id, |board| board.handle_ping(peer, problem, Instant::now()));
         }
         Step::Transfer(peer, transfer) => {
             let outcome = transfer.run(node, peering).await;
             if let Err(setback) = &outcome {
-                let (app, executor) =
-                    (&transfer.executor.app.id, &transfer.executor.registration.exec_id);
+                let (app, executor) = (&transfer.executor.app.id, &transfer.executor.id);
                 info!(?app, ?executor, peer = %transfer.peer, ?setback, "an executor was not copied");
             }
-            node.evacuation.with_board(id, |board| {
+            node.with_board(id, |board| {
                 board.handle_transfer(transfer.executor.key, peer, outcome, Instant::now());
             });
         }
     }
 }
 
-async fn list(node: &Node, executor: &Arc<Executor>) -> Result<Listing, String> {
+async fn list(node: &Evacuation, executor: &Arc<Executor>) -> Result<Listing, String> {
     let parts = executor.dirs().iter().enumerate().map(|(index, dir)| {
         let executor = executor.clone();
-        let root = node.shuffle.disks[dir.disk].path().to_owned();
-        node.engine.copy_on(dir.disk, 0, move |shuffle: &Shuffle| match RootFault::of(&root) {
-            // Beneath a root that is away every directory looks empty, which proves nothing.
-            Some(fault) => Ok(Err(fault.describe(&root))),
-            None => shuffle.list(&executor, index).map(Ok),
-        })
+        copy_on(&node.engine, dir.disk, 0, move |shuffle: &Shuffle| shuffle.list(&executor, index))
     });
     let mut listing = Listing::default();
     for part in join_all(parts).await {
-        listing.merge(part.map_err(|error| error.to_string())??);
+        listing.merge(part.map_err(|error| error.to_string())?);
     }
     Ok(listing)
 }

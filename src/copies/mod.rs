@@ -6,16 +6,17 @@
 
 mod adoption;
 mod board;
-mod clean_up;
 mod departure;
 mod link;
 mod pull;
 mod report;
 mod transfer;
+mod turn;
 mod watch;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
@@ -27,12 +28,16 @@ use tokio::sync::{Notify, Semaphore};
 
 use self::board::Board;
 pub use self::report::{EvacuationReport, ExecutorReport, State};
-use crate::auth::{ClientAuth, Secret};
+use crate::auth::{ClientAuth, Secret, ServerAuth};
+use crate::conf::SparkConf;
 use crate::connection::EvacuationCall;
+use crate::engine::Engine;
 use crate::limits::evacuation::{PEER_SECRET_BYTES_MIN, PEERS_MAX, PULLS_MAX};
-use crate::node::settings::Settings;
-use crate::node::{Node, ServiceError};
+use crate::metrics::Metrics;
+use crate::retention::Retention;
 use crate::rpc::Forwarded;
+use crate::shuffle::Shuffle;
+use crate::state::Store;
 
 #[derive(Clone)]
 pub struct PeerOptions {
@@ -51,19 +56,16 @@ pub struct Peering {
 
 impl Peering {
     /// Reads files, so it blocks.
-    pub fn load(settings: &Settings) -> Result<Option<Self>, ServiceError> {
-        let Some(PeerOptions { secret_file, free_percent_min }) = &settings.options.peers else {
-            return Ok(None);
-        };
-        let unusable = |why: String| {
-            ServiceError::Setting(format!("cannot use --peer-secret-file {secret_file:?}: {why}"))
-        };
+    pub fn load(options: &PeerOptions, conf: &SparkConf) -> Result<Self, String> {
+        let PeerOptions { secret_file, free_percent_min } = options;
+        let unusable =
+            |why: String| format!("cannot use --peer-secret-file {secret_file:?}: {why}");
         let secret = Secret::read(secret_file).map_err(|error| unusable(error.to_string()))?;
         if secret.expose().len() < PEER_SECRET_BYTES_MIN {
             return Err(unusable(format!("it has fewer than {PEER_SECRET_BYTES_MIN} characters")));
         }
-        let auth = ClientAuth::between_nodes(&settings.options.conf)?;
-        Ok(Some(Self { secret, id: fastrand::u64(..), auth, free_percent_min: *free_percent_min }))
+        let auth = ClientAuth::between_nodes(conf).map_err(|error| error.to_string())?;
+        Ok(Self { secret, id: fastrand::u64(..), auth, free_percent_min: *free_percent_min })
     }
 }
 
@@ -80,22 +82,31 @@ pub struct Order {
 }
 
 pub struct Evacuation {
+    engine: Engine,
+    shuffle: Arc<Shuffle>,
+    store: Store,
+    auth: Arc<ServerAuth>,
+    metrics: Arc<Metrics>,
+    retention: Arc<Retention>,
     peering: Option<Peering>,
     /// The evacuation that is under way, or else the last.
     board: Mutex<Option<Board>>,
     ordered: Notify,
-    /// Held while a copy is begun, adopted or deleted, so that no two of those cross.
-    adopting: tokio::sync::Mutex<()>,
-    pulls: std::sync::Arc<Semaphore>,
+    pulls: Arc<Semaphore>,
 }
 
 impl Evacuation {
-    pub fn new(peering: Option<Peering>) -> Self {
+    pub fn new(engine: Engine, retention: Arc<Retention>, peering: Option<Peering>) -> Self {
         Self {
+            shuffle: engine.node().shuffle.clone(),
+            store: engine.shared().store.clone(),
+            auth: engine.node().auth.clone(),
+            metrics: engine.node().metrics.clone(),
+            engine,
+            retention,
             peering,
             board: Mutex::default(),
             ordered: Notify::new(),
-            adopting: Default::default(),
             pulls: Semaphore::new(PULLS_MAX).into(),
         }
     }
@@ -135,9 +146,9 @@ impl Evacuation {
     }
 
     /// The node stays after all. Returns whether it was leaving.
-    pub fn cancel(&self, node: &Node) -> bool {
+    pub fn cancel(&self) -> bool {
         self.board.lock().iter_mut().for_each(|board| board.cancel(Instant::now()));
-        node.engine.node().is_leaving.swap(false, SeqCst)
+        self.engine.node().is_leaving.swap(false, SeqCst)
     }
 
     /// Changes the board of this evacuation, unless that is over or another has taken its place.
@@ -147,21 +158,21 @@ impl Evacuation {
     }
 }
 
-pub fn is_leaving(node: &Node) -> bool {
+pub fn is_leaving(node: &Evacuation) -> bool {
     node.engine.node().is_leaving.load(SeqCst)
 }
 
 /// Never returns.
-pub async fn run(node: &Node) {
+pub async fn run(node: &Evacuation) {
     let answering = async {
-        let Some(mut calls) = node.engine.take_evacuation_calls() else { return };
+        let Some(mut calls) = node.engine.shared().mailbox.take_receiver() else { return };
         let calls = poll_fn(|context| calls.poll_recv(context));
         calls.for_each_concurrent(None, |call| answer(node, call)).await;
     };
-    tokio::join!(answering, departure::run(node), clean_up::run(node));
+    tokio::join!(answering, departure::run(node));
 }
 
-async fn answer(node: &Node, (call, mut answer): Forwarded) {
+async fn answer(node: &Evacuation, (call, mut answer): Forwarded) {
     let reply = match call {
         EvacuationCall::Watch(watch) => watch::answer(node, watch).await,
         EvacuationCall::Peer(request) => tokio::select! {

@@ -9,12 +9,13 @@ use tokio::runtime::Builder;
 use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
 
+use super::Evacuation;
 use super::adoption::Refusal;
+use super::turn::copy_on;
 use super::{Peering, link};
 use crate::client::{BlockId, Client, Fetch};
 use crate::engine::Engine;
 use crate::limits::evacuation::{COPY_TURN_BYTES, PEER_REQUEST_PATIENCE};
-use crate::node::Node;
 use crate::shuffle::checksum::Algorithm;
 use crate::shuffle::copies::UnfinishedFile;
 use crate::shuffle::placement::FileName;
@@ -24,7 +25,7 @@ use crate::wire::{CHUNK_BODY_BYTES_MAX, MapDigest, MapVersion};
 /// The work is on a thread of its own, since this one also accepts connections. It stops when the
 /// future is dropped.
 pub(super) async fn run(
-    node: &Node,
+    node: &Evacuation,
     peering: &Peering,
     copy: Arc<Executor>,
     source: &str,
@@ -36,9 +37,10 @@ pub(super) async fn run(
     }
     let secret = node.auth.secret_of(&copy.app.id).filter(|_| node.auth.is_required());
     let (auth, patience) = (peering.auth.as_app(secret), Some(PEER_REQUEST_PATIENCE));
-    let client = link::client(source, &copy.app.id, auth, patience).map_err(Refusal::decline)?;
+    let client = link::client(source, node.auth.name_of(&copy.app.id), auth, patience);
+    let client = client.map_err(Refusal::decline)?;
 
-    let turn = node.evacuation.pulls.clone().acquire_owned().await;
+    let turn = node.pulls.clone().acquire_owned().await;
     let (_wanted, unwanted) = oneshot::channel::<()>();
     let pull = Pull { engine: node.engine.clone(), copy };
     let pulling = spawn_blocking(move || {
@@ -85,7 +87,7 @@ impl Pull {
             }
         });
         let needs_stream = full.iter().any(|map| map.version.len > CHUNK_BODY_BYTES_MAX);
-        let exec_id = &self.copy.registration.exec_id;
+        let exec_id = &self.copy.id;
         let mut fetch = client.fetch(exec_id, blocks).stream_mode(needs_stream);
         for _ in 0..full.len() {
             self.receive_one(&mut fetch, &full).await?;
@@ -138,7 +140,7 @@ impl Pull {
         let index_name = FileName::Index { shuffle_id, map_id }.to_string();
         let (copy, name) = (self.copy.clone(), index_name.clone());
         let remove = move |shuffle: &Shuffle| shuffle.remove_if_there(&copy, &name);
-        self.engine.copy_on(self.copy.disk_of(&index_name), 0, remove).await?;
+        copy_on(&self.engine, self.copy.disk_of(&index_name), 0, remove).await?;
 
         let commit = move |file: UnfinishedFile| file.commit(modified_ns);
         self.write(data_name(map), data, rest, commit).await?;
@@ -166,7 +168,7 @@ impl Pull {
             file.append(&pieces)?;
             then(file)
         };
-        self.engine.copy_on(disk, bytes, write).await
+        copy_on(&self.engine, disk, bytes, write).await
     }
 }
 

@@ -13,14 +13,15 @@ use tokio::sync::Semaphore;
 use tokio::time::sleep;
 use tracing::warn;
 
+use super::Evacuation;
 use super::Peering;
 use super::link::{Link, Setback, misfit};
+use super::turn::copy_on;
 use crate::limits::RETRY_DELAY;
 use crate::limits::evacuation::{
     BATCH_BYTES, BATCH_INDEX_BYTES, BATCH_MAPS, BATCHES_IN_FLIGHT, COMPARED_MAPS_MAX,
     COPY_TURN_BYTES,
 };
-use crate::node::Node;
 use crate::shuffle::listing::MapOutput;
 use crate::shuffle::placement::FileName;
 use crate::shuffle::{Executor, ReadError, Shuffle};
@@ -51,7 +52,7 @@ pub struct Transfer {
 }
 
 impl Transfer {
-    pub(super) async fn run(&self, node: &Node, peering: &Peering) -> Result<Goal, Setback> {
+    pub(super) async fn run(&self, node: &Evacuation, peering: &Peering) -> Result<Goal, Setback> {
         let link = Link::new(peering, self.peer)?;
         tokio::select! {
             biased;
@@ -60,7 +61,7 @@ impl Transfer {
         }
     }
 
-    async fn reach_goal(&self, node: &Node, link: &Link) -> Result<(), Setback> {
+    async fn reach_goal(&self, node: &Evacuation, link: &Link) -> Result<(), Setback> {
         if let Goal::Room(bytes) = self.goal {
             // During a dry run this node would accept its own request.
             link.ping().await?;
@@ -78,13 +79,13 @@ impl Transfer {
         outcome
     }
 
-    fn offer(&self, node: &Node) -> Offer {
-        let (registration, app_id) = (&self.executor.registration, &self.executor.app.id);
+    fn offer(&self, node: &Evacuation) -> Offer {
+        let (registration, app_id) = (self.executor.registration(), &self.executor.app.id);
         // An application without a secret can connect to neither node, and the peer says so.
         let secret = || node.auth.secret_of(app_id).map_or_else(String::new, |s| s.expose().into());
         Offer {
-            app_id: app_id.clone(),
-            exec_id: registration.exec_id.clone(),
+            app_id: node.auth.name_of(app_id).into(),
+            exec_id: self.executor.id.clone(),
             origin: registration.local_dirs.first().cloned().unwrap_or_default(),
             secret: node.auth.is_required().then(secret),
             stays_in_memory: node.store.keeps_in_memory(app_id),
@@ -92,7 +93,7 @@ impl Transfer {
         }
     }
 
-    async fn fill(&self, node: &Node, link: &Link, copy: &str) -> Result<(), Setback> {
+    async fn fill(&self, node: &Evacuation, link: &Link, copy: &str) -> Result<(), Setback> {
         let lacking = self.compare(link, copy).await?;
         self.damaged_maps.store(0, Relaxed);
         self.bytes_on_peer.store(data_bytes(&self.maps) - data_bytes(&lacking), Relaxed);
@@ -155,7 +156,11 @@ impl Transfer {
     }
 
     /// `None` for an output that this node could not serve either.
-    async fn digest(&self, node: &Node, map: &MapOutput) -> Result<Option<MapDigest>, ReadError> {
+    async fn digest(
+        &self,
+        node: &Evacuation,
+        map: &MapOutput,
+    ) -> Result<Option<MapDigest>, ReadError> {
         loop {
             match self.try_digest(node, map).await {
                 Err(ReadError::Scarce | ReadError::Unsettled) => sleep(RETRY_DELAY).await,
@@ -172,7 +177,7 @@ impl Transfer {
 
     /// The data is read before the index, and the peer fetches it after. So if the checksums agree,
     /// the data was in place while the index was read, and the two are a pair.
-    async fn try_digest(&self, node: &Node, map: &MapOutput) -> Result<MapDigest, ReadError> {
+    async fn try_digest(&self, node: &Evacuation, map: &MapOutput) -> Result<MapDigest, ReadError> {
         let MapVersion { shuffle_id, map_id, .. } = map.version;
         let name = FileName::Data { shuffle_id, map_id }.to_string();
         let (disk, mut crc) = (self.executor.disk_of(&name), crc32fast::Hasher::new());
@@ -186,14 +191,14 @@ impl Transfer {
                     Ok(()) => Ok((crc, file)),
                     Err(error) => Err(ReadError::of(name.as_ref(), error)),
                 };
-                (crc, file) = node.engine.copy_on(disk, bytes, read).await?;
+                (crc, file) = copy_on(&node.engine, disk, bytes, read).await?;
             }
             // Closing may wait for the disk too.
             let close = move |_: &Shuffle| {
                 drop(file);
                 Ok(())
             };
-            node.engine.copy_on(disk, 0, close).await?;
+            copy_on(&node.engine, disk, 0, close).await?;
         }
 
         let name = FileName::Index { shuffle_id, map_id }.to_string();
@@ -226,13 +231,13 @@ impl Transfer {
     /// Runs `work` on the disk that holds the executor's file of this name.
     async fn on_file<T: Send + 'static>(
         &self,
-        node: &Node,
+        node: &Evacuation,
         name: String,
         bytes: u64,
         work: impl FnOnce(&Shuffle, &Executor, &str) -> Result<T, ReadError> + Send + 'static,
     ) -> Result<T, ReadError> {
         let (disk, executor) = (self.executor.disk_of(&name), self.executor.clone());
-        node.engine.copy_on(disk, bytes, move |shuffle| work(shuffle, &executor, &name)).await
+        copy_on(&node.engine, disk, bytes, move |shuffle| work(shuffle, &executor, &name)).await
     }
 }
 

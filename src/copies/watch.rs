@@ -3,21 +3,22 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use bytes::Bytes;
 use tracing::info;
 
+use super::Evacuation;
 use super::board::View;
 use crate::connection::Failure;
 use crate::engine::crash_point;
 use crate::limits::leases::LEASE_SECONDS_MAX;
-use crate::node::Node;
+use crate::retention::Scope;
+use crate::retention::verdict::End;
 use crate::shuffle::Executor;
-use crate::state::{Change, ExecutorRecord};
 use crate::wire::{Notice, Watch};
 
-pub(super) async fn answer(node: &Node, watch: Watch) -> Result<Bytes, Failure> {
+pub(super) async fn answer(node: &Evacuation, watch: Watch) -> Result<Bytes, Failure> {
     let Watch { app_id, lease_seconds, has_ended, writing, settled, released, shuffles } = watch;
     if !(1..=LEASE_SECONDS_MAX).contains(&lease_seconds) {
         let text = format_args!("A lease must last between 1 and {LEASE_SECONDS_MAX} seconds");
@@ -32,14 +33,18 @@ pub(super) async fn answer(node: &Node, watch: Watch) -> Result<Bytes, Failure> 
     let released = find(released);
     release(node, &released).await?;
     if has_ended {
-        node.shuffle.adoptions.end_app(&app_id);
+        // Anybody can say so where nobody authenticates. A lease has an end of its own, with a token.
+        if node.auth.is_required() || !node.shuffle.claims.has(&app_id) {
+            let ending = || node.retention.ending(&app_id, End::Driver, Scope::Copies).changes;
+            node.store.save(ending).await.map_err(|_| Failure::restarting())?;
+        }
     } else {
         // A driver stops renewing its lease on a node that was evacuated, and outputs can come back.
-        node.shuffle.app_leases.renew(&app_id);
+        node.shuffle.claims.renew(&app_id);
     }
 
     let now = Instant::now();
-    let mut board = node.evacuation.board.lock();
+    let mut board = node.board.lock();
     let mut board = board.as_mut().filter(|board| board.is_announced() && !board.is_over());
     let shuffles =
         shuffles.filter(|_| board.is_some()).map(|ids| Arc::new(HashSet::from_iter(ids)));
@@ -52,12 +57,12 @@ pub(super) async fn answer(node: &Node, watch: Watch) -> Result<Bytes, Failure> 
         for executor in executors {
             executor.is_watched.store(true, Relaxed);
             if let Some(name) = executor.copy_name() {
-                node.shuffle.adoptions.renew(name, Duration::from_secs(lease_seconds.into()));
+                node.shuffle.adoptions.renew(name);
             }
             let (Some(board), Some(shuffles)) = (&mut board, shuffles.clone()) else { continue };
             let view = View { is_settled, shuffles, lease_seconds };
             let Some(peer) = board.handle_view(&executor, view, now) else { continue };
-            let exec_id = executor.registration.exec_id.clone();
+            let exec_id = executor.id.clone();
             notice.moves.push((exec_id, peer.map(|address| address.to_string())));
         }
     }
@@ -65,21 +70,15 @@ pub(super) async fn answer(node: &Node, watch: Watch) -> Result<Bytes, Failure> 
 }
 
 /// The driver stops asking once it has its answer, so this is stored first.
-async fn release(node: &Node, executors: &[Arc<Executor>]) -> Result<(), Failure> {
+async fn release(node: &Evacuation, executors: &[Arc<Executor>]) -> Result<(), Failure> {
     if executors.is_empty() {
         return Ok(());
     }
-    let record = |executor: &Arc<Executor>| {
-        let mut record = ExecutorRecord::from(&executor.registration);
-        record.is_released = true;
-        Change::put(&record)
-    };
+    let current = executors.iter().filter(|executor| node.shuffle.registry.is_current(executor));
+    let changes = || current.map(|e| e.marked(|marks| marks.is_released = true)).collect();
     crash_point();
-    let changes = executors.iter().map(record).collect();
-    let ticket = node.store.submit(changes).await.map_err(|_| Failure::restarting())?;
-    node.store.settle(ticket).await;
+    node.store.save(changes).await.map_err(|_| Failure::restarting())?;
     crash_point();
-    executors.iter().for_each(|executor| executor.release());
     let app = &executors[0].app.id;
     info!(?app, executors = executors.len(), "Spark no longer looks for some executors here");
     Ok(())

@@ -4,7 +4,6 @@ use std::os::fd::OwnedFd;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 
-use futures_util::future::join;
 use futures_util::stream::{self, BoxStream, SelectAll, StreamExt};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::oneshot;
@@ -12,23 +11,14 @@ use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{Sleep, sleep, timeout};
 use tracing::{info, warn};
 
+use super::command::Command;
 use super::start::Daemon;
 use super::takeover::{Outcome, StopNotice, Successor};
-use crate::copies;
 use crate::engine::PassedConnection;
 use crate::limits::service::{ADMIN_LINGER, STOP_STAGE_DEADLINE};
 use crate::node::listen::Listeners;
 use crate::node::{Node, Phase, ServiceError};
-use crate::retention::{expiry, leases, space, sweeper};
 use crate::state::dir::{DirId, Repair};
-
-pub enum Command {
-    /// Finish the open streams, then stop.
-    Drain,
-    ReloadTls,
-    /// A successor is ready.
-    GiveWay(Box<Successor>),
-}
 
 type Commands = UnboundedReceiver<Command>;
 type Arrivals = SelectAll<BoxStream<'static, PassedConnection>>;
@@ -92,14 +82,8 @@ impl Running<'_> {
             pin!(daemon.state_dir.clone().repairs(DirId::of(lock)?, listeners.control.is_some()));
         let adopting = arrivals.for_each(async |connection| node.engine.adopt(connection));
         let background = async {
-            let expiring = expiry::run(node, daemon.settings.expiry_interval);
             let relieving = node.engine.relieve_shortages(&shuffle_listener);
-            let accepting = join(node.engine.accept(&shuffle_listener), relieving);
-            let counting = space::run(node, daemon.settings.expiry_interval);
-            let sweeping =
-                join(sweeper::run(node, &daemon.settings), leases::run(node, &daemon.settings));
-            let watching = join(node.watch_missing_roots(), copies::run(node));
-            tokio::join!(accepting, adopting, expiring, counting, sweeping, watching)
+            tokio::join!(node.engine.accept(&shuffle_listener), relieving, adopting, node.keep_up())
         };
         let obeying = async {
             loop {
@@ -140,7 +124,7 @@ impl Running<'_> {
         };
         tokio::select! {
             successor = obeying => Ok(successor),
-            _ = background => unreachable!("expiry never ends"),
+            _ = background => unreachable!("the upkeep never ends"),
         }
     }
 

@@ -1,12 +1,13 @@
 //! The life of the process: start order, drain and takeover.
 
+mod command;
+mod control;
 mod lifecycle;
 mod runtime;
 mod start;
 mod supervisor;
-pub mod takeover;
+mod takeover;
 
-pub use lifecycle::Command;
+pub use command::Command;
 pub use runtime::runtime;
 pub use start::Service;
-pub use takeover::Promise;

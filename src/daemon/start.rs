@@ -13,7 +13,9 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
-use super::lifecycle::{Command, Running};
+use super::command::Command;
+use super::control::Control;
+use super::lifecycle::Running;
 use super::supervisor::Supervisor;
 use super::takeover::{Offer, Predecessor};
 use crate::limits::RETRY_DELAY;
@@ -23,9 +25,9 @@ use crate::node::listen::{Activated, ConnectionLimit, Listeners};
 use crate::node::settings::{Options, Settings};
 use crate::node::{Node, Phase, ServiceError, Status};
 use crate::operator::admin::{self, AdminPort};
-use crate::operator::control::{Control, Shares};
-use crate::state::Change;
+use crate::operator::control::Shares;
 use crate::state::dir::StateDir;
+use crate::state::{Change, StoreError};
 
 /// A faro that has not started yet.
 pub struct Service {
@@ -61,7 +63,7 @@ impl Service {
         });
         let (admin_port, http) = AdminPort::new(admin::routes(status.subscribe()));
         let daemon = Daemon {
-            state_dir: Arc::new(StateDir::prepare(&settings)?),
+            state_dir: Arc::new(StateDir::prepare(settings.state_dir.clone(), settings.port)?),
             supervisor: Supervisor { is_ours: settings.options.is_daemon },
             admin_port,
             control_limit: ConnectionLimit::default(),
@@ -134,7 +136,7 @@ impl Daemon {
         info!("standing by");
         let lock = loop {
             match self.state_dir.lock().await {
-                Err(ServiceError::Locked(_)) => {}
+                Err(StoreError::Locked(_)) => {}
                 lock => break lock?,
             }
         };

@@ -4,7 +4,6 @@ mod acceptor;
 mod core;
 mod crash;
 mod driver;
-mod evacuation;
 mod housekeeping;
 mod lane_wakes;
 mod loop_host;
@@ -28,11 +27,11 @@ use crate::auth::ServerAuth;
 use crate::connection::{Mode, Node};
 pub use crate::fetch::Transfer;
 use crate::fetch::{FetchOptions, Resources};
-use crate::lanes::{Class, Lanes};
+use crate::lanes::Lanes;
 use crate::limits::{Descriptors, LOOPS_MAX};
 use crate::metrics::{DiskSample, Metrics};
-use crate::rpc::{self, Mailbox, Shared};
-use crate::shuffle::{DiskId, Shuffle};
+use crate::rpc::{Mailbox, Shared};
+use crate::shuffle::Shuffle;
 use crate::state::Store;
 
 /// What the loops run on.
@@ -93,6 +92,7 @@ pub struct EngineOptions {
 
 pub struct Parts {
     pub shuffle: Arc<Shuffle>,
+    pub lanes: Lanes,
     pub store: Store,
     pub auth: Arc<ServerAuth>,
     pub metrics: Arc<Metrics>,
@@ -161,7 +161,6 @@ impl Engine {
         let descriptors = Descriptors::within(limit as usize, loops, &parts.shuffle.memory);
         parts.shuffle.disks.open_files.set_cached_max(descriptors.cached_files);
 
-        let lanes = Lanes::new(parts.shuffle.disks.clone(), loops);
         let node = Arc::new(Node::new(parts.shuffle, parts.auth, parts.metrics));
         let fetch_options = FetchOptions {
             transfer: options.transfer,
@@ -171,8 +170,8 @@ impl Engine {
             pipes: descriptors.pipes,
         };
         let resources = Resources::new(node, fetch_options);
-        let shared =
-            Arc::new(Shared { resources, lanes, store: parts.store, mailbox: Mailbox::default() });
+        let (lanes, store) = (parts.lanes, parts.store);
+        let shared = Arc::new(Shared { resources, lanes, store, mailbox: Mailbox::default() });
 
         let Loops { cores, io, alive } = Loops::start(loops, options.io, &shared)?;
         let engine = Arc::new(Running {
@@ -247,10 +246,13 @@ impl Engine {
         self.0.shared.lanes.stop(deadline);
     }
 
-    /// While a disk is fenced, blocks that it leaves unanswered fail, those already waiting too.
-    pub fn fence(&self, disk: DiskId, fenced: bool) {
-        self.0.shared.shuffle().disks[disk].set_fenced(fenced);
+    /// Has every connection look again at what it waits for, as after a disk was fenced.
+    pub fn wake_all(&self) {
         self.tell_all(|| Command::WakeAll);
+    }
+
+    pub fn shared(&self) -> &Arc<Shared> {
+        &self.0.shared
     }
 
     /// Closes the cached files and pipes that are not in use, for a caller that met `EMFILE`.
@@ -278,19 +280,6 @@ impl Engine {
             }
         })
     }
-
-    pub async fn sweep_merges(&self) {
-        rpc::sweep_merges(&self.0.shared).await;
-    }
-
-    /// Runs blocking work on a disk's lane. `None` if the engine has stopped.
-    pub async fn on_disk<T: Send + 'static>(
-        &self,
-        disk: DiskId,
-        job: impl FnOnce() -> T + Send + 'static,
-    ) -> Option<T> {
-        self.0.shared.lanes.run(disk, Class::Control, job).await
-    }
 }
 
 fn sample(engine: &Weak<Running>, metrics: &Metrics) {
@@ -304,7 +293,7 @@ fn sample(engine: &Weak<Running>, metrics: &Metrics) {
     metrics.open_files.set(shuffle.disks.open_files.get() as i64);
     metrics.executors.set(shuffle.registry.executor_count() as i64);
     metrics.index_cache_bytes.set(shuffle.indexes.bytes() as i64);
-    metrics.index_cache_max_bytes.set(shuffle.indexes.budget as i64);
+    metrics.index_cache_max_bytes.set(shuffle.indexes.budget() as i64);
     metrics.index_cache_loads.inc_by(shuffle.indexes.loads() - metrics.index_cache_loads.get());
     shuffle.merger.sample(&metrics.push);
     metrics.budgets.update(&shuffle.memory, &engine.node().budgets());

@@ -6,6 +6,7 @@
 mod fair;
 mod lane;
 mod schedule;
+mod work;
 
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -14,6 +15,7 @@ use lane::Lane;
 pub use lane::Permit;
 pub use schedule::{Class, Schedule};
 use tokio::sync::oneshot;
+pub use work::{IfFenced, Work};
 
 use crate::fetch::LaneId;
 use crate::limits::DISKS_MAX;
@@ -47,7 +49,7 @@ impl Lanes {
         self.of_disks.iter().filter_map(OnceLock::get).chain([&self.cache])
     }
 
-    /// Queues `job` at once. Dropping the receiver withdraws it. The queue is bounded by its users:
+    /// For the data path. Queues `job` at once. Dropping the receiver withdraws it. The queue is bounded by its users:
     /// a connection has a few jobs on a lane at most, beside its bounded control requests.
     pub fn submit<T: Send + 'static>(
         &self,
@@ -56,8 +58,11 @@ impl Lanes {
         job: impl FnOnce() -> T + Send + 'static,
     ) -> oneshot::Receiver<(T, Permit)> {
         let (sender, receiver) = oneshot::channel();
-        let job = self.disks[disk].meter.timed(job);
-        self.of_disk(disk).submit(class, Box::new((job, sender)));
+        let job: Box<dyn lane::Job> = match class {
+            Class::Upkeep => Box::new((job, sender)),
+            _ => Box::new((self.disks[disk].meter.timed(job), sender)),
+        };
+        self.of_disk(disk).submit(class, job);
         receiver
     }
 
@@ -74,16 +79,6 @@ impl Lanes {
         let (sender, receiver) = oneshot::channel();
         self.cache.submit(Class::Data { app }, Box::new((job, sender)));
         receiver
-    }
-
-    /// Runs `job` and returns its result; `None` if it panicked or the lanes have stopped.
-    pub async fn run<T: Send + 'static>(
-        &self,
-        disk: DiskId,
-        class: Class,
-        job: impl FnOnce() -> T + Send + 'static,
-    ) -> Option<T> {
-        self.submit(disk, class, job).await.ok().map(|(result, _)| result)
     }
 
     /// Replaces the cache lane's threads that are stuck.

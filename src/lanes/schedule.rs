@@ -9,13 +9,15 @@ use super::fair::FairQueue;
 use crate::fetch::LaneId;
 use crate::limits::{
     CACHE_LANE_PATIENCE, LANE_CONTROL_THREADS, LANE_THREADS_MAX, LANE_THREADS_MIN,
-    STUCK_THREADS_MAX,
+    LANE_UPKEEP_THREADS, STUCK_THREADS_MAX,
 };
 
 #[derive(Debug, Clone, Copy)]
 pub enum Class {
     /// Has threads of its own, so it never queues behind data.
     Control,
+    /// Has threads of its own too. Its jobs may be long, and say nothing of the disk's health.
+    Upkeep,
     /// Shares the lane with other applications' data.
     Data { app: u64 },
 }
@@ -29,11 +31,28 @@ struct Outstanding {
     is_written_off: bool,
 }
 
+/// Jobs that start in their order of arrival.
+struct Line<J> {
+    queue: VecDeque<J>,
+    running: usize,
+    threads: usize,
+}
+
+impl<J> Line<J> {
+    fn new(threads: usize) -> Self {
+        Self { queue: VecDeque::new(), running: 0, threads }
+    }
+
+    fn can_start(&self) -> bool {
+        self.running < self.threads && !self.queue.is_empty()
+    }
+}
+
 pub struct Schedule<J> {
-    control: VecDeque<J>,
+    control: Line<J>,
+    upkeep: Line<J>,
     data: FairQueue<J>,
     outstanding: Slab<Outstanding>,
-    control_running: usize,
     data_running: usize,
     data_threads: usize,
     written_off: usize,
@@ -48,10 +67,10 @@ impl<J> Schedule<J> {
             LaneId::Disk(_) => cores.clamp(LANE_THREADS_MIN, LANE_THREADS_MAX),
         };
         Self {
-            control: VecDeque::new(),
+            control: Line::new(LANE_CONTROL_THREADS),
+            upkeep: Line::new(LANE_UPKEEP_THREADS),
             data: FairQueue::new(2 * data_threads.max(LANE_THREADS_MIN), cores),
             outstanding: Slab::new(),
-            control_running: 0,
             data_running: 0,
             data_threads,
             written_off: 0,
@@ -61,13 +80,10 @@ impl<J> Schedule<J> {
 
     pub fn push(&mut self, class: Class, job: J, now: Instant) {
         match class {
-            Class::Control => self.control.push_back(job),
+            Class::Control => self.control.queue.push_back(job),
+            Class::Upkeep => self.upkeep.queue.push_back(job),
             Class::Data { app } => self.data.push(app, job, now),
         }
-    }
-
-    fn can_start_control(&self) -> bool {
-        self.control_running < LANE_CONTROL_THREADS && !self.control.is_empty()
     }
 
     fn can_start_data(&self) -> bool {
@@ -75,13 +91,15 @@ impl<J> Schedule<J> {
     }
 
     pub fn can_start(&self) -> bool {
-        self.can_start_control() || self.can_start_data()
+        self.control.can_start() || self.upkeep.can_start() || self.can_start_data()
     }
 
     /// The next job and its slot. Call [`Self::return_thread`] and then [`Self::release`] with that.
     pub fn start(&mut self, now: Instant) -> Option<(usize, J)> {
-        let (class, job) = if self.can_start_control() {
-            (Class::Control, self.control.pop_front()?)
+        let (class, job) = if self.control.can_start() {
+            (Class::Control, self.control.queue.pop_front()?)
+        } else if self.upkeep.can_start() {
+            (Class::Upkeep, self.upkeep.queue.pop_front()?)
         } else {
             let (app, job) = self.can_start_data().then(|| self.data.pop())??;
             (Class::Data { app }, job)
@@ -93,7 +111,8 @@ impl<J> Schedule<J> {
 
     fn running(&mut self, class: Class) -> &mut usize {
         match class {
-            Class::Control => &mut self.control_running,
+            Class::Control => &mut self.control.running,
+            Class::Upkeep => &mut self.upkeep.running,
             Class::Data { .. } => &mut self.data_running,
         }
     }
@@ -113,7 +132,7 @@ impl<J> Schedule<J> {
             Outstanding { class: Class::Data { app }, began, .. } => {
                 self.data.release(app, cost, began, now);
             }
-            Outstanding { class: Class::Control, .. } => {}
+            Outstanding { .. } => {}
         }
     }
 
@@ -135,20 +154,25 @@ impl<J> Schedule<J> {
 
     /// Removes and returns the queued jobs that are no longer wanted.
     pub fn extract(&mut self, unwanted: impl Fn(&J) -> bool) -> Vec<J> {
-        let (gone, kept): (VecDeque<_>, _) = self.control.drain(..).partition(&unwanted);
-        self.control = kept;
-        gone.into_iter().chain(self.data.extract(unwanted)).collect()
+        let mut gone = self.data.extract(&unwanted);
+        for Line { queue, .. } in [&mut self.control, &mut self.upkeep] {
+            let (more, kept): (VecDeque<_>, _) = queue.drain(..).partition(&unwanted);
+            gone.extend(more);
+            *queue = kept;
+        }
+        gone
     }
 
     pub fn queued(&self) -> usize {
-        self.control.len() + self.data.queued()
+        self.control.queue.len() + self.data.queued()
     }
 
     /// How long the oldest job has had its thread. A result that waits for a busy loop is no sign
     /// of a slow disk.
     pub fn longest_job(&self, now: Instant) -> Duration {
-        let running = self.outstanding.iter().filter(|(_, job)| job.has_thread);
-        running.map(|(_, job)| now - job.began).max().unwrap_or_default()
+        let jobs = self.outstanding.iter().map(|(_, job)| job);
+        let running = jobs.filter(|job| job.has_thread && !matches!(job.class, Class::Upkeep));
+        running.map(|job| now - job.began).max().unwrap_or_default()
     }
 }
 

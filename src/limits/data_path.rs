@@ -41,6 +41,8 @@ pub const LOOP_PATIENCE: Duration = Duration::from_secs(2);
 pub const LANE_THREADS_MIN: usize = 4;
 pub const LANE_THREADS_MAX: usize = 32;
 pub const LANE_CONTROL_THREADS: usize = 2;
+/// One that counts, one that deletes, and one for short looks.
+pub const LANE_UPKEEP_THREADS: usize = 3;
 /// A load from the cache takes under a millisecond. One that has run this long has met a disk.
 pub const CACHE_LANE_PATIENCE: Duration = Duration::from_millis(100);
 /// Threads of the cache lane that are replaced. A disk that stops one is kept from the others.

@@ -11,6 +11,7 @@ mod memory;
 pub mod operations;
 mod plan;
 pub mod push;
+pub mod retention;
 pub mod service;
 
 use std::time::Duration;

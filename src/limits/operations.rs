@@ -44,7 +44,8 @@ pub const SHORTAGE_SHOWN_FOR: Duration = Duration::from_secs(10);
 /// For `faro status` to learn whether the roots are there. After it, the last answer stands.
 pub const ROOT_LOOK_DEADLINE: Duration = Duration::from_secs(1);
 
-/// Directories within each other, beneath a registered one. Spark makes one level.
+/// Directories within each other that a walk enters. Spark makes one level. What lies deeper is not
+/// counted, and is moved up to be deleted.
 pub const TREE_DEPTH_MAX: usize = 16;
 
 /// For a disk's files to be counted. The count goes on, and the report makes do with the last one.
@@ -54,7 +55,7 @@ pub const COUNT_DEADLINE: Duration = Duration::from_secs(10);
 pub const COUNT_REUSE: Duration = Duration::from_secs(30);
 
 /// After this many entries a count rests for as long as they took, which leaves the disk to fetches.
-pub const COUNT_BURST_ENTRIES: u32 = 256;
+pub const COUNT_BURST_ENTRIES: u64 = 256;
 
 /// While somebody scrapes the metrics, the files are counted once in so many of `--expiry-interval`.
 /// After a long count, faro rests for that many times its length instead.
@@ -63,24 +64,6 @@ pub const SCRAPED_COUNT_REST_FACTOR: u32 = 100;
 
 /// The largest shuffles that a disk's count keeps, in 40 bytes each, and that a report lists.
 pub const SHUFFLES_COUNTED_MAX: usize = 4096;
-
-/// An application counts as alive for this long after a NodeManager has listed it.
-pub const YARN_ALIVE_FOR: Duration = Duration::from_secs(10);
-
-/// A removal deletes for this long, reports, and is asked again.
-pub const REMOVAL_SLICE: Duration = Duration::from_secs(5);
-
-/// For a disk to finish such a slice. After it, the disk counts as not answering.
-pub const REMOVAL_DEADLINE: Duration = Duration::from_secs(20);
-
-/// An application that was fetched from this recently is removed only with `--force`.
-pub const REMOVAL_QUIET_MIN: Duration = Duration::from_secs(60);
-
-/// The sweeper's list. A cluster's live ids take a few hundred KiB, or some MiB inside JSON.
-pub const LIVE_LIST_BYTES_MAX: u64 = 64 << 20;
-
-/// How far ahead of this host's clock the list's modification time may be.
-pub const LIVE_LIST_SKEW_MAX: Duration = Duration::from_secs(5);
 
 /// For `faro doctor`'s look at the local directories, any of which may hang.
 pub const DOCTOR_DISK_DEADLINE: Duration = Duration::from_secs(10);

@@ -22,6 +22,7 @@ pub struct MemoryPlan {
     pub held: usize,
     /// Unsent replies other than blocks.
     pub replies: usize,
+    /// With claims. What the index cache lends them is part of it.
     pub registrations: usize,
     /// Pushed blocks that are not yet written.
     pub pushes: usize,
@@ -48,7 +49,7 @@ impl MemoryPlan {
             streams: part(5, STREAM_BYTES_MAX),
             held: part(2, HELD_BYTES_MAX),
             replies: part(1, REPLY_BYTES_MAX),
-            registrations: part(2, REGISTRY_BYTES_MAX),
+            registrations: part(2, REGISTRY_BYTES_MAX) + lent(index_cache),
             pushes: part(3, PUSH_BYTES_MAX),
             merges: part(3, STATE_BYTES_MAX),
         }
@@ -58,8 +59,20 @@ impl MemoryPlan {
     pub fn total(&self) -> usize {
         let data_path = self.index_cache + self.buffers + self.pipes;
         let peers = self.connections + self.requests + self.streams + self.held + self.replies;
-        PROCESS_BYTES + data_path + peers + self.registrations + self.pushes + self.merges
+        let registrations = self.registrations - lent(self.index_cache);
+        PROCESS_BYTES + data_path + peers + registrations + self.pushes + self.merges
     }
+
+    /// What is left to the index cache while registrations hold this much.
+    pub fn index_cache_beside(&self, registered: usize) -> usize {
+        let least = self.index_cache - lent(self.index_cache);
+        (least + self.registrations.saturating_sub(registered)).min(self.index_cache)
+    }
+}
+
+/// A smaller cache costs a node some reads, and a refused registration costs a job its executor.
+fn lent(index_cache: usize) -> usize {
+    index_cache / 16 * 15
 }
 
 /// Shares of the process's descriptor limit.

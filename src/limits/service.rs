@@ -25,13 +25,6 @@ pub const STORE_COMPARE_INTERVAL: Duration = Duration::from_secs(300);
 /// and the store is written anew from memory. As many may be made while a new process loads.
 pub const STORE_BACKLOG_BYTES_MAX: usize = 32 << 20;
 
-/// Executors whose directories are all gone are remembered in case those come back: some 2,000 with
-/// 12 disks each. Past this, or an eighth of the registrations' budget, the oldest are forgotten.
-pub const ABSENT_EXECUTORS_BYTES_MAX: usize = 8 << 20;
-
-/// How long they are remembered at most.
-pub const ABSENT_EXECUTOR_AGE_MAX: Duration = Duration::from_secs(24 * 60 * 60);
-
 /// How often faro tries to resolve a root that is not there yet.
 pub const ROOT_RETRY_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -94,12 +87,6 @@ pub const STOP_STAGE_DEADLINE: Duration = Duration::from_secs(3);
 
 /// For the last write to the state store, which may have to write all of it anew.
 pub const STORE_CLOSE_DEADLINE: Duration = Duration::from_secs(10);
-
-/// Directories that one job on a disk's lane looks for, so that fetches can get in between.
-pub const EXPIRY_DIRS_PER_JOB_MAX: usize = 256;
-
-/// For such a job. A disk that takes longer is passed over until the job ends.
-pub const EXPIRY_JOB_DEADLINE: Duration = Duration::from_secs(5);
 
 /// For admin requests that were accepted just before a stop or a takeover.
 pub const ADMIN_LINGER: Duration = Duration::from_secs(1);

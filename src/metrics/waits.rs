@@ -35,7 +35,7 @@ impl WaitMeter {
         }
     }
 
-    pub(super) fn micros(&self) -> [u64; 4] {
+    pub fn micros(&self) -> [u64; 4] {
         self.0.each_ref().map(|cell| cell.load(Relaxed))
     }
 

@@ -2,7 +2,6 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::path::PathBuf;
 
 use crate::conf::ConfError;
 use crate::engine::EngineError;
@@ -18,14 +17,6 @@ pub enum ServiceError {
     Bind { address: SocketAddr, flag: &'static str, error: io::Error },
     #[error("cannot use the sockets that systemd passed: {0}")]
     Activation(io::Error),
-    #[error("cannot use the state directory {}: {error}; see --state-dir", path.display())]
-    StateDir { path: PathBuf, error: io::Error },
-    #[error(
-        "another faro holds the state directory {}: replace it with --takeover, or give this one \
-         its own --state-dir",
-        .0.display()
-    )]
-    Locked(PathBuf),
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(transparent)]

@@ -1,4 +1,4 @@
-//! The running components, and the one place where a stored change takes effect in memory.
+//! The running components.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -6,19 +6,25 @@ use std::time::Instant;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use super::ServiceError;
+use super::access::Caller;
+use super::memory::Memory;
 use super::settings::{Options, Settings};
 use crate::auth::{Secret, ServerAuth};
-use crate::copies::{Evacuation, Peering};
+use crate::copies::{self, Evacuation, Peering};
 use crate::engine::{Engine, EngineOptions, Parts};
+use crate::lanes::Lanes;
+use crate::limits::ROOT_RESOLVE_DEADLINE;
 use crate::limits::service::{ROOT_RETRY_INTERVAL, STOP_STAGE_DEADLINE, STORE_CLOSE_DEADLINE};
 use crate::metrics::Metrics;
-use crate::retention::Upkeep;
-use crate::shuffle::{DiskId, RegisterError, Shuffle, ShuffleOptions};
-use crate::state::{Change, ExecutorRecord, FenceRecord, SecretRecord, Store, StoreClosed};
+use crate::retention::{self, Leftovers, Retention};
+use crate::shuffle::{Shuffle, ShuffleOptions};
+use crate::state::{Change, Store};
+use crate::usage::Usage;
 use crate::yarn::Yarn;
 
 pub struct Node {
@@ -28,11 +34,13 @@ pub struct Node {
     pub admin_token: Option<Secret>,
     pub metrics: Arc<Metrics>,
     pub engine: Engine,
-    pub upkeep: Upkeep,
+    pub retention: Arc<Retention>,
+    pub usage: Usage,
     pub evacuation: Evacuation,
-    pub yarn: Option<Yarn>,
-    /// The stored executors that lay under none of the roots at the start.
-    unplaced: Mutex<Vec<Change>>,
+    pub yarn: Option<Arc<Yarn>>,
+    /// Who sent the NodeManager's last report.
+    pub node_manager: Mutex<Option<Caller>>,
+    memory: Arc<Memory>,
 }
 
 impl Node {
@@ -44,8 +52,10 @@ impl Node {
         inherited: Option<Vec<Change>>,
     ) -> Result<Self, ServiceError> {
         let started = Instant::now();
-        let Options { conf, yarn, .. } = &settings.options;
-        let (peering, admin_token) = (Peering::load(settings)?, settings.admin_token()?);
+        let Options { conf, yarn, peers, leases, retention, .. } = &settings.options;
+        let peering = peers.as_ref().map(|peers| Peering::load(peers, conf)).transpose();
+        let (peering, admin_token) =
+            (peering.map_err(ServiceError::Setting)?, settings.admin_token()?);
         let peer_secret = peering.as_ref().map(|peering| peering.secret.clone());
         let auth = Arc::new(settings.auth()?.with_peer_secret(peer_secret));
         let shuffle = Shuffle::new(ShuffleOptions {
@@ -53,23 +63,40 @@ impl Node {
             index_cache_bytes: settings.index_cache_bytes,
         });
         shuffle.merger.configure(conf)?;
-        if settings.options.leases.is_some() {
-            shuffle.app_leases.turn_on();
+        if *leases {
+            shuffle.claims.turn_on();
         }
-        let yarn = yarn.then(|| Yarn::new(conf, shuffle.clone())).transpose()?;
-        let memory = Memory { shuffle: &shuffle, auth: &auth, yarn: yarn.as_ref(), engine: None };
+        let yarn = yarn.then(|| Yarn::new(conf, shuffle.clone())).transpose()?.map(Arc::new);
+        let leftovers = Arc::new(Leftovers::new(shuffle.registry.clone()));
+        let memory = Arc::new(Memory {
+            shuffle: shuffle.clone(),
+            auth: auth.clone(),
+            leftovers: leftovers.clone(),
+            yarn: yarn.clone(),
+            unplaced: Mutex::default(),
+        });
+        let (lanes, mut roots) = (Lanes::new(shuffle.disks.clone(), settings.threads), 0);
+        // A stored root comes before the records that spell it with its links resolved.
+        let mut resolve_new_roots = || {
+            let known = std::mem::replace(&mut roots, shuffle.disks.iter().count());
+            if known < roots {
+                Handle::current().block_on(lanes.resolve_roots(known, ROOT_RESOLVE_DEADLINE));
+            }
+        };
+        resolve_new_roots();
         let (mut refused, mut cause) = (0, None);
-        let mut unplaced = Vec::new();
         let load = |record| {
-            if let Err(error) = memory.apply(&record) {
-                unplaced.extend(matches!(error, RegisterError::OutsideRoots(_)).then_some(record));
+            if let Err(error) = memory.apply(&record, true) {
                 (refused, cause) = (refused + 1, Some(error));
             }
+            resolve_new_roots();
         };
         let store = match inherited {
             Some(records) => Store::inherit(state_dir, records, load)?,
             None => Store::load(state_dir, load)?,
         };
+        let follower = memory.clone();
+        store.follow(move |change| follower.apply_or_warn(change, false));
         if let Some(cause) = cause {
             warn!(refused, %cause, "not serving some stored executors; their records are kept");
         }
@@ -94,86 +121,58 @@ impl Node {
         };
         let parts = Parts {
             shuffle: shuffle.clone(),
+            lanes,
             store: store.clone(),
             auth: auth.clone(),
             metrics: metrics.clone(),
         };
         let engine = Engine::start(options, parts).inspect_err(|_| store.close())?;
         settings.log_ignored_keys();
+        let retention =
+            Arc::new(Retention::new(engine.shared().clone(), leftovers, retention.clone()));
         Ok(Self {
+            usage: Usage::new(engine.shared()),
+            evacuation: Evacuation::new(engine.clone(), retention.clone(), peering),
             shuffle,
             store,
             auth,
             admin_token,
             metrics,
             engine,
-            upkeep: Upkeep::default(),
-            evacuation: Evacuation::new(peering),
+            retention,
             yarn,
-            unplaced: Mutex::new(unplaced),
+            node_manager: Mutex::default(),
+            memory,
         })
-    }
-
-    /// Makes changes in memory and in the store, and waits for the store as a registration does.
-    pub async fn commit(&self, changes: Vec<Change>) -> Result<(), StoreClosed> {
-        let ticket = self.store.submit(changes.clone()).await?;
-        changes.iter().for_each(|change| self.apply(change));
-        self.store.settle(ticket).await;
-        Ok(())
     }
 
     /// Makes this process the writer, starting with the changes that the file may lack.
     pub fn become_writer(&self, journal: Vec<Change>) {
-        journal.iter().for_each(|change| self.apply(change));
+        journal.iter().for_each(|change| self.memory.apply_or_warn(change, true));
         self.store.resume_after(journal);
     }
 
-    fn memory(&self) -> Memory<'_> {
-        Memory {
-            shuffle: &self.shuffle,
-            auth: &self.auth,
-            yarn: self.yarn.as_ref(),
-            engine: Some(&self.engine),
-        }
+    /// All that the serving process does of its own accord. It never returns.
+    pub async fn keep_up(&self) {
+        let counting = self.usage.run(self.retention.options.interval);
+        let (retaining, copying) = (retention::run(&self.retention), copies::run(&self.evacuation));
+        tokio::join!(retaining, copying, counting, self.await_missing_roots());
     }
 
-    fn apply(&self, change: &Change) {
-        if let Err(cause) = self.memory().apply(change) {
-            warn!(%cause, "not serving an executor");
-        }
-    }
-
-    pub async fn watch_missing_roots(&self) {
-        tokio::join!(self.warn_of_missing_roots(), self.place_executors_as_roots_appear());
-    }
-
-    /// Executors spell a root with its links resolved, and a link may appear after faro's start.
-    async fn place_executors_as_roots_appear(&self) {
-        let mut resolved = 0;
-        while !self.unplaced.lock().is_empty() {
-            let now = self.shuffle.disks.iter().filter(|disk| disk.is_resolved()).count();
-            if std::mem::replace(&mut resolved, now) != now {
-                let waits = |record: &Change| {
-                    self.store.holds(record) && self.memory().apply(record).is_err()
-                };
-                self.unplaced.lock().retain(waits);
+    /// A link or a mount on the way to a root may be yet to come.
+    async fn await_missing_roots(&self) {
+        let missing = || self.shuffle.disks.iter().filter(|disk| !disk.is_resolved());
+        // Not an error, since Spark makes its directories when it needs them. It is often a typo, or
+        // quotes or a comment that the properties syntax keeps as part of the value.
+        missing().for_each(|disk| warn!(root = ?disk.path(), "a local directory is not there"));
+        let mut last = usize::MAX;
+        loop {
+            self.engine.shared().lanes.resolve_roots(0, ROOT_RESOLVE_DEADLINE).await;
+            if std::mem::replace(&mut last, missing().count()) != last {
+                self.memory.place_again(&self.store);
             }
             sleep(ROOT_RETRY_INTERVAL).await;
         }
-    }
-
-    /// Not an error, since Spark makes its directories when it needs them. It is often a typo, or
-    /// quotes or a comment that the properties syntax keeps as part of the value.
-    async fn warn_of_missing_roots(&self) {
-        let checks = self.shuffle.disks.iter().map(|disk| {
-            let root = disk.path().to_owned();
-            self.engine.on_disk(disk.id(), move || {
-                if let Err(error) = root.metadata() {
-                    warn!(?root, %error, "a local directory is not there");
-                }
-            })
-        });
-        futures_util::future::join_all(checks).await;
     }
 
     pub fn reload_tls(&self) {
@@ -200,64 +199,6 @@ impl Node {
         let _ = tokio::task::spawn_blocking(move || engine.stop(STOP_STAGE_DEADLINE)).await;
         if timeout(STORE_CLOSE_DEADLINE, self.store.idle()).await.is_err() {
             warn!("the state store did not close in time");
-        }
-    }
-}
-
-/// What a change can affect. The engine does not exist yet while the store loads.
-struct Memory<'a> {
-    shuffle: &'a Shuffle,
-    auth: &'a ServerAuth,
-    yarn: Option<&'a Yarn>,
-    engine: Option<&'a Engine>,
-}
-
-impl Memory<'_> {
-    /// A kind of record that this release does not know has no effect.
-    fn apply(&self, change: &Change) -> Result<(), RegisterError> {
-        self.shuffle.apply_to_merger(change);
-        self.shuffle.adoptions.apply(change);
-        let registry = &self.shuffle.registry;
-        self.yarn.inspect(|yarn| yarn.apply(change));
-        if let Some(record) = change.puts::<ExecutorRecord>() {
-            let (absent_since, is_released) = (record.absent_since, record.is_released);
-            let executor = registry.register(record.into())?;
-            is_released.then(|| executor.release());
-            absent_since.map(|since| registry.mark_absent(&executor, since));
-        } else if let Some(id) = change.removes::<ExecutorRecord>() {
-            let executor = id.app.as_ref().and_then(|app| registry.get(app, &id.key));
-            executor.map(|executor| registry.remove(&executor));
-            id.app.as_ref().inspect(|app| registry.absent.remove(app, &id.key));
-        } else if let Some(SecretRecord { app, secret }) = change.puts() {
-            match Secret::new(&secret) {
-                Ok(secret) => self.auth.set_app_secret(&app, secret),
-                Err(error) => warn!(app, %error, "not using a stored secret"),
-            }
-        } else if let Some(id) = change.removes::<SecretRecord>() {
-            id.app.as_ref().map(|app| self.auth.remove_app_secret(app));
-        } else if let Some(FenceRecord { dir }) = change.puts() {
-            self.shuffle.disks.find(&dir).inspect(|disk| self.fence(*disk, true));
-        } else if let Some(id) = change.removes::<FenceRecord>() {
-            self.shuffle.disks.find(id.key.as_ref()).inspect(|disk| self.fence(*disk, false));
-        } else if let Change::RemoveApp { app } = change {
-            registry.remove_app(app);
-            self.auth.remove_app_secret(app);
-        }
-        // Last, so that an application is confined for as long as its secret opens anything.
-        self.shuffle.app_leases.apply(change);
-        Ok(())
-    }
-
-    fn fence(&self, disk: DiskId, fenced: bool) {
-        match self.engine {
-            Some(engine) => engine.fence(disk, fenced),
-            None => self.shuffle.disks[disk].set_fenced(fenced),
-        }
-        let dir = self.shuffle.disks[disk].path();
-        if fenced {
-            warn!(?dir, "the disk is fenced: reads that it leaves unanswered fail");
-        } else {
-            info!(?dir, "the disk is no longer fenced");
         }
     }
 }

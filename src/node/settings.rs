@@ -7,16 +7,16 @@ use std::num::NonZero;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::ServiceError;
+use super::access::Access;
 use super::listen::Activated;
+use super::{Promise, ServiceError};
 use crate::auth::{Secret, ServerAuth};
 use crate::conf::{ConfError, SparkConf};
 use crate::copies::PeerOptions;
 use crate::engine::{Io, Transfer};
 use crate::limits::{DISKS_MAX, LOOPS_MAX};
-use crate::operator::control::Access;
-use crate::retention::leases::LeaseOptions;
-use crate::retention::sweeper::SweeperOptions;
+use crate::retention::RetentionOptions;
+use crate::state::dir::from_systemd;
 
 pub const DEFAULT_PORT: u16 = 7337;
 
@@ -60,19 +60,18 @@ pub struct Options {
     pub local_dirs: Vec<PathBuf>,
     pub threads: Option<usize>,
     pub grace: Option<Duration>,
-    pub expiry_interval: Option<Duration>,
     pub io: Io,
     pub transfer: Transfer,
     pub no_read_ahead: bool,
     pub takeover: bool,
     /// The file that says that this process has come to serve.
     pub stand_by: Option<PathBuf>,
-    pub allowed_changes: Vec<crate::daemon::Promise>,
+    pub allowed_changes: Vec<Promise>,
     pub yarn: bool,
     pub control_users: Vec<String>,
     pub control_groups: Vec<String>,
-    pub sweeper: Option<SweeperOptions>,
-    pub leases: Option<LeaseOptions>,
+    pub leases: bool,
+    pub retention: RetentionOptions,
     pub peers: Option<PeerOptions>,
     pub conf: SparkConf,
     /// Whether faro is the whole process, so that what systemd passes is meant for it.
@@ -85,7 +84,8 @@ pub struct Settings {
     pub roots: Vec<PathBuf>,
     pub threads: usize,
     pub grace: Duration,
-    pub expiry_interval: Duration,
+    /// The one that the flags or systemd name.
+    pub state_dir: Option<PathBuf>,
     pub idle_timeout: Duration,
     pub index_cache_bytes: u64,
     pub access: Access,
@@ -100,8 +100,7 @@ impl Settings {
         if !(1..=LOOPS_MAX).contains(&threads) {
             return wrong(format!("--threads is {threads}; it must be between 1 and {LOOPS_MAX}"));
         }
-        let expiry_interval = options.expiry_interval.unwrap_or(Duration::from_secs(30));
-        if expiry_interval.is_zero() {
+        if options.retention.interval.is_zero() {
             return wrong("--expiry-interval must be more than zero".into());
         }
         let roots = roots(&options, env::var("SPARK_LOCAL_DIRS").ok().as_deref())?;
@@ -117,7 +116,10 @@ impl Settings {
             roots,
             threads,
             grace: options.grace.unwrap_or(Duration::from_secs(30)),
-            expiry_interval,
+            state_dir: options
+                .state_dir
+                .clone()
+                .or_else(|| from_systemd().filter(|_| options.is_daemon)),
             idle_timeout: idle_timeout(conf)?,
             index_cache_bytes: conf.bytes(INDEX_CACHE_SIZE)?.unwrap_or(100 << 20),
             access: Access::new(&options.control_users, &options.control_groups)?,
@@ -129,7 +131,7 @@ impl Settings {
     pub fn auth(&self) -> Result<ServerAuth, ConfError> {
         match &self.options {
             Options { conf, yarn: true, .. } => ServerAuth::without_cluster_secret(conf),
-            Options { conf, leases: Some(_), .. } => ServerAuth::for_claims(conf),
+            Options { conf, leases: true, .. } => ServerAuth::for_claims(conf),
             Options { conf, .. } => ServerAuth::from_conf(conf),
         }
     }

@@ -1,12 +1,11 @@
 //! What faro tells operators about itself, over the control socket and HTTP alike.
 //!
-//! These are the JSON that `--json` prints: a field may be added, and none renamed or dropped. A
-//! command may meet a faro of another release, so every field has a default.
+//! These are the JSON that `--json` prints: a field may be added, and none renamed or dropped.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::time::{Duration, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
@@ -14,15 +13,16 @@ use super::budgets::MemoryReport;
 use super::waits::{DiskWaits, Waits};
 use crate::copies;
 use crate::limits::operations::DISK_STUCK_AFTER;
+use crate::limits::retention::VERDICTS_SHOWN_MAX;
 use crate::metrics::{DiskSample, WaitTimes, process};
 use crate::node::effective::EffectiveSettings;
 use crate::node::{Node, Phase, Status};
-use crate::retention::shuffles::ShufflesReport;
+use crate::retention::Retention;
+use crate::retention::verdict::{Sign, Verdict};
 use crate::shuffle::App;
-use crate::yarn::Yarn;
+use crate::usage::shuffles::ShufflesReport;
 
 #[derive(Default, Clone, Serialize, Deserialize)]
-#[serde(default)]
 pub struct NodeReport {
     pub version: String,
     pub pid: u32,
@@ -34,8 +34,7 @@ pub struct NodeReport {
     pub is_leaving: bool,
     pub uptime_seconds: f64,
     pub io: String,
-    /// Absent if that faro's release does not say.
-    pub settings: Option<EffectiveSettings>,
+    pub settings: EffectiveSettings,
     pub shuffle_address: String,
     pub admin_address: String,
     pub applications: u64,
@@ -60,11 +59,28 @@ pub struct NodeReport {
     pub index_cache_max_bytes: u64,
     pub memory: MemoryReport,
     pub disks: Vec<DiskReport>,
+    pub retention: RetentionReport,
     pub sweeper: Option<SweeperReport>,
 }
 
+/// How many applications have each verdict.
 #[derive(Default, Clone, Serialize, Deserialize)]
-#[serde(default)]
+pub struct RetentionReport {
+    pub alive: u64,
+    pub unknown: u64,
+    pub ended: u64,
+    /// The first of those that are not alive.
+    pub apps: Vec<VerdictReport>,
+}
+
+#[derive(Default, Clone, Serialize, Deserialize)]
+pub struct VerdictReport {
+    pub id: String,
+    pub verdict: String,
+    pub reason: String,
+}
+
+#[derive(Default, Clone, Serialize, Deserialize)]
 pub struct DiskReport {
     pub dir: String,
     /// `ok`, `stuck`, `fenced`, `missing` or `unreadable`.
@@ -84,7 +100,6 @@ pub struct DiskReport {
 
 /// The sweeper's last round.
 #[derive(Default, Clone, Serialize, Deserialize)]
-#[serde(default)]
 pub struct SweeperReport {
     pub list: String,
     pub dry_run: bool,
@@ -97,7 +112,6 @@ pub struct SweeperReport {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct AppsReport {
     /// Applications that have blocks here, or may have. The node can go when this is zero.
     pub apps_with_data: u64,
@@ -108,7 +122,6 @@ pub struct AppsReport {
 }
 
 #[derive(Default, Clone, Serialize, Deserialize)]
-#[serde(default)]
 pub struct AppReport {
     pub id: String,
     pub executors: u64,
@@ -116,7 +129,10 @@ pub struct AppReport {
     pub held_bytes: Option<u64>,
     /// Whether it has files that a fetch could ask for. Absent if that is not known.
     pub has_data: Option<bool>,
-    /// What shows that it is alive: `lease`, `yarn` or `list`. Absent if nothing does.
+    /// `alive`, `unknown` or `ended`. Only an application that has ended loses its files.
+    pub verdict: String,
+    pub reason: String,
+    /// What shows that it is alive, such as `lease`, `yarn` or `list`. Absent if nothing does.
     pub alive_by: Option<String>,
     pub served_bytes: u64,
     pub served_blocks: u64,
@@ -133,7 +149,6 @@ pub struct AppReport {
 
 /// What `faro top` samples. It touches no disk.
 #[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Activity {
     pub node: NodeReport,
     /// Those that have fetched, or tried to.
@@ -142,7 +157,6 @@ pub struct Activity {
 
 /// One line of the answer to a drain.
 #[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct DrainReport {
     pub pid: u32,
     pub phase: String,
@@ -152,10 +166,10 @@ pub struct DrainReport {
 }
 
 impl NodeReport {
-    /// It waits briefly for the roots, so run it off any runtime.
-    pub fn of(node: &Node, status: &Status) -> Self {
-        node.upkeep.roots.refresh(&node.shuffle.disks);
-        Self::from_memory(node, status)
+    /// As [`AppsReport::prepare`] does. It waits briefly for the roots.
+    pub async fn prepare(node: Arc<Node>, status: Status) -> impl FnOnce() -> Self {
+        node.usage.roots.refresh().await;
+        move || Self::from_memory(&node, &status)
     }
 
     fn from_memory(node: &Node, status: &Status) -> Self {
@@ -163,21 +177,22 @@ impl NodeReport {
         let [served_blocks, served_bytes] = metrics.served_totals();
         let (shuffle_address, admin_address) =
             status.addresses.map(|(a, b)| (a.to_string(), b.to_string())).unwrap_or_default();
+        let (retention, sweeper) = judge_all(&node.retention);
         let mut report = Self {
             version: env!("CARGO_PKG_VERSION").into(),
             pid: std::process::id(),
             uid: nix::unistd::geteuid().as_raw(),
             phase: status.phase.name().into(),
             problems: Vec::new(),
-            is_leaving: copies::is_leaving(node),
+            is_leaving: copies::is_leaving(&node.evacuation),
             uptime_seconds: metrics.started.elapsed().unwrap_or_default().as_secs_f64(),
             io: node.engine.io().name().into(),
-            settings: Some(EffectiveSettings::of(node)),
+            settings: EffectiveSettings::of(node),
             shuffle_address,
             admin_address,
             applications: shuffle.registry.apps().len() as u64,
             executors: shuffle.registry.executor_count() as u64,
-            leases: shuffle.app_leases.count() as u64,
+            leases: shuffle.claims.ids().len() as u64,
             connections: node.engine.connections() as u64,
             connections_max: metrics.connections_max.get() as u64,
             descriptors_max: process::descriptors_max().unwrap_or_default(),
@@ -191,21 +206,24 @@ impl NodeReport {
             cpu_seconds: process::cpu_seconds().unwrap_or_default(),
             resident_bytes: process::resident_bytes().unwrap_or_default(),
             index_cache_bytes: shuffle.indexes.bytes(),
-            index_cache_max_bytes: shuffle.indexes.budget,
+            index_cache_max_bytes: shuffle.indexes.budget(),
             memory: MemoryReport::of(node.engine.node()),
             disks: node.engine.disks().map(DiskReport::of).collect(),
-            sweeper: node.upkeep.sweeper(),
+            retention,
+            sweeper,
         };
         report.problems = report.find_problems(status.phase, node.store.degraded());
         for (shown, disk) in report.disks.iter_mut().zip(shuffle.disks.iter()) {
-            let space = node.upkeep.roots.space(disk);
-            (shown.free_bytes, shown.size_bytes) =
-                space.map(|s| (s.free_bytes, s.size_bytes)).unzip();
-        }
-        for (disk, fault) in report.disks.iter_mut().zip(node.upkeep.roots.faults()) {
-            if let Some(fault) = fault.filter(|_| disk.state == "ok") {
-                disk.state = fault.state().into();
-                report.problems.push(fault.describe(disk.dir.as_ref()));
+            match node.usage.roots.last(disk) {
+                Some(Ok(space)) => {
+                    (shown.free_bytes, shown.size_bytes) =
+                        space.map(|s| (s.free_bytes, s.size_bytes)).unzip();
+                }
+                Some(Err(fault)) if shown.state == "ok" => {
+                    shown.state = fault.state().into();
+                    report.problems.push(fault.describe(disk.path()));
+                }
+                _ => {}
             }
         }
         if let stuck @ 1.. = node.engine.stuck_loops() {
@@ -214,8 +232,8 @@ impl NodeReport {
                  lasts, restart faro"
             ));
         }
-        report.problems.extend(node.yarn.iter().flat_map(Yarn::problems));
-        report.problems.extend(node.upkeep.lease_problem());
+        report.problems.extend(node.yarn.iter().flat_map(|yarn| yarn.problems()));
+        report.problems.extend(node.retention.problems());
         report.problems.extend(report.is_leaving.then(|| {
             "the node is leaving, and takes no new executor that could be moved; if it stays, run: \
              faro evacuate --cancel"
@@ -247,8 +265,6 @@ impl NodeReport {
             ));
         }
         problems.extend(self.memory.problems());
-        let sweeper = self.sweeper.iter().filter_map(|sweeper| sweeper.problem.as_ref());
-        problems.extend(sweeper.map(|problem| format!("the sweeper is held up: {problem}")));
         problems
     }
 }
@@ -276,20 +292,47 @@ impl DiskReport {
     }
 }
 
-/// Idleness proves nothing, and neither does a fetch that is a minute old.
-fn sign_of_life(node: &Node, app: &App) -> Option<&'static str> {
-    if node.shuffle.app_leases.is_running(&app.id) {
-        Some("lease")
-    } else if node.yarn.as_ref().is_some_and(|yarn| yarn.is_running(&app.id)) {
-        Some("yarn")
-    } else {
-        node.upkeep.is_listed(app).then_some("list")
+fn judge_all(retention: &Retention) -> (RetentionReport, Option<SweeperReport>) {
+    let (mut report, mut would_remove) = (RetentionReport::default(), Vec::new());
+    for id in retention.ids() {
+        let verdict = retention.review(&id).verdict;
+        *match verdict {
+            Verdict::Alive(_) => &mut report.alive,
+            Verdict::Unknown(_) | Verdict::Spared => &mut report.unknown,
+            Verdict::Ended(_) => &mut report.ended,
+        } += 1;
+        would_remove.extend((verdict == Verdict::Spared).then(|| id.clone()));
+        if verdict.sign().is_none() && report.apps.len() < VERDICTS_SHOWN_MAX {
+            let (verdict, reason) = (verdict.name().into(), verdict.reason().into());
+            report.apps.push(VerdictReport { id, verdict, reason });
+        }
     }
+    let sweeper = retention.options.list.as_ref().map(|list| SweeperReport {
+        list: list.path.to_string_lossy().into(),
+        dry_run: list.dry_run,
+        problem: retention.problem(Sign::List),
+        unlisted: retention.unlisted() as u64,
+        would_remove,
+    });
+    (report, sweeper)
 }
 
 impl AppReport {
+    /// With nothing known of its files or its fetches.
+    fn judged(node: &Node, id: &str) -> Self {
+        let verdict = node.retention.review(id).verdict;
+        Self {
+            id: id.into(),
+            executors: node.shuffle.registry.extent(id).0 as u64,
+            verdict: verdict.name().into(),
+            reason: verdict.reason().into(),
+            alive_by: verdict.sign().map(|sign| sign.words().0.into()),
+            ..Self::default()
+        }
+    }
+
     /// With nothing known of its files.
-    fn of(node: &Node, app: &App, executors: usize) -> Self {
+    fn of(node: &Node, app: &App) -> Self {
         let of_disk = |(index, times): (usize, WaitTimes)| {
             let dir = node.shuffle.disks.iter().nth(index)?.path().to_string_lossy().into();
             let Waits { queue_seconds, disk_seconds, .. } = times.into();
@@ -297,11 +340,6 @@ impl AppReport {
         };
         let last_fetch = app.meter.last_fetch().and_then(|at| at.duration_since(UNIX_EPOCH).ok());
         Self {
-            id: app.id.clone(),
-            executors: executors as u64,
-            held_bytes: None,
-            has_data: None,
-            alive_by: sign_of_life(node, app).map(Into::into),
             served_bytes: app.meter.served.bytes(),
             served_blocks: app.meter.served.blocks(),
             last_fetch: last_fetch.map(|since| since.as_secs()),
@@ -310,6 +348,7 @@ impl AppReport {
             errors: app.meter.errors.load(Relaxed),
             waits: app.meter.waits.get().into(),
             disk_waits: app.meter.disk_waits().into_iter().filter_map(of_disk).collect(),
+            ..Self::judged(node, &app.id)
         }
     }
 
@@ -323,28 +362,24 @@ impl AppsReport {
     /// Counts the files again, unless the last count began within `reuse`. The closure makes
     /// the report, in time that grows with the applications, so run it off any runtime.
     pub async fn prepare(node: &Arc<Node>, reuse: Duration) -> impl FnOnce() -> Self + use<> {
-        let (census, node) = (node.upkeep.count(node, ago(reuse)).await, node.clone());
+        let (census, node) = (node.usage.counts.take(reuse).await, node.clone());
         move || {
             let shuffle = &node.shuffle;
             let mut report = Self { problems: census.problems(), ..Self::default() };
-            for app in shuffle.registry.apps() {
-                let executors = shuffle.registry.executors_of(&app.id);
-                let (held_bytes, has_data) = census.holding(&app, &executors);
-                let has_moved = !executors.is_empty() && executors.iter().all(|e| e.is_released());
-                let has_data = if has_moved { Some(false) } else { has_data };
-                let app = AppReport::of(&node, &app, executors.len());
-                let app = AppReport { held_bytes, has_data, ..app };
+            for id in node.retention.ids() {
+                let mut app = match shuffle.registry.app(&id) {
+                    Some(app) => {
+                        let executors = shuffle.registry.executors_of(&id);
+                        let (held_bytes, has_data) = census.holding(&app, &executors);
+                        let has_moved = executors.iter().all(|e| e.is_released());
+                        let has_data = if has_moved { Some(false) } else { has_data };
+                        AppReport { held_bytes, has_data, ..AppReport::of(&node, &app) }
+                    }
+                    None => AppReport { has_data: Some(false), ..AppReport::judged(&node, &id) },
+                };
+                app.has_data.take_if(|has| !*has && node.retention.has_unrecorded(&id));
                 report.apps_with_data += u64::from(app.may_have_data());
                 report.apps.push(app);
-            }
-            let leases = &shuffle.app_leases;
-            for id in leases.ids().iter().filter(|id| shuffle.registry.app(id).is_none()) {
-                report.apps.push(AppReport {
-                    id: id.to_string(),
-                    has_data: Some(false),
-                    alive_by: leases.is_running(id).then(|| "lease".into()),
-                    ..AppReport::default()
-                });
             }
             report.apps.sort_by(|a, b| b.held_bytes.cmp(&a.held_bytes).then(a.id.cmp(&b.id)));
             report
@@ -355,21 +390,16 @@ impl AppsReport {
 impl ShufflesReport {
     /// As [`AppsReport::prepare`] does.
     pub async fn prepare(node: &Node, reuse: Duration) -> impl FnOnce() -> Self + use<> {
-        let (census, shuffle) = (node.upkeep.count(node, ago(reuse)).await, node.shuffle.clone());
+        let (census, shuffle) = (node.usage.counts.take(reuse).await, node.shuffle.clone());
         move || census.shuffles(&shuffle.registry.apps())
     }
-}
-
-fn ago(time: Duration) -> Instant {
-    Instant::now().checked_sub(time).unwrap_or_else(Instant::now)
 }
 
 impl Activity {
     pub fn of(node: &Node, status: &Status) -> Self {
         let registry = &node.shuffle.registry;
         let fetched = registry.apps().into_iter().filter(|app| app.meter.has_been_active());
-        let apps =
-            fetched.map(|app| AppReport::of(node, &app, registry.executors_of(&app.id).len()));
+        let apps = fetched.map(|app| AppReport::of(node, &app));
         Self { node: NodeReport::from_memory(node, status), apps: apps.collect() }
     }
 }

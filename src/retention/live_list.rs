@@ -10,11 +10,38 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use crate::limits::operations::{LIVE_LIST_BYTES_MAX, LIVE_LIST_SKEW_MAX};
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+
+use super::owners::Retention;
+use super::table::{Testimony, spark_name};
+use super::verdict::Sign;
+use crate::limits::retention::{LIVE_LIST_BYTES_MAX, LIVE_LIST_SKEW_MAX, LOOK_DEADLINE};
+
+pub(super) async fn consult(retention: &Retention) {
+    let Some(options) = retention.options.list.clone() else { return };
+    // First, so that an application is judged only by a list that was read after it came.
+    let ids = retention.ids();
+    let reading = async {
+        let turn = retention.reading_list.clone().lock_owned().await;
+        spawn_blocking(move || (LiveList::read(&options.path, options.max_age), turn)).await.ok()
+    };
+    let list = timeout(LOOK_DEADLINE, reading).await.ok().flatten().map(|(list, _turn)| list);
+    let answer =
+        list.unwrap_or_else(|| Err("its list's disk does not answer".into())).map(|list| {
+            let names =
+                ids.iter().map(|id| spark_name(id).to_owned()).filter(|name| !name.is_empty());
+            let (running, ended) = names.partition(|name| list.is_live(name));
+            Testimony { running, ended, written: Some(list.written) }
+        });
+    retention.shared.metrics().sweeper_blocked.set(answer.is_err().into());
+    retention
+        .hear_answer(Sign::List, answer.map_err(|why| format!("the sweeper is held up: {why}")));
+}
 
 pub struct LiveList {
     words: HashSet<String>,
-    pub written: SystemTime,
+    written: SystemTime,
 }
 
 /// What Spark's ids are made of, and all that Kubernetes allows in the label that carries one.
@@ -57,7 +84,7 @@ impl LiveList {
     }
 
     /// An id that no list could name always counts as live.
-    pub fn is_live(&self, id: &str) -> bool {
+    fn is_live(&self, id: &str) -> bool {
         let word = normal(id);
         word.is_empty() || !id.chars().all(is_id_character) || self.words.contains(&word)
     }

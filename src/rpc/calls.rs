@@ -1,31 +1,33 @@
 //! Control requests that need a disk or the state store.
 
 use std::collections::BTreeMap;
-use std::pin::pin;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use futures_util::future::join_all;
 
-use super::{Shared, merge, plugin};
-use crate::connection::{Call, CallOutcome, Failure};
-use crate::lanes::{Class, Lanes};
-use crate::limits::{FENCE_PATIENCE, RETRY_DELAY, SENDFILE_JOB_BYTES_MAX};
+use super::shared::{Shared, Unmade, outcome};
+use super::{merge, plugin};
+use crate::connection::{Call, CallOutcome, Failure, clip};
+use crate::lanes::{Class, Work};
+use crate::limits::{RETRY_DELAY, SENDFILE_JOB_BYTES_MAX};
 use crate::shuffle::checksum::Algorithm;
-use crate::shuffle::{Block, Disk, DiskId, Executor, Locator, Lookup, ReadError, Segment, Shuffle};
-use crate::wire::{CorruptionCause, DiagnoseCorruption, Message, Names};
+use crate::shuffle::layout::is_removable;
+use crate::shuffle::{Block, DiskId, Executor, Locator, Lookup, ReadError, Segment, Shuffle};
+use crate::wire::{CorruptionCause, DiagnoseCorruption, Message, Names, RegisterExecutor};
 
 /// Deletions in one job, so that a long list does not keep the lane's control threads.
 const REMOVALS_PER_JOB: usize = 64;
 
 pub async fn run(shared: &Arc<Shared>, call: Call) -> CallOutcome {
     let reply = match call {
-        Call::Register(executor) => return save(shared, &executor).await,
-        Call::Merge(call) => return merge::run(shared, call).await,
-        Call::Claim(dir) => {
-            return plugin::claim(shared, dir).await.unwrap_or_else(CallOutcome::Failed);
+        Call::Register { registration, is_repeat } => {
+            return outcome(register(shared, registration, is_repeat).await);
         }
-        Call::EndLease(app_id) => return plugin::end(shared, app_id).await,
+        Call::Merge(call) => return merge::run(shared, call).await,
+        Call::Claim(dir) => return outcome(plugin::claim(shared, dir).await),
+        Call::EndLease { app_id, token } => {
+            return outcome(plugin::end(shared, app_id, token).await);
+        }
         Call::Evacuation(call) => return shared.mailbox.ask(call).await,
         Call::Remove(executor, names) => remove(shared, executor, names).await,
         Call::Diagnose(executor, request) => {
@@ -35,58 +37,17 @@ pub async fn run(shared: &Arc<Shared>, call: Call) -> CallOutcome {
     reply.map_or_else(CallOutcome::Failed, |reply| CallOutcome::Reply(reply.encode()))
 }
 
-async fn save(shared: &Arc<Shared>, executor: &Executor) -> CallOutcome {
-    let is_saved = shared.store.save_executor(&executor.registration).await.is_ok();
-    if is_saved && merge::save_merger(shared, &executor.app.id).await.is_ok() {
-        CallOutcome::Reply(Bytes::new())
-    } else {
-        CallOutcome::ForSuccessor
-    }
-}
-
-/// Runs `job` on the disk's lane, again and again while it meets trouble that passes.
-pub(super) async fn on_disk<T: Send + 'static>(
-    shared: &Shared,
-    disk: DiskId,
-    class: Class,
-    job: impl Fn(&Shuffle) -> Result<T, ReadError> + Clone + Send + 'static,
-) -> Result<T, ReadError> {
-    loop {
-        let shuffle = shared.shuffle().clone();
-        let job = job.clone();
-        let on = &shared.shuffle().disks[disk];
-        match run_once(&shared.lanes, on, class, move || job(&shuffle)).await? {
-            Err(ReadError::Scarce) => shared.shed(),
-            result => return result,
-        }
-        tokio::time::sleep(RETRY_DELAY).await;
-    }
-}
-
-/// A job that panics would panic again, so that is an error that does not pass.
-async fn run_once<T: Send + 'static>(
-    lanes: &Lanes,
-    disk: &Disk,
-    class: Class,
-    job: impl FnOnce() -> T + Send + 'static,
-) -> Result<T, ReadError> {
-    let lost = || ReadError::Io {
-        path: disk.path().into(),
-        cause: "the work panicked, or faro is stopping".into(),
-    };
-    unless_fenced(disk, lanes.run(disk.id(), class, job)).await?.ok_or_else(lost)
-}
-
-/// Gives up on `work` once its disk is fenced and has left it unfinished for a while.
-async fn unless_fenced<T>(disk: &Disk, work: impl Future<Output = T>) -> Result<T, ReadError> {
-    let mut work = pin!(work);
-    loop {
-        match tokio::time::timeout(FENCE_PATIENCE, &mut work).await {
-            Ok(result) => return Ok(result),
-            Err(_) if disk.is_fenced() => return Err(ReadError::Fenced(disk.path().into())),
-            Err(_) => {}
-        }
-    }
+async fn register(
+    shared: &Arc<Shared>,
+    r: RegisterExecutor,
+    is_repeat: bool,
+) -> Result<(), Unmade> {
+    let refused = |error| Unmade::Refused(Failure::new("registration_refused", error));
+    shared.store.commit(|| shared.shuffle().admit(&r, is_repeat).map_err(refused)).await?;
+    let dirs = clip(format_args!("{:?}", r.local_dirs));
+    tracing::info!(app = ?r.app_id, executor = ?r.exec_id, %dirs, "executor registered");
+    // It may have begun a new attempt.
+    Ok(merge::tidy_retired(shared).await?)
 }
 
 async fn remove(
@@ -95,7 +56,7 @@ async fn remove(
     names: Names,
 ) -> Result<Message, Failure> {
     let mut by_disk = BTreeMap::<_, Names>::new();
-    for name in names.iter().filter(|name| Shuffle::is_removable(name)) {
+    for name in names.iter().filter(|name| is_removable(name)) {
         by_disk.entry(executor.disk_of(&name)).or_default().push(&name);
     }
     drop(names);
@@ -126,7 +87,7 @@ async fn remove_on(
             shuffle.disks[disk].files.close_unused();
             if done.is_empty() { Err(ReadError::Scarce) } else { Ok(done) }
         };
-        let done = on_disk(shared, disk, Class::Control, job).await;
+        let done = shared.on_disk(disk, Class::Control, job).await;
         let Ok(done) = done.map_err(|error| failed = Some(error)) else { break };
         for (result, _name) in done.into_iter().zip(&mut rest) {
             match result {
@@ -159,7 +120,7 @@ async fn diagnose(
     let (name, writer) = (algorithm.file_name(shuffle_id, map_id), executor.clone());
     let disk = executor.disk_of(&name);
     let read = move |shuffle: &Shuffle| shuffle.recorded_checksum(&writer, &name, reduce_id as u32);
-    let Ok(recorded) = on_disk(shared, disk, Class::Control, read).await else {
+    let Ok(recorded) = shared.on_disk(disk, Class::Control, read).await else {
         return Ok(CorruptionCause::Unknown);
     };
     Ok(match checksum(shared, &executor, block, algorithm, segment).await {
@@ -186,7 +147,7 @@ async fn locate(
                 located => Ok((located, lookup)),
             }
         };
-        lookup = match on_disk(shared, disk, Class::Control, step).await? {
+        lookup = match shared.on_disk(disk, Class::Control, step).await? {
             (Ok(Some(segment)), _) => return Ok(Some(segment)),
             (Ok(None), next) => next,
             (Err(ReadError::Unsettled), _) => {
@@ -216,28 +177,9 @@ async fn checksum(
     for start in range.clone().step_by(SENDFILE_JOB_BYTES_MAX as usize) {
         let end = range.end.min(start + SENDFILE_JOB_BYTES_MAX);
         let slice = Segment { file: file.clone(), range: start..end };
-        let job = move || algorithm.update_from(checksum, &slice);
-        let running = shared.lanes.submit(disk, class, job);
-        let (updated, mut permit) =
-            unless_fenced(&shared.shuffle().disks[disk], running).await.ok()?.ok()?;
-        permit.bytes = end - start;
-        checksum = updated?;
+        let job = move || Ok(algorithm.update_from(checksum, &slice));
+        let work = Work { bytes: end - start, ..Work::asked(class) };
+        checksum = shared.lanes.run(disk, work, job).await.ok()??;
     }
     Some(checksum)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::shuffle::ShuffleOptions;
-
-    #[tokio::test]
-    async fn a_job_that_panics_fails_its_request_and_spares_the_lane() {
-        let roots = vec![std::env::temp_dir()];
-        let disks = Shuffle::new(ShuffleOptions { roots, index_cache_bytes: 0 }).disks.clone();
-        let (lanes, disk) = (Lanes::new(disks.clone(), 1), disks.iter().next().unwrap());
-        let lost = run_once::<()>(&lanes, disk, Class::Control, || panic!("on purpose")).await;
-        assert!(lost.unwrap_err().to_string().contains("panicked"));
-        assert_eq!(run_once(&lanes, disk, Class::Control, || 7).await.unwrap(), 7);
-    }
 }

@@ -4,16 +4,13 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use futures_util::future::join_all;
-use tokio::time::timeout;
 
-use super::calls::on_disk;
 use super::{Shared, uncancellable};
 use crate::connection::{CallOutcome, Failure, MergeCall, Push};
-use crate::lanes::Class;
+use crate::lanes::{Class, IfFenced, Work};
 use crate::limits::push::{FINALIZE_JOB_DEADLINE, FINALIZE_JOB_FILES_MAX, WRITE_DEADLINE};
 use crate::metrics::PushOutcome;
 use crate::shuffle::merge::{AppMerger, Finalizing, Sealed};
@@ -46,28 +43,16 @@ pub async fn run(shared: &Arc<Shared>, call: MergeCall) -> CallOutcome {
     }
 }
 
-/// Stores the merge directories that a registration has fixed, and clears away an earlier attempt.
-pub async fn save_merger(shared: &Arc<Shared>, app_id: &str) -> Result<(), StoreClosed> {
-    let Ok(app) = shared.shuffle().merger.app(app_id) else { return Ok(()) };
-    if !app.is_stored.load(Relaxed) {
-        shared.store.save(Change::put(&app.record())).await?;
-        app.is_stored.store(true, Relaxed);
-    }
-    tidy_retired(shared).await
-}
-
-/// Forgets the merges of applications that have ended, and starts to delete whatever they, or an
-/// earlier process, have left behind.
+/// Starts to delete whatever merges, or an earlier process, have left behind.
 pub async fn sweep_merges(shared: &Arc<Shared>) {
-    shared.shuffle().expire_mergers(&shared.store);
     shared.shuffle().merger.apps().iter().for_each(|app| tidy(shared, app));
     let _ = tidy_retired(shared).await;
 }
 
-async fn tidy_retired(shared: &Arc<Shared>) -> Result<(), StoreClosed> {
+pub(super) async fn tidy_retired(shared: &Arc<Shared>) -> Result<(), StoreClosed> {
     for app in shared.shuffle().merger.take_retired() {
         tidy(shared, &app);
-        shared.store.submit(app.forget_if_superseded()).await?;
+        shared.store.save(|| app.forget_if_superseded()).await?;
     }
     Ok(())
 }
@@ -75,16 +60,16 @@ async fn tidy_retired(shared: &Arc<Shared>) -> Result<(), StoreClosed> {
 async fn append(shared: &Arc<Shared>, disk: DiskId, pushes: Vec<Push>) -> Option<Vec<PushOutcome>> {
     let owner = pushes.first()?.merge.executor.app.clone();
     let (disks, store) = (shared.shuffle().disks.clone(), shared.store.clone());
+    let bytes = pushes.iter().map(|push| push.weight() as u64).sum();
     let job = move || {
-        let _writing = store.writing()?;
-        let outcomes = pushes.iter().map(|push| push.append(&disks, &File::write_all_at)).collect();
+        let append = |push: &Push| push.append(&disks, &File::write_all_at);
+        let outcomes = store.writing().map(|_writing| pushes.iter().map(append).collect());
         // The blocks go back to be freed by the thread that allocated them.
-        Some((outcomes, pushes))
+        Ok((outcomes, pushes))
     };
-    let written = shared.lanes.submit(disk, Class::Data { app: owner.key }, job);
-    let (written, mut permit) = timeout(WRITE_DEADLINE, written).await.ok()?.ok()?;
-    let (outcomes, pushes) = written?;
-    permit.bytes = pushes.iter().map(|push| push.weight() as u64).sum();
+    let work =
+        Work { bytes, deadline: WRITE_DEADLINE, ..Work::asked(Class::Data { app: owner.key }) };
+    let outcomes = shared.lanes.run(disk, work, job).await.ok()?.0?;
     // A push may have superseded a merge.
     if let Ok(app) = shared.shuffle().merger.app(&owner.id) {
         tidy(shared, &app);
@@ -101,9 +86,9 @@ async fn meta(
     let (executor, counted) = (app.executor.clone(), app.clone());
     let class = Class::Data { app: executor.app.key };
     let count = move |shuffle: &Shuffle| counted.count_chunks(index, &shuffle.disks);
-    let chunks = on_disk(shared, executor.disk_of(&index), class, count).await?;
+    let chunks = shared.on_disk(executor.disk_of(&index), class, count).await?;
     let read = move |shuffle: &Shuffle| app.read_meta(meta, chunks, &shuffle.disks);
-    let bitmaps = on_disk(shared, executor.disk_of(&meta), class, read).await?;
+    let bitmaps = shared.on_disk(executor.disk_of(&meta), class, read).await?;
     Ok(CallOutcome::Meta { chunks: chunks as i32, bitmaps: bitmaps.into() })
 }
 
@@ -154,20 +139,18 @@ async fn write_part(
     let mut written = Vec::with_capacity(partitions.len());
     while !partitions.is_empty() {
         let (disks, writing) = (shared.shuffle().disks.clone(), shared.store.writable().await?);
-        if disks[disk].is_fenced() {
-            return Ok(None);
-        }
         let some = partitions.split_off(partitions.len().saturating_sub(FINALIZE_JOB_FILES_MAX));
         let job = move || {
             let _writing = writing;
             let write = |partition: Sealed| partition.write(part, &disks, &File::write_all_at);
-            some.into_iter().filter_map(write).collect::<Vec<_>>()
+            Ok(some.into_iter().filter_map(write).collect::<Vec<_>>())
         };
-        match timeout(FINALIZE_JOB_DEADLINE, shared.lanes.run(disk, Class::Control, job)).await {
-            Ok(Some(some)) => written.extend(some),
-            _ => {
-                let disk = shared.shuffle().disks[disk].path();
-                tracing::warn!(?disk, "finalizing without a disk that does not answer");
+        let (deadline, if_fenced) = (FINALIZE_JOB_DEADLINE, IfFenced::Refuse);
+        let work = Work { deadline, if_fenced, ..Work::asked(Class::Control) };
+        match shared.lanes.run(disk, work, job).await {
+            Ok(some) => written.extend(some),
+            Err(error) => {
+                tracing::warn!(error = ?error.to_string(), "finalizing without a disk");
                 return Ok(None);
             }
         }
@@ -189,19 +172,15 @@ async fn remove(
     Ok(CallOutcome::Unanswered)
 }
 
-/// Saves until the store has the latest mark, since two changes to a shuffle can pass each other.
 async fn save_mark(
     shared: &Arc<Shared>,
     app: &Arc<AppMerger>,
     shuffle_id: i32,
 ) -> Result<(), StoreClosed> {
-    let mut saved = None;
-    while let Some(mark) = app.finalized_record(shuffle_id)
-        && saved.as_ref() != Some(&mark)
-    {
-        shared.store.save(Change::put(&mark)).await?;
-        saved = Some(mark);
-    }
+    shared
+        .store
+        .save(|| app.finalized_record(shuffle_id).iter().map(Change::put).collect())
+        .await?;
     tidy(shared, app);
     Ok(())
 }
@@ -220,8 +199,9 @@ async fn tidy_dir(shared: Arc<Shared>, app: Arc<AppMerger>, dir_index: usize) {
     let Ok(_writing) = shared.store.writable().await else { return };
     let (disk, owner) = (app.executor.dirs()[dir_index].disk, app.clone());
     let job = move |shuffle: &Shuffle| owner.tidy(dir_index, shuffle);
-    match on_disk(&shared, disk, Class::Data { app: app.executor.app.key }, job).await {
-        Ok(()) | Err(ReadError::Missing(_) | ReadError::Fenced(_)) => {}
+    match shared.on_disk(disk, Class::Data { app: app.executor.app.key }, job).await {
+        Ok(()) => {}
+        Err(ReadError::Fenced(_)) => shared.shuffle().merger.tidy_later(&app),
         Err(error) => tracing::warn!(error = ?error.to_string(), "merged files were not deleted"),
     }
 }

@@ -1,25 +1,18 @@
-//! The copies of executors that this node holds for others, and when each ends. Never touches a
-//! disk or a clock.
+//! The copies of executors that this node holds for others. Never touches a disk or a clock.
 
-use std::collections::HashMap;
-use std::path::Path;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::app_leases::ClaimError;
-use super::{Executor, Shuffle};
 use crate::limits::evacuation::UNFINISHED_COPY_AGE_MAX;
 use crate::state::{Change, Record};
 use crate::wire::{Offer, RegisterExecutor};
 
-/// The directory in each root that holds the copies. No client may register anything in it.
-pub const ADOPTED_DIR: &str = "faro-adopted";
-
-/// Stored before the copy's directories are made and removed after them, so that none is ever left
-/// behind. It outlasts its application for that reason. The copy is served once an executor's
-/// record names the same directories.
+/// Stored before the copy's directories are made, so that none is ever left behind. It outlasts its
+/// application for that reason. The copy is served once an executor's record names the same
+/// directories.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct AdoptionRecord {
     /// The last part of each directory's path.
@@ -35,10 +28,6 @@ pub struct AdoptionRecord {
 
 impl Record for AdoptionRecord {
     const KIND: &str = "adoption";
-
-    fn app(&self) -> Option<&str> {
-        None
-    }
 
     fn key(&self) -> String {
         self.name.clone()
@@ -57,49 +46,25 @@ impl AdoptionRecord {
     }
 }
 
-/// Whether a path from a root leads into [`ADOPTED_DIR`].
-pub fn is_adopted_dir(relative: &Path) -> bool {
-    relative.starts_with(ADOPTED_DIR)
-}
-
-impl Executor {
-    /// The name of the copy that it is served from, if it came from another node.
-    pub fn copy_name(&self) -> Option<&str> {
-        let dir = self.dirs().first().filter(|dir| is_adopted_dir(&dir.relative))?;
-        dir.relative.file_name()?.to_str()
-    }
-}
-
-impl Shuffle {
-    /// An application whose secret came with a copy has proved no directory here. It has to, before
-    /// it registers one.
-    pub fn check_guest(&self, registration: &RegisterExecutor) -> Result<(), ClaimError> {
-        let app_id = &registration.app_id;
-        let is_guest = self.app_leases.is_on()
-            && !self.app_leases.has(app_id)
-            && self.adoptions.of_app(app_id).iter().any(|record| record.brought_secret);
-        let unproved = registration.local_dirs.first().filter(|_| is_guest);
-        unproved.map_or(Ok(()), |dir| Err(ClaimError::Unproved(dir.clone())))
-    }
-}
-
-struct Adoption {
-    record: AdoptionRecord,
-    /// Zero once it has ended, which is final.
-    left: Duration,
+#[derive(Clone)]
+pub struct Adoption {
+    pub record: std::sync::Arc<AdoptionRecord>,
+    /// How long it is kept after each renewal.
+    pub term: Duration,
+    pub renewals: u64,
     /// Room that was promised to it and is not yet used.
     reserved_bytes: u64,
 }
 
-impl Adoption {
-    fn is_live(&self) -> bool {
-        !self.left.is_zero()
-    }
+#[derive(Default)]
+struct State {
+    by_name: HashMap<String, Adoption>,
+    /// Each application's id with the name of each of its copies.
+    by_app: BTreeSet<(String, String)>,
 }
 
-/// By the copy's name.
 #[derive(Default)]
-pub struct Adoptions(Mutex<HashMap<String, Adoption>>);
+pub struct Adoptions(Mutex<State>);
 
 /// Longer than a short lease, since no driver renews a copy before it has been adopted.
 fn first_term(record: &AdoptionRecord) -> Duration {
@@ -107,63 +72,68 @@ fn first_term(record: &AdoptionRecord) -> Duration {
 }
 
 impl Adoptions {
-    /// Follows a change, whether it comes from a request, the store or a predecessor.
-    pub fn apply(&self, change: &Change) {
+    pub(super) fn apply(&self, change: &Change) {
+        let State { by_name, by_app } = &mut *self.0.lock();
         if let Some(record) = change.puts::<AdoptionRecord>() {
-            let (name, left) = (record.name.clone(), first_term(&record));
-            self.0.lock().entry(name).or_insert(Adoption { record, left, reserved_bytes: 0 });
-        } else if let Some(id) = change.removes::<AdoptionRecord>() {
-            self.0.lock().remove(&id.key);
-        } else if let Change::RemoveApp { app } = change {
-            self.end_app(app);
+            let (name, term) = (record.name.clone(), first_term(&record));
+            by_app.insert((record.app.clone(), name.clone()));
+            let new = Adoption { record: record.into(), term, renewals: 0, reserved_bytes: 0 };
+            by_name.entry(name).or_insert(new);
+        } else if let Some(id) = change.removes::<AdoptionRecord>()
+            && let Some(Adoption { record, .. }) = by_name.remove(&id.key)
+        {
+            by_app.remove(&(record.app.clone(), id.key.clone()));
         }
     }
 
     pub fn count(&self) -> usize {
-        self.0.lock().len()
+        self.0.lock().by_name.len()
     }
 
-    /// The copies of an application's executors, also those that have ended.
-    pub fn of_app(&self, app_id: &str) -> Vec<AdoptionRecord> {
-        let all = self.0.lock();
-        all.values().map(|each| &each.record).filter(|r| r.app == app_id).cloned().collect()
+    pub fn has(&self, name: &str) -> bool {
+        self.0.lock().by_name.contains_key(name)
+    }
+
+    /// Once for each copy.
+    pub fn app_ids(&self) -> Vec<String> {
+        self.0.lock().by_app.iter().map(|(app, _)| app.clone()).collect()
+    }
+
+    pub fn of_app(&self, app_id: &str) -> Vec<Adoption> {
+        let State { by_name, by_app } = &*self.0.lock();
+        let own = by_app.range((app_id.into(), String::new())..).take_while(|key| key.0 == app_id);
+        own.map(|(_, name)| by_name[name].clone()).collect()
     }
 
     /// The copy that an earlier offer of the same executor began.
     pub fn resume(&self, offer: &Offer) -> Option<AdoptionRecord> {
-        let records = self.of_app(&offer.app_id).into_iter();
+        let records = self.of_app(&offer.app_id).into_iter().map(|adoption| adoption.record);
         let mut same = records.filter(|r| r.exec == offer.exec_id && r.origin == offer.origin);
         same.find_map(|record| self.keep(&record.name))
     }
 
     /// The copy that a leaving node is working on. Asking for it keeps it.
     pub fn keep(&self, name: &str) -> Option<AdoptionRecord> {
-        self.change(name, |adoption| {
-            adoption.left = first_term(&adoption.record);
-            adoption.record.clone()
+        self.change(name, |each| {
+            (each.term, each.renewals) = (first_term(&each.record), each.renewals + 1);
+            AdoptionRecord::clone(&each.record)
         })
     }
 
-    /// For a driver that reads from the copy.
-    pub fn renew(&self, name: &str, lease: Duration) {
-        self.change(name, |adoption| adoption.left = lease);
-    }
-
-    pub fn end(&self, name: &str) {
-        self.renew(name, Duration::ZERO);
-    }
-
-    pub fn end_app(&self, app_id: &str) {
-        let mut all = self.0.lock();
-        let own = all.values_mut().filter(|adoption| adoption.record.app == app_id);
-        own.for_each(|adoption| adoption.left = Duration::ZERO);
+    /// For a driver that reads from the copy. The term is the one that came with it, since anybody
+    /// may speak for a driver that does not authenticate.
+    pub fn renew(&self, name: &str) {
+        self.change(name, |each| {
+            each.term = Duration::from_secs(each.record.lease_seconds.into());
+            each.renewals += 1;
+        });
     }
 
     /// Sets `bytes` aside for the copy, if `room` holds them beside what others were promised.
     /// Otherwise returns how much it does hold. With an unknown name it only answers.
     pub fn reserve(&self, name: &str, bytes: u64, room: u64) -> Result<(), u64> {
-        let mut all = self.0.lock();
-        let others = all.values().filter(|each| each.is_live() && each.record.name != name);
+        let all = &mut self.0.lock().by_name;
+        let others = all.values().filter(|each| each.record.name != name);
         let room = others.fold(room, |room, other| room.saturating_sub(other.reserved_bytes));
         if bytes > room {
             return Err(room);
@@ -176,16 +146,7 @@ impl Adoptions {
         self.change(name, |each| each.reserved_bytes = each.reserved_bytes.saturating_sub(bytes));
     }
 
-    pub fn run_down(&self, time: Duration) {
-        self.0.lock().values_mut().for_each(|each| each.left = each.left.saturating_sub(time));
-    }
-
-    pub fn ended(&self) -> Vec<AdoptionRecord> {
-        let all = self.0.lock();
-        all.values().filter(|each| !each.is_live()).map(|each| each.record.clone()).collect()
-    }
-
     fn change<T>(&self, name: &str, change: impl FnOnce(&mut Adoption) -> T) -> Option<T> {
-        self.0.lock().get_mut(name).filter(|adoption| adoption.is_live()).map(change)
+        self.0.lock().by_name.get_mut(name).map(change)
     }
 }

@@ -17,7 +17,8 @@ use nix::sys::stat::{Mode, fstat, mkdirat};
 use nix::sys::statvfs::fstatvfs;
 use nix::unistd::{UnlinkatFlags, geteuid, unlinkat};
 
-use super::adoptions::{ADOPTED_DIR, AdoptionRecord};
+use super::adoptions::AdoptionRecord;
+use super::layout::ADOPTED_DIR;
 use super::{DiskId, Executor, ReadError, RegisterError, Shuffle, beneath};
 
 /// What a disk can take.
@@ -80,7 +81,7 @@ fn make_dir(path: &Path) -> Result<OwnedFd, ReadError> {
 impl Shuffle {
     /// Where the copy's files go. No request can name it.
     pub fn layout_of(&self, record: &AdoptionRecord) -> Result<Arc<Executor>, RegisterError> {
-        self.registry.unlisted(record.registration(), String::new())
+        self.registry.unlisted(record.registration()).map(Arc::new)
     }
 
     /// Makes the disk's directory for copies. A root is often `/tmp`, where anybody could have.

@@ -1,17 +1,21 @@
 //! The local roots. Each counts as one disk, as it does in Spark.
 
+use std::io;
 use std::ops::Index;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock, Weak, mpsc};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
 use super::ReadError;
 use super::open_files::{FileCount, OpenFiles};
-use crate::limits::service::ROOT_RETRY_INTERVAL;
-use crate::limits::{DISKS_MAX, ROOT_RESOLVE_DEADLINE};
+use crate::limits::DISKS_MAX;
 use crate::metrics::DiskMeter;
+
+/// A disk, and a path from its root.
+pub type Place = (DiskId, PathBuf);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct DiskId(u16);
@@ -30,6 +34,10 @@ pub struct Disk {
     /// What it will resolve to once Spark has created it, going by the part that exists.
     expected: Mutex<Option<PathBuf>>,
     fenced: AtomicBool,
+    /// The most components that the path of its file system's mount point has had.
+    mount_depth: AtomicUsize,
+    /// Whether the root has ever been a mount point, or held anything.
+    has_been_used: AtomicBool,
     pub files: OpenFiles,
     pub meter: Arc<DiskMeter>,
 }
@@ -62,13 +70,46 @@ impl Disk {
         Ok(self.resolved.get_or_init(|| resolved))
     }
 
+    /// Blocks. As [`Self::resolve`], and it notes a sign that the disk is there while there is one.
+    pub(super) fn resolve_present(&self) -> Result<&Path, ReadError> {
+        if !self.has_been_used.load(Ordering::Relaxed) {
+            let _ = self.check_mounted();
+        }
+        self.resolve().or_else(|error| self.check_mounted().and(Err(error)))
+    }
+
+    /// Blocks. Fails unless the root is the disk itself, and not what an unmounted one leaves behind.
+    /// Only then does a directory's absence mean that it was deleted.
+    pub fn check_mounted(&self) -> Result<(), ReadError> {
+        let look = || {
+            let root = self.path.canonicalize()?;
+            let device = root.join(".").metadata()?.dev();
+            let is_same = |dir: &&Path| dir.metadata().is_ok_and(|dir| dir.dev() == device);
+            let mount = root.ancestors().take_while(is_same).last().unwrap_or(&root);
+            let depth = mount.components().count();
+            let is_used = || mount == root || root.read_dir().is_ok_and(|mut d| d.next().is_some());
+            let was_used = self.has_been_used.load(Ordering::Relaxed) || is_used();
+            self.has_been_used.fetch_or(was_used, Ordering::Relaxed);
+            io::Result::Ok(
+                depth >= self.mount_depth.fetch_max(depth, Ordering::Relaxed) && was_used,
+            )
+        };
+        let why = match look() {
+            Ok(true) => return Ok(()),
+            Ok(false) => "looks like a mount point whose disk is not mounted",
+            Err(error) if error.kind() == io::ErrorKind::NotFound => "does not exist",
+            Err(error) => return Err(ReadError::of(&self.path, error)),
+        };
+        Err(ReadError::Obstacle { path: self.path.clone(), why })
+    }
+
     pub fn is_resolved(&self) -> bool {
         self.resolved.get().is_some()
     }
 
     /// Blocks. Returns whether the root exists. A registration cannot wait for the disk, and comes
     /// right after Spark has created the root, so its spelling must be known beforehand.
-    fn resolve_or_foresee(&self) -> bool {
+    pub fn resolve_or_foresee(&self) -> bool {
         let exists = self.resolve().is_ok();
         if !exists {
             let through =
@@ -88,13 +129,6 @@ impl Disk {
     }
 }
 
-/// Keeps trying, since a link or a mount on the way to the root may be yet to come.
-fn resolve_once_there(disk: &Weak<Disk>) {
-    while disk.upgrade().is_some_and(|disk| !disk.resolve_or_foresee()) {
-        std::thread::sleep(ROOT_RETRY_INTERVAL);
-    }
-}
-
 /// Roots can be added and are never removed, so looking one up takes no lock.
 pub struct Disks {
     slots: Box<[OnceLock<Arc<Disk>>]>,
@@ -109,46 +143,15 @@ impl Disks {
             adding: Mutex::default(),
             open_files: Arc::default(),
         };
-        disks.add_all(roots);
+        roots.iter().for_each(|root| _ = disks.add(root));
         disks
     }
 
-    /// Adds a root, waiting a bounded time for it to resolve. `None` when there are too many.
-    pub fn add(&self, root: impl Into<PathBuf>) -> Option<DiskId> {
-        self.add_all(&[root.into()]).pop()
-    }
-
-    fn add_all(&self, roots: &[PathBuf]) -> Vec<DiskId> {
-        let (resolving, all_resolved) = mpsc::channel::<()>();
-        let mut ids = Vec::new();
-        for root in roots {
-            let Some((disk, is_new)) = self.insert(root) else {
-                tracing::error!(?root, "ignoring a local directory: the limit is {DISKS_MAX}");
-                continue;
-            };
-            ids.push(disk.id);
-            let resolving = resolving.clone();
-            // On a thread of its own, since a hung disk must not keep faro from starting.
-            let _ = std::thread::Builder::new().name("faro-resolve".into()).spawn(move || {
-                disk.resolve_or_foresee();
-                let weak = Arc::downgrade(&disk);
-                drop((disk, resolving));
-                if is_new {
-                    resolve_once_there(&weak);
-                }
-            });
-        }
-        drop(resolving);
-        let _ = all_resolved.recv_timeout(ROOT_RESOLVE_DEADLINE);
-        ids
-    }
-
-    /// Also returns whether the root is new.
-    fn insert(&self, root: &Path) -> Option<(Arc<Disk>, bool)> {
+    /// Touches no disk. `None` when there are too many.
+    pub fn add(&self, root: &Path) -> Option<DiskId> {
         let path = std::path::absolute(root).unwrap_or_else(|_| root.into());
         let _adding = self.adding.lock();
-        let known = self.find(&path);
-        let id = known.unwrap_or(DiskId(self.iter().count() as u16));
+        let id = self.find(&path).unwrap_or(DiskId(self.iter().count() as u16));
         let disk = self.slots.get(id.index())?.get_or_init(|| {
             Arc::new(Disk {
                 id,
@@ -156,15 +159,23 @@ impl Disks {
                 resolved: OnceLock::new(),
                 expected: Mutex::default(),
                 fenced: AtomicBool::new(false),
+                mount_depth: AtomicUsize::new(0),
+                has_been_used: AtomicBool::new(false),
                 files: OpenFiles::new(id, self.open_files.clone()),
                 meter: Arc::default(),
             })
         });
-        Some((disk.clone(), known.is_none()))
+        Some(disk.id)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Disk> {
         self.slots.iter().map_while(|slot| slot.get().map(Arc::as_ref))
+    }
+
+    /// The place's path, as executors spell it.
+    pub fn text_of(&self, (disk, dir): &Place) -> String {
+        let root = self[*disk].resolved.get().unwrap_or(&self[*disk].path);
+        root.join(dir).to_string_lossy().into_owned()
     }
 
     /// The disk whose root is exactly `root`.

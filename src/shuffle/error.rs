@@ -24,6 +24,11 @@ pub enum ReadError {
     OutOfBounds { start: i32, end: i32, partitions: u64 },
     #[error("The disk {0} has been fenced by the operator")]
     Fenced(PathBuf),
+    #[error("{0} does not answer; if the disk is dead, run: faro fence {0}")]
+    Silent(PathBuf),
+    /// Something that keeps a walk from seeing or deleting a whole directory.
+    #[error("{path} {why}")]
+    Obstacle { path: PathBuf, why: &'static str },
     /// May pass, so it is tried a few times before it counts as a loss.
     #[error("I/O error on {path}: {cause}")]
     Io { path: PathBuf, cause: String },
@@ -71,7 +76,7 @@ impl ReadError {
             Self::Damaged { .. } => "file_damaged",
             Self::OutOfBounds { .. } => "bad_request",
             Self::Fenced(_) => "disk_fenced",
-            Self::Io { .. } | Self::Scarce | Self::Unsettled => "io_error",
+            _ => "io_error",
         }
     }
 }

@@ -14,6 +14,7 @@ use super::FileIdentity;
 use crate::limits::{INDEX_SLICE_ENTRIES, WHOLE_INDEX_ENTRIES_MAX};
 
 const SHARDS: usize = 16;
+const RESIZE_BYTES_MIN: u64 = 256 << 10;
 /// What an entry costs beside its offsets: its slot and hash bucket, with the room that both
 /// tables keep for growth, a remembered evicted key, the `Offsets` and two allocations' headers.
 const ENTRY_OVERHEAD_BYTES: u64 = 360;
@@ -55,7 +56,7 @@ impl Weighter<SliceKey, Arc<Offsets>> for RealBytes {
 
 pub struct IndexCache {
     cache: Cache<SliceKey, Arc<Offsets>, RealBytes>,
-    pub budget: u64,
+    budget: AtomicU64,
     loads: AtomicU64,
 }
 
@@ -76,8 +77,19 @@ impl IndexCache {
         let (hasher, lifecycle) = (DefaultHashBuilder::default(), DefaultLifecycle::default());
         Self {
             cache: Cache::with_options(options, RealBytes, hasher, lifecycle),
-            budget,
+            budget: budget.into(),
             loads: 0.into(),
+        }
+    }
+
+    pub fn budget(&self) -> u64 {
+        self.budget.load(Relaxed)
+    }
+
+    pub(super) fn resize(&self, budget: u64) {
+        if budget.abs_diff(self.budget()) >= RESIZE_BYTES_MIN {
+            self.budget.store(budget, Relaxed);
+            self.cache.set_capacity(budget);
         }
     }
 
@@ -89,7 +101,7 @@ impl IndexCache {
         let whole = (count <= WHOLE_INDEX_ENTRIES_MAX).then_some(0..count);
         let slice = start..count.min(start + INDEX_SLICE_ENTRIES + 1);
         whole.into_iter().chain([slice]).find(|entries| {
-            8 * entries.len() as u64 + ENTRY_OVERHEAD_BYTES <= self.budget / SHARDS as u64 / 2
+            8 * entries.len() as u64 + ENTRY_OVERHEAD_BYTES <= self.budget() / SHARDS as u64 / 2
         })
     }
 

@@ -3,18 +3,14 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
 
 use bytes::Bytes;
-use nix::dir::Dir;
-use nix::errno::Errno;
-use nix::fcntl::{AtFlags, OFlag};
-use nix::sys::stat::fstatat;
 
 use super::checksum::Algorithm;
 use super::index::IndexFile;
+use super::layout::{is_block_file, is_removable};
 use super::placement::FileName;
-use super::tree::is_block_file;
+use super::walk::{Step, Walked};
 use super::{Executor, ReadError, Shuffle, Stamp, beneath};
 use crate::limits::evacuation::{INDEX_BYTES_MAX, LISTED_FILES_MAX};
 use crate::wire::MapVersion;
@@ -85,49 +81,24 @@ impl Listing {
     }
 }
 
-/// The names in a directory, which stays open for looking at them. One that is gone has none.
-fn entries(path: &Path, room: &mut usize) -> Result<Option<(Dir, Vec<String>)>, ReadError> {
-    let mut dir = match beneath::open(path, OFlag::O_RDONLY | OFlag::O_DIRECTORY) {
-        Err(Errno::ENOENT | Errno::ENOTDIR) => return Ok(None),
-        opened => opened.and_then(Dir::from_fd).map_err(|errno| ReadError::of(path, errno))?,
-    };
-    let mut names = Vec::new();
-    for entry in dir.iter() {
-        let entry = entry.map_err(|errno| ReadError::of(path, errno))?;
-        *room = room.checked_sub(1).ok_or_else(|| ReadError::Io {
-            path: path.into(),
-            cause: format!(
-                "its executor has more than this directory's share of {LISTED_FILES_MAX} files"
-            ),
-        })?;
-        names.extend(entry.file_name().to_str().map(String::from));
-    }
-    Ok(Some((dir, names)))
-}
-
 impl Shuffle {
-    /// Lists one of the executor's directories.
+    /// Lists one of the executor's directories. One that is gone from a disk that is there is empty.
     pub fn list(&self, executor: &Executor, dir_index: usize) -> Result<Listing, ReadError> {
-        let dir = &executor.dirs()[dir_index];
-        let path = self.disks[dir.disk].resolve()?.join(&dir.relative);
-        let (mut listing, mut room) =
-            (Listing::default(), LISTED_FILES_MAX / executor.dirs().len());
-        let sub_dirs = entries(&path, &mut room)?.map(|(_, names)| names).unwrap_or_default();
-        for sub_dir in sub_dirs.iter().filter(|name| u32::from_str_radix(name, 16).is_ok()) {
-            let path = path.join(sub_dir);
-            let Some((dir, names)) = entries(&path, &mut room)? else { continue };
-            for name in names.iter().filter(|name| Self::is_removable(name)) {
-                let identity = match fstatat(&dir, name.as_str(), AtFlags::AT_SYMLINK_NOFOLLOW) {
-                    Ok(stat) if stat.st_mode & libc::S_IFMT == libc::S_IFREG => {
-                        Stamp::of(&stat).identity
-                    }
-                    Ok(_) | Err(Errno::ENOENT) => continue,
-                    Err(errno) => return Err(ReadError::of(&path.join(name), errno)),
-                };
+        let ((disk, dir), mut listing) = (executor.place(dir_index), Listing::default());
+        let mut room = 0..LISTED_FILES_MAX / executor.dirs().len();
+        let walked = self.disks[disk].walk(&dir, |entry| match (entry.depth, entry.name()) {
+            _ if room.next().is_none() => Step::Stop,
+            (0, _) => Step::Keep,
+            (1, name) if u32::from_str_radix(name, 16).is_ok() => Step::Keep,
+            (2, name) if entry.file_bytes().is_some() && is_removable(name) => {
+                let identity = Stamp::of(entry.stat).identity;
                 listing.add(name, identity.len, identity.modified_ns.max(0) as u64);
+                Step::Skip
             }
-        }
-        Ok(listing)
+            _ => Step::Skip,
+        })?;
+        let cause = format!("it has more than its share of an executor's {LISTED_FILES_MAX} files");
+        (walked != Walked::Stopped).then_some(listing).ok_or(ReadError::Io { path: dir, cause })
     }
 
     /// `None` if there is no such file.

@@ -1,41 +1,46 @@
 //! Spark's files and who wrote them. What touches a disk here blocks, so the loops never call it.
 
-mod absent;
 pub mod adoptions;
-pub mod app_leases;
 mod beneath;
 pub mod checksum;
+pub mod claims;
 pub mod copies;
 mod disks;
 mod error;
+mod executor;
 mod index;
 pub mod index_cache;
+pub mod layout;
 pub mod listing;
 mod locate;
 pub mod merge;
+mod occupancy;
 mod open_files;
 pub mod placement;
 mod proof;
 mod registry;
 mod removal;
-pub mod tree;
+pub mod walk;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use adoptions::Adoptions;
-use app_leases::AppLeases;
+use adoptions::{AdoptionRecord, Adoptions};
 pub use beneath::{FileIdentity, Stamp};
-pub use disks::{Disk, DiskId, Disks};
+use claims::Claims;
+pub use disks::{Disk, DiskId, Disks, Place};
 pub use error::ReadError;
+pub use executor::{App, Executor};
 pub use index::Settling;
 use index_cache::IndexCache;
 pub use locate::{Block, Locator, Lookup, Segment};
 use merge::Merger;
 pub use open_files::{Caching, OpenFile};
-pub use registry::{App, Confinement, Executor, RegisterError, Registry};
+pub use registry::{RegisterError, Registry};
 
 use crate::limits::{MemoryPlan, memory_limit_bytes};
+use crate::state::{Change, ExecutorRecord};
+use crate::wire::RegisterExecutor;
 
 pub struct ShuffleOptions {
     /// The roots that registered directories must lie under, one for each disk.
@@ -46,8 +51,8 @@ pub struct ShuffleOptions {
 /// What all cores share.
 pub struct Shuffle {
     pub disks: Arc<Disks>,
-    pub registry: Registry,
-    pub app_leases: AppLeases,
+    pub registry: Arc<Registry>,
+    pub claims: Claims,
     pub adoptions: Adoptions,
     pub indexes: IndexCache,
     pub merger: Merger,
@@ -72,9 +77,10 @@ impl Shuffle {
             tracing::warn!(bytes, "the index cache is cut to a quarter of faro's memory");
         }
         let disks = Arc::new(Disks::new(&options.roots));
+        let registry = Arc::new(Registry::new(disks.clone(), memory.registrations));
         Arc::new(Self {
-            registry: Registry::new(disks.clone(), memory.registrations),
-            app_leases: AppLeases::new(disks.clone()),
+            claims: Claims::new(registry.clone()),
+            registry,
             adoptions: Adoptions::default(),
             disks,
             indexes: IndexCache::new(memory.index_cache as u64),
@@ -82,6 +88,46 @@ impl Shuffle {
             memory,
             settling,
         })
+    }
+
+    /// What to commit for a client's registration, with the merge directories that it names.
+    pub fn admit(
+        &self,
+        r: &RegisterExecutor,
+        is_repeat: bool,
+    ) -> Result<Vec<Change>, RegisterError> {
+        self.registry.check_room(r, is_repeat)?;
+        let places = self.registry.places_of(r)?;
+        self.claims.check(r, &places)?;
+        // An application whose secret came with a copy has to prove a directory before it has one.
+        let is_guest = || self.adoptions.of_app(&r.app_id).iter().any(|a| a.record.brought_secret);
+        if self.claims.is_on() && !self.claims.has(&r.app_id) && is_guest() {
+            return Err(RegisterError::Unproved(r.local_dirs[0].clone()));
+        }
+        if let Some(at) = places.iter().position(|(_, dir)| layout::is_adopted_dir(dir)) {
+            return Err(RegisterError::Adopted(r.local_dirs[at].clone()));
+        }
+        Ok([Change::put(&ExecutorRecord::from(r))].into_iter().chain(self.merger_for(r)?).collect())
+    }
+
+    /// Makes a change take effect. One that `is_inherited` comes from the store or a predecessor.
+    pub fn apply(&self, change: &Change, is_inherited: bool) -> Result<(), RegisterError> {
+        self.apply_to_merger(change, is_inherited);
+        self.adoptions.apply(change);
+        let outcome = self.registry.apply(change).and(self.claims.apply(change));
+        self.indexes.resize(self.memory.index_cache_beside(self.registry.budget().used()) as u64);
+        outcome
+    }
+
+    /// Whether a directory is claimed, or has a registered one at or beneath it.
+    pub fn is_in_use(&self, place: &Place) -> bool {
+        self.registry.users(place) > 0 || self.claims.is_claimed(place)
+    }
+
+    /// Whether an executor's record names the copy.
+    pub fn serves(&self, copy: &AdoptionRecord) -> bool {
+        let executor = self.registry.get(&copy.app, &copy.exec);
+        executor.is_some_and(|executor| executor.copy_name() == Some(&copy.name))
     }
 
     /// Drops the cached indexes of executors that were removed or registered anew.

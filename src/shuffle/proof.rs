@@ -2,8 +2,7 @@
 
 use std::io::Read;
 
-use super::app_leases::Place;
-use super::{ReadError, Shuffle, beneath};
+use super::{Place, ReadError, Shuffle, beneath};
 use crate::limits::leases::PROOF_BYTES_MAX;
 use crate::wire::Proof;
 

@@ -1,23 +1,20 @@
 //! Which executors have registered, and where their directories are. Never touches a disk.
 
 use std::collections::{HashMap, HashSet};
-use std::fmt::Display;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Component, Path};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use parking_lot::RwLock;
 
-use super::absent::AbsentExecutors;
-use super::adoptions::is_adopted_dir;
-use super::app_leases::{ClaimError, Place};
-use super::placement::Placement;
-use super::{DiskId, Disks, ReadError};
+use super::disks::{Disks, Place};
+use super::executor::{App, Executor, Parent};
+use super::layout::is_adopted_dir;
+use super::occupancy::Occupancy;
 use crate::limits::{
-    Budget, DISKS_MAX, Holding, ID_BYTES_MAX, PATH_BYTES_MAX, Reservation,
-    USUAL_REGISTRATION_BYTES_MAX,
+    Budget, DISKS_MAX, Holding, ID_BYTES_MAX, PATH_BYTES_MAX, USUAL_REGISTRATION_BYTES_MAX,
 };
 use crate::metrics::AppMeter;
+use crate::state::{Change, ExecutorRecord, Marks};
 use crate::wire::{DecodeError, RegisterExecutor};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -43,232 +40,181 @@ pub enum RegisterError {
     NotAdmitted(String),
     #[error("local directory {0:?} is where faro keeps the outputs of other nodes")]
     Adopted(String),
-    #[error("the registry is full, or this application has used up its share of it")]
+    #[error("the registry is full, or this application or its tenant has used up its share of it")]
     Full,
     #[error("in the settings for push-based shuffle, {0}")]
     Push(DecodeError),
-    #[error(transparent)]
-    Claim(#[from] ClaimError),
-}
-
-/// Where, beneath a root, an application may register directories.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Confinement {
-    #[default]
-    Roots,
-    /// Only in `usercache/<user>/appcache/<its id>`, as YARN lays them out, and only once admitted.
-    AppCache,
-}
-
-#[derive(Debug)]
-pub struct App {
-    pub id: String,
-    /// Unique in this process.
-    pub key: u64,
-    pub meter: AppMeter,
-    /// Its share of the memory for registrations.
-    memory: Arc<Budget>,
-}
-
-#[derive(Debug)]
-pub struct LocalDir {
-    pub disk: DiskId,
-    /// From the disk's root; plain names only.
-    pub relative: PathBuf,
-}
-
-#[derive(Debug)]
-pub struct Executor {
-    pub registration: RegisterExecutor,
-    pub app: Arc<App>,
-    /// Unique in this process, so that caches never confuse two registrations.
-    pub key: u64,
-    dirs: Box<[LocalDir]>,
-    /// What the names of its files start with. Only merge directories have one.
-    pub(super) file_prefix: String,
-    /// An open stream keeps it alive after it has been replaced, and so keeps it charged.
-    memory: Reservation,
-    /// Whether its driver has said, to this process, that it can follow a move.
-    pub is_watched: AtomicBool,
-    is_released: AtomicBool,
-}
-
-impl Executor {
-    /// Whether its driver has said that Spark no longer looks for its outputs on this node.
-    pub fn is_released(&self) -> bool {
-        self.is_released.load(SeqCst)
-    }
-
-    pub fn release(&self) {
-        self.is_released.store(true, SeqCst);
-    }
-
-    fn new(
-        registration: RegisterExecutor,
-        app: Arc<App>,
-        key: u64,
-        dirs: Box<[LocalDir]>,
-        file_prefix: String,
-    ) -> Arc<Self> {
-        let memory = app.memory.reserve(memory_bytes(&registration));
-        let (is_watched, is_released) = Default::default();
-        Arc::new(Self {
-            registration,
-            app,
-            key,
-            dirs,
-            file_prefix,
-            memory,
-            is_watched,
-            is_released,
-        })
-    }
-
-    pub fn dirs(&self) -> &[LocalDir] {
-        &self.dirs
-    }
-
-    fn place(&self, name: &impl Display) -> Placement {
-        let (dirs, sub_dirs) = (self.dirs.len(), self.registration.sub_dirs_per_local_dir as u32);
-        match self.file_prefix.as_str() {
-            "" => Placement::of(name, dirs, sub_dirs),
-            prefix => Placement::of(&format_args!("{prefix}{name}"), dirs, sub_dirs),
-        }
-    }
-
-    pub fn disk_of(&self, name: &impl Display) -> DiskId {
-        match &*self.dirs {
-            [only] => only.disk,
-            dirs => dirs[self.place(name).dir].disk,
-        }
-    }
-
-    /// Blocks if the root has not been resolved yet.
-    pub fn path_of(&self, name: &impl Display, disks: &Disks) -> Result<PathBuf, ReadError> {
-        let placement = self.place(name);
-        let dir = &self.dirs[placement.dir];
-        let dir = disks[dir.disk].resolve()?.join(&dir.relative);
-        Ok(placement.path(&dir, &format_args!("{}{name}", self.file_prefix)))
-    }
-
-    pub fn memory_bytes(&self) -> usize {
-        self.memory.bytes()
-    }
-}
-
-/// With the store's copy of the record, which is JSON.
-fn memory_bytes(r: &RegisterExecutor) -> usize {
-    let json_bytes = |text: &String| {
-        let escaped = text.bytes().filter(|byte| matches!(byte, ..b' ' | b'"' | b'\\')).count();
-        text.len() + 5 * escaped
-    };
-    let ids = [&r.app_id, &r.exec_id, &r.shuffle_manager];
-    let stored: usize = ids.into_iter().chain(&r.local_dirs).map(json_bytes).sum();
-    let dirs: usize = r.local_dirs.iter().map(|dir| 96 + 2 * dir.len()).sum();
-    600 + 5 * r.app_id.len() + 3 * r.exec_id.len() + r.shuffle_manager.len() + dirs + stored
+    #[error("local directory {0:?} belongs to another application")]
+    Taken(String),
+    #[error("the application has not proved that local directory {0:?} is its own")]
+    Unproved(String),
+    #[error("an application with a lease cannot use push-based shuffle")]
+    Merging,
+    #[error("the application has ended on this node")]
+    Ended,
 }
 
 struct AppEntry {
     app: Arc<App>,
     executors: HashMap<String, Arc<Executor>>,
+    /// Those whose directories are all gone. Nearly always their application has ended, so they are
+    /// neither listed nor counted. But directories can be moved away and back, and Spark never
+    /// registers an executor twice, so a request can still name them.
+    absent: HashMap<String, Arc<Executor>>,
+    /// The key and the parents of the executor that registered last.
+    newest: (u64, Vec<Arc<Parent>>),
+}
+
+impl AppEntry {
+    fn take(&mut self, exec_id: &str) -> Option<Arc<Executor>> {
+        self.executors.remove(exec_id).or_else(|| self.absent.remove(exec_id))
+    }
+
+    fn put(&mut self, executor: Arc<Executor>) {
+        let is_absent = executor.marks().absent_since.is_some();
+        let executors = if is_absent { &mut self.absent } else { &mut self.executors };
+        executors.insert(executor.id.clone(), executor);
+    }
 }
 
 #[derive(Default)]
 struct State {
     apps: HashMap<String, AppEntry>,
+    occupancy: Occupancy,
+    /// The applications that draw on their tenant's share of the memory.
+    shares: HashMap<String, Arc<Budget>>,
     admitted_apps: HashSet<String>,
-    confinement: Confinement,
+    /// Whether an application may register only in `usercache/<user>/appcache/<its id>`, as YARN
+    /// lays them out, and only once it is admitted.
+    is_under_yarn: bool,
     retired: HashSet<u64>,
     next_key: u64,
 }
 
 impl State {
-    fn confinement_of(&self, app_id: &str) -> Result<Confinement, RegisterError> {
-        if self.confinement == Confinement::AppCache && !self.admitted_apps.contains(app_id) {
-            return Err(RegisterError::NotAdmitted(app_id.into()));
-        }
-        Ok(self.confinement)
-    }
-
     fn retire(&mut self, executor: &Executor) {
         self.retired.insert(executor.key);
+        self.occupancy.remove(executor);
+    }
+
+    fn present(&self, app_id: &str) -> Option<&AppEntry> {
+        self.apps.get(app_id).filter(|entry| !entry.executors.is_empty())
     }
 }
 
 pub struct Registry {
     disks: Arc<Disks>,
     state: RwLock<State>,
-    pub absent: AbsentExecutors,
     memory: Arc<Budget>,
 }
 
 impl Registry {
     pub(super) fn new(disks: Arc<Disks>, bytes_max: usize) -> Self {
-        let (state, absent) = Default::default();
-        Self { disks, state, absent, memory: Budget::new(bytes_max) }
+        Self { disks, state: RwLock::default(), memory: Budget::new(bytes_max) }
     }
 
-    pub fn budget(&self) -> &Budget {
+    pub fn budget(&self) -> &Arc<Budget> {
         &self.memory
     }
 
+    pub(super) fn charge_to(&self, app_id: &str, share: Arc<Budget>) {
+        self.state.write().shares.insert(app_id.into(), share);
+    }
+
+    fn share_of(&self, state: &State, app_id: &str) -> Arc<Budget> {
+        let own = state.apps.get(app_id).map(|entry| &entry.app.memory);
+        let known = own.or(state.shares.get(app_id)).cloned();
+        known.unwrap_or_else(|| self.memory.share(Some(app_id.into())))
+    }
+
     /// For a peer's registration. A stored one is never refused for room, since it has been
-    /// acknowledged. The end of the budget is kept for what executors do: they register once on a
-    /// connection, with a few dozen directories at most.
+    /// acknowledged.
     pub fn check_room(&self, r: &RegisterExecutor, is_repeat: bool) -> Result<(), RegisterError> {
         check_bounds(r)?;
-        let (state, bytes) = (self.state.read(), memory_bytes(r));
-        let share = state.apps.get(&r.app_id).map(|entry| &entry.app.memory);
-        let holding = match is_repeat || bytes > USUAL_REGISTRATION_BYTES_MAX {
-            true => Holding::Large,
-            false => Holding::of(bytes + share.map_or(0, |share| share.used())),
+        let share = self.share_of(&self.state.read(), &r.app_id);
+        self.check_share(&share, Executor::bytes_for(r), is_repeat)
+    }
+
+    /// What is of the usual size is taken until the node is really short. The end of the budget is
+    /// kept for those who hold little, and do as executors do: register once on a connection.
+    pub(super) fn check_share(
+        &self,
+        share: &Budget,
+        bytes: usize,
+        is_repeat: bool,
+    ) -> Result<(), RegisterError> {
+        let is_usual = bytes <= USUAL_REGISTRATION_BYTES_MAX;
+        let holding = match self.memory.used() + bytes <= self.memory.limit() / 8 * 6 {
+            true if is_usual => Holding::Small,
+            false if is_usual && !is_repeat => {
+                Holding::of(bytes + share.used()).min(Holding::Medium)
+            }
+            _ => Holding::Large,
         };
-        let has_room = share.unwrap_or(&self.memory).admits_for(holding, bytes);
-        has_room.then_some(()).ok_or(RegisterError::Full)
+        share.admits_for(holding, bytes).then_some(()).ok_or(RegisterError::Full)
     }
 
-    fn new_app(&self, id: &str, key: u64) -> Arc<App> {
-        let memory = self.memory.share(Some(id.into()));
-        Arc::new(App { id: id.into(), key, meter: AppMeter::default(), memory })
+    pub(super) fn apply(&self, change: &Change) -> Result<(), RegisterError> {
+        if let Some(record) = change.puts::<ExecutorRecord>() {
+            let (marks, r) = (record.marks, RegisterExecutor::from(record));
+            // Only a record without marks is a new registration.
+            let same = self.get(&r.app_id, &r.exec_id).filter(|known| known.registration() == r);
+            let executor = same.filter(|_| marks != Marks::default());
+            let executor = executor.map_or_else(|| self.register(r), Ok)?;
+            *executor.marks.lock() = marks;
+            if let Some(entry) = self.state.write().apps.get_mut(&executor.app.id) {
+                entry.take(&executor.id).into_iter().for_each(|executor| entry.put(executor));
+            }
+        } else if let Some(id) = change.removes::<ExecutorRecord>() {
+            let (state, app_id) = (&mut *self.state.write(), id.app.as_deref().unwrap_or_default());
+            let Some(entry) = state.apps.get_mut(app_id) else { return Ok(()) };
+            let removed = entry.take(&id.key);
+            if entry.executors.is_empty() && entry.absent.is_empty() {
+                state.apps.remove(app_id);
+            }
+            removed.inspect(|executor| state.retire(executor));
+        } else if let Change::RemoveApp { app } = change {
+            let state = &mut *self.state.write();
+            state.admitted_apps.remove(app);
+            state.shares.remove(app);
+            let Some(AppEntry { executors, absent, .. }) = state.apps.remove(app) else {
+                return Ok(());
+            };
+            executors.values().chain(absent.values()).for_each(|executor| state.retire(executor));
+        }
+        Ok(())
     }
 
-    /// Checks only the text of each path. Containment is enforced when a file is opened.
+    /// In memory only. Outside tests, a commit leads here.
     pub fn register(&self, registration: RegisterExecutor) -> Result<Arc<Executor>, RegisterError> {
-        let dirs = self.local_dirs(&registration)?;
+        let executor = Arc::new(self.unlisted(registration)?);
         let state = &mut *self.state.write();
-        // The application may have ended meanwhile.
-        if !dirs.iter().all(|dir| is_adopted_dir(&dir.relative)) {
-            state.confinement_of(&registration.app_id)?;
-        }
-        state.next_key += 1;
-        let key = state.next_key;
-        let entry = state.apps.entry(registration.app_id.clone()).or_insert_with_key(|id| {
-            AppEntry { app: self.new_app(id, key), executors: HashMap::new() }
+        let entry = state.apps.entry(executor.app.id.clone()).or_insert_with(|| {
+            let (executors, absent, newest) = Default::default();
+            AppEntry { app: executor.app.clone(), executors, absent, newest }
         });
-        let exec_id = registration.exec_id.clone();
-        let executor = Executor::new(registration, entry.app.clone(), key, dirs, String::new());
-        if let Some(replaced) = entry.executors.insert(exec_id, executor.clone()) {
-            state.retire(&replaced);
-        }
-        self.absent.remove(&executor.app.id, &executor.registration.exec_id);
+        let replaced = entry.take(&executor.id);
+        entry.newest = (executor.key, executor.dirs().into());
+        entry.put(executor.clone());
+        replaced.inspect(|replaced| state.retire(replaced));
+        state.occupancy.add(&executor);
         Ok(executor)
     }
 
     /// Directories that pass the same checks, and that no request can name as an executor's.
-    pub(super) fn unlisted(
-        &self,
-        registration: RegisterExecutor,
-        file_prefix: String,
-    ) -> Result<Arc<Executor>, RegisterError> {
-        let dirs = self.local_dirs(&registration)?;
+    pub(super) fn unlisted(&self, r: RegisterExecutor) -> Result<Executor, RegisterError> {
+        let places = self.places_of(&r)?;
         let state = &mut *self.state.write();
         state.next_key += 1;
-        let (key, id) = (state.next_key, &registration.app_id);
-        let app = match state.apps.get(id) {
-            Some(entry) => entry.app.clone(),
-            None => self.new_app(id, key),
+        let (key, id) = (state.next_key, r.app_id.clone());
+        let app = match state.apps.get(&id) {
+            Some(entry) => (entry.app.clone(), &entry.newest.1[..]),
+            None => {
+                let memory = self.share_of(state, &id);
+                (Arc::new(App { id, key, meter: AppMeter::default(), memory }), &[][..])
+            }
         };
-        Ok(Executor::new(registration, app, key, dirs, file_prefix))
+        Ok(Executor::new(r, &places, app, key))
     }
 
     /// Has the cached indexes of an unlisted executor dropped.
@@ -276,55 +222,46 @@ impl Registry {
         self.state.write().retired.insert(executor.key);
     }
 
-    fn local_dirs(&self, r: &RegisterExecutor) -> Result<Box<[LocalDir]>, RegisterError> {
+    /// Checks only the text of each path. Containment is enforced when a file is opened.
+    pub(super) fn places_of(&self, r: &RegisterExecutor) -> Result<Vec<Place>, RegisterError> {
         check_bounds(r)?;
+        let places: Vec<_> = r.local_dirs.iter().map(|dir| self.place_of(dir)).collect();
         // A NodeManager knows nothing of the executors that come from other nodes.
-        let confinement = match r.local_dirs.iter().all(|dir| self.is_adopted(dir)) {
-            true => Confinement::Roots,
-            false => self.state.read().confinement_of(&r.app_id)?,
+        let is_copy = places.iter().all(|place| place.as_ref().is_ok_and(|p| is_adopted_dir(&p.1)));
+        let is_confined = !is_copy && self.is_under_yarn();
+        if is_confined && !self.state.read().admitted_apps.contains(&r.app_id) {
+            return Err(RegisterError::NotAdmitted(r.app_id.clone()));
+        }
+        let check = |(place, dir): (Result<Place, _>, &String)| match place? {
+            (_, relative) if is_confined && !is_in_app_cache(&relative, &r.app_id) => {
+                Err(RegisterError::OutsideAppCache(dir.clone()))
+            }
+            place => Ok(place),
         };
-        r.local_dirs.iter().map(|dir| self.local_dir(dir, &r.app_id, confinement)).collect()
-    }
-
-    fn is_adopted(&self, dir: &str) -> bool {
-        self.disks.containing(Path::new(dir)).is_some_and(|(_, relative)| is_adopted_dir(relative))
-    }
-
-    /// For a client's registration, which must not reach what faro has copied from other nodes.
-    pub fn check_not_adopted(&self, r: &RegisterExecutor) -> Result<(), RegisterError> {
-        let adopted = r.local_dirs.iter().find(|dir| self.is_adopted(dir));
-        adopted.map_or(Ok(()), |dir| Err(RegisterError::Adopted(dir.clone())))
+        places.into_iter().zip(&r.local_dirs).map(check).collect()
     }
 
     /// Where a directory lies, going by the text of its path.
     pub fn place_of(&self, dir: &str) -> Result<Place, RegisterError> {
-        self.local_dir(dir, "", Confinement::Roots).map(|dir| (dir.disk, dir.relative))
-    }
-
-    fn local_dir(
-        &self,
-        dir: &str,
-        app_id: &str,
-        confinement: Confinement,
-    ) -> Result<LocalDir, RegisterError> {
         let path = Path::new(dir);
         let climbs = path.components().any(|part| part == Component::ParentDir);
         if !path.is_absolute() || climbs || dir.contains('\0') {
             return Err(RegisterError::NotPlain(dir.into()));
         }
-        let (disk, relative) =
-            self.disks.containing(path).ok_or_else(|| RegisterError::OutsideRoots(dir.into()))?;
-        if confinement == Confinement::AppCache && !is_in_app_cache(relative, app_id) {
-            return Err(RegisterError::OutsideAppCache(dir.into()));
-        }
-        Ok(LocalDir { disk, relative: relative.into() })
+        let place = self.disks.containing(path).map(|(disk, relative)| (disk, relative.into()));
+        place.ok_or_else(|| RegisterError::OutsideRoots(dir.into()))
     }
 
     /// Also finds an executor that is absent.
     pub fn get(&self, app_id: &str, exec_id: &str) -> Option<Arc<Executor>> {
         let state = self.state.read();
-        let present = state.apps.get(app_id).and_then(|entry| entry.executors.get(exec_id));
-        present.cloned().or_else(|| self.absent.get(app_id, exec_id))
+        let entry = state.apps.get(app_id)?;
+        entry.executors.get(exec_id).or_else(|| entry.absent.get(exec_id)).cloned()
+    }
+
+    /// Whether it has neither been removed nor registered anew.
+    pub fn is_current(&self, executor: &Executor) -> bool {
+        self.get(&executor.app.id, &executor.id).is_some_and(|known| known.key == executor.key)
     }
 
     pub fn executors(&self) -> Vec<Arc<Executor>> {
@@ -332,60 +269,78 @@ impl Registry {
         state.apps.values().flat_map(|entry| entry.executors.values().cloned()).collect()
     }
 
+    pub fn absent(&self) -> Vec<Arc<Executor>> {
+        self.state.read().apps.values().flat_map(|entry| entry.absent.values().cloned()).collect()
+    }
+
     pub fn executors_of(&self, app_id: &str) -> Vec<Arc<Executor>> {
         let state = self.state.read();
         state.apps.get(app_id).into_iter().flat_map(|e| e.executors.values().cloned()).collect()
     }
 
+    pub(super) fn any_place(&self, app_id: &str) -> Option<Place> {
+        Some(self.state.read().apps.get(app_id)?.executors.values().next()?.place(0))
+    }
+
+    /// Unless all its executors are absent.
     pub fn app(&self, app_id: &str) -> Option<Arc<App>> {
-        self.state.read().apps.get(app_id).map(|entry| entry.app.clone())
+        self.state.read().present(app_id).map(|entry| entry.app.clone())
     }
 
     pub fn apps(&self) -> Vec<Arc<App>> {
-        self.state.read().apps.values().map(|entry| entry.app.clone()).collect()
+        let state = self.state.read();
+        let present = state.apps.values().filter(|entry| !entry.executors.is_empty());
+        present.map(|entry| entry.app.clone()).collect()
+    }
+
+    /// Whether it has any executor, an absent one included.
+    pub fn knows(&self, app_id: &str) -> bool {
+        self.state.read().apps.contains_key(app_id)
+    }
+
+    /// How many executors it has, and the key of its newest.
+    pub fn extent(&self, app_id: &str) -> (usize, u64) {
+        self.state.read().present(app_id).map_or((0, 0), |e| (e.executors.len(), e.newest.0))
     }
 
     pub fn executor_count(&self) -> usize {
         self.state.read().apps.values().map(|entry| entry.executors.len()).sum()
     }
 
-    /// Removes `executor` unless it has registered anew since.
-    pub fn remove(&self, executor: &Arc<Executor>) -> bool {
-        let RegisterExecutor { app_id, exec_id, .. } = &executor.registration;
-        let state = &mut *self.state.write();
-        let Some(entry) = state.apps.get_mut(app_id) else { return false };
-        if entry.executors.get(exec_id).is_none_or(|current| current.key != executor.key) {
-            return false;
-        }
-        entry.executors.remove(exec_id);
-        if entry.executors.is_empty() {
-            state.apps.remove(app_id);
-        }
-        state.retire(executor);
-        true
+    /// It rises with each registration.
+    pub fn newest_key(&self) -> u64 {
+        self.state.read().next_key
     }
 
-    pub fn remove_app(&self, app_id: &str) -> Vec<Arc<Executor>> {
-        let state = &mut *self.state.write();
-        state.admitted_apps.remove(app_id);
-        self.absent.remove_app(app_id);
-        let entry = state.apps.remove(app_id);
-        let executors: Vec<_> = entry.into_iter().flat_map(|e| e.executors.into_values()).collect();
-        executors.iter().for_each(|executor| state.retire(executor));
-        executors
+    /// How many registered directories are at or beneath one that faro could delete.
+    pub fn users(&self, place: &Place) -> u32 {
+        self.state.read().occupancy.users(place)
     }
 
-    pub fn set_confinement(&self, confinement: Confinement) {
-        self.state.write().confinement = confinement;
+    /// The same for one application's, in time that grows with its executors.
+    pub fn occupancy_of(&self, app_id: &str) -> Occupancy {
+        let (mut own, state) = (Occupancy::default(), self.state.read());
+        let entry = state.apps.get(app_id).into_iter();
+        entry.flat_map(|e| e.executors.values().chain(e.absent.values())).for_each(|e| own.add(e));
+        own
     }
 
-    /// Lets an application register under [`Confinement::AppCache`], until it is removed.
+    pub(super) fn is_used_by_another(&self, app_id: &str, place: &Place) -> bool {
+        let users = self.users(place);
+        users > 0 && users > self.occupancy_of(app_id).users(place)
+    }
+
+    pub fn confine_to_app_caches(&self) {
+        self.state.write().is_under_yarn = true;
+    }
+
+    pub fn is_under_yarn(&self) -> bool {
+        self.state.read().is_under_yarn
+    }
+
+    /// Lets an application register under YARN, until it is removed.
     pub fn admit(&self, app_id: &str) {
         self.state.write().admitted_apps.insert(app_id.into());
-    }
-
-    pub fn has_executors(&self, app_id: &str) -> bool {
-        self.state.read().apps.contains_key(app_id)
     }
 
     pub(super) fn take_retired(&self) -> HashSet<u64> {

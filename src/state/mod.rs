@@ -5,6 +5,7 @@
 //! damaged, deleted or replaced is written anew from memory. That covers every kind of [`Record`],
 //! since the store keeps a copy of whatever it is given.
 
+mod commit;
 mod commit_count;
 mod database;
 pub mod dir;
@@ -23,11 +24,9 @@ use tokio::sync::Notify;
 
 pub use self::database::import;
 use self::queue::{Queue, Ticket};
-pub use self::record::{Change, ExecutorRecord, FenceRecord, Record, SecretRecord};
+pub use self::record::{Change, ExecutorRecord, FenceRecord, Marks, Record, SecretRecord};
 pub use self::records::Snapshot;
 use self::writer::{Rewrite, Writer};
-use crate::limits::service::STORE_WAIT_MAX;
-use crate::wire::RegisterExecutor;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -40,6 +39,14 @@ pub enum StoreError {
     NewerFormat { path: PathBuf, format: u32 },
     #[error("cannot open {}: {cause}", path.display())]
     Unreadable { path: PathBuf, cause: String },
+    #[error("cannot use the state directory {}: {error}; see --state-dir", path.display())]
+    Dir { path: PathBuf, error: std::io::Error },
+    #[error(
+        "another faro holds the state directory {}: replace it with --takeover, or give this one \
+         its own --state-dir",
+        .0.display()
+    )]
+    Locked(PathBuf),
 }
 
 /// The store was closed for a takeover or a stop, and the change was not taken.
@@ -51,8 +58,12 @@ pub struct StoreClosed;
 #[derive(Clone)]
 pub struct Store(Arc<Shared>);
 
+type Follower = Box<dyn Fn(&Change) + Send>;
+
 #[derive(Default)]
 struct Shared {
+    /// Held for a commit and for a change of mode. It holds what applies changes to memory.
+    turn: Mutex<Option<Follower>>,
     state: Mutex<State>,
     /// Wakes the writer.
     work: Condvar,
@@ -64,7 +75,6 @@ struct Shared {
 struct State {
     mode: Mode,
     queue: Queue,
-    has_writer: bool,
     /// Whether the writer has the file open, or may be about to.
     is_writer_active: bool,
     /// How many hold a [`Writing`].
@@ -122,7 +132,7 @@ impl Store {
     }
 
     fn start(path: PathBuf, writer: Writer, state: State) -> Result<Self, StoreError> {
-        let state = Mutex::new(State { has_writer: true, ..state });
+        let state = Mutex::new(state);
         let shared = Arc::new(Shared { state, ..Shared::default() });
         let store = Self(shared.clone());
         std::thread::Builder::new()
@@ -132,56 +142,11 @@ impl Store {
         Ok(store)
     }
 
-    pub async fn save_executor(&self, registration: &RegisterExecutor) -> Result<(), StoreClosed> {
-        self.save(Change::put(&ExecutorRecord::from(registration))).await
-    }
-
-    /// Returns once the change is durable. If that fails or takes too long it returns all the
-    /// same, and the store is degraded until it has caught up.
-    pub async fn save(&self, change: Change) -> Result<(), StoreClosed> {
-        let ticket = self.submit(vec![change]).await?;
-        self.settle(ticket).await;
-        Ok(())
-    }
-
-    /// The first half of `save`: queues changes, which are then written together.
-    pub async fn submit(&self, mut changes: Vec<Change>) -> Result<Option<Ticket>, StoreClosed> {
-        self.until(|state| match state.mode {
-            Mode::Paused => None,
-            Mode::Open => Some(Ok(changes.drain(..).filter_map(|c| self.push(state, c)).max())),
-            Mode::Closed => Some(Err(StoreClosed)),
-        })
-        .await
-    }
-
-    /// The second half of `save`.
-    pub async fn settle(&self, ticket: Option<Ticket>) {
-        let Some(ticket) = ticket else { return };
-        let settled = self.until(|state| {
-            (state.queue.is_written(ticket) || state.failure.is_some()).then_some(())
-        });
-        if tokio::time::timeout(STORE_WAIT_MAX, settled).await.is_err() {
-            let mut state = self.0.state.lock();
-            if !state.queue.is_written(ticket) && !std::mem::replace(&mut state.is_slow, true) {
-                drop(state);
-                tracing::warn!("the state store is slow; acknowledging from memory");
-            }
-        }
-    }
-
-    /// Queues a change without waiting. Fails unless this process is the writer just now.
-    pub fn save_later(&self, change: Change) -> Result<(), StoreClosed> {
-        let mut state = self.0.state.lock();
-        if state.mode != Mode::Open {
-            return Err(StoreClosed);
-        }
-        self.push(&mut state, change);
-        Ok(())
-    }
-
-    fn push(&self, state: &mut State, change: Change) -> Option<Ticket> {
+    /// Queues changes, which are then written together.
+    fn push(&self, changes: Vec<Change>) -> Option<Ticket> {
+        let queue = &mut self.0.state.lock().queue;
         self.0.work.notify_one();
-        state.has_writer.then(|| state.queue.push(change))?
+        changes.into_iter().filter_map(|change| queue.push(change)).max()
     }
 
     /// Why a restart now could lose records, or why some may already be lost.
@@ -234,9 +199,7 @@ impl Store {
     /// As [`Self::resume`], after what the last writer changed since this store was loaded. Those
     /// changes come first, or the file would be found to hold too much and be written without them.
     pub fn resume_after(&self, journal: Vec<Change>) {
-        let mut state = self.0.state.lock();
-        journal.into_iter().for_each(|change| _ = self.push(&mut state, change));
-        drop(state);
+        self.push(journal);
         self.resume();
     }
 
@@ -277,10 +240,10 @@ impl Store {
     }
 
     fn set_mode(&self, mode: Mode) {
-        let mut state = self.0.state.lock();
+        let (_turn, mut state) = (self.0.turn.lock(), self.0.state.lock());
         if state.mode != Mode::Closed {
             state.mode = mode;
-            state.is_writer_active |= state.has_writer && mode == Mode::Open;
+            state.is_writer_active |= mode == Mode::Open;
         }
         self.0.work.notify_one();
         self.0.progress.notify_waiters();

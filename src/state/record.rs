@@ -13,9 +13,13 @@ use crate::wire::RegisterExecutor;
 pub trait Record: Serialize + DeserializeOwned {
     const KIND: &str;
     /// The application that the record ends with, or nothing for a record about the node.
-    fn app(&self) -> Option<&str>;
+    fn app(&self) -> Option<&str> {
+        None
+    }
     /// What tells it from the application's other records of this kind.
-    fn key(&self) -> String;
+    fn key(&self) -> String {
+        String::new()
+    }
 }
 
 /// Names one record. An application's records sort next to each other.
@@ -105,12 +109,24 @@ pub struct ExecutorRecord {
     dirs: Vec<String>,
     sub_dirs: i32,
     manager: String,
+    #[serde(flatten)]
+    pub marks: Marks,
+}
+
+/// What faro has learnt of an executor since it registered.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Marks {
     /// Since when all its directories have been gone, in seconds of Unix time.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub absent_since: Option<u64>,
     /// Whether Spark no longer looks for its outputs on this node.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_released: bool,
+    /// The PID namespace and the user from which its process was seen. From there, and from nowhere
+    /// else, its absence shows that it has ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seen_from: Option<(u64, u32)>,
 }
 
 impl Record for ExecutorRecord {
@@ -133,8 +149,7 @@ impl From<&RegisterExecutor> for ExecutorRecord {
             dirs: registration.local_dirs.clone(),
             sub_dirs: registration.sub_dirs_per_local_dir,
             manager: registration.shuffle_manager.clone(),
-            absent_since: None,
-            is_released: false,
+            marks: Marks::default(),
         }
     }
 }
@@ -164,10 +179,6 @@ impl Record for SecretRecord {
     fn app(&self) -> Option<&str> {
         Some(&self.app)
     }
-
-    fn key(&self) -> String {
-        String::new()
-    }
 }
 
 /// A local root that the operator gave up on.
@@ -178,10 +189,6 @@ pub struct FenceRecord {
 
 impl Record for FenceRecord {
     const KIND: &str = "fence";
-
-    fn app(&self) -> Option<&str> {
-        None
-    }
 
     fn key(&self) -> String {
         self.dir.to_string_lossy().into_owned()

@@ -267,7 +267,7 @@ impl Message {
     }
 
     /// The application that a request speaks for.
-    pub fn app_id(&self) -> Option<&str> {
+    pub fn app_id_mut(&mut self) -> Option<&mut String> {
         match self {
             Self::OpenBlocks { app_id, .. }
             | Self::UploadBlock { app_id, .. }
@@ -279,8 +279,8 @@ impl Message {
             | Self::GetLocalDirsForExecutors { app_id, .. }
             | Self::Watch(Watch { app_id, .. })
             | Self::DiagnoseCorruption(DiagnoseCorruption { app_id, .. }) => Some(app_id),
-            Self::Push(message) => message.app_id(),
-            Self::Plugin(message) => message.app_id(),
+            Self::Push(message) => message.app_id_mut(),
+            Self::Plugin(message) => message.app_id_mut(),
             Self::StreamHandle { .. }
             | Self::UploadBlockStream { .. }
             | Self::BlocksRemoved { .. }

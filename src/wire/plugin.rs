@@ -13,14 +13,14 @@ const END: u8 = 103;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum PluginMessage {
     /// The reply is three bytes: whether faro takes leases, whether it authenticates, and whether
-    /// its node is leaving.
+    /// its node is leaving. Its version follows.
     Hello,
     /// Names a directory that holds a [`Proof`]. The reply is empty.
     Claim { dir: String },
     /// The reply is one byte: whether the application has a lease.
     Renew { app_id: String },
-    /// The reply is empty.
-    End { app_id: String },
+    /// The reply is empty. Where nobody authenticates, `token` must be the proofs' secret.
+    End { app_id: String, token: String },
 }
 
 impl PluginMessage {
@@ -37,26 +37,29 @@ impl PluginMessage {
             HELLO => Self::Hello,
             CLAIM => Self::Claim { dir: r.string("dir")? },
             RENEW => Self::Renew { app_id: r.string("appId")? },
-            END => Self::End { app_id: r.string("appId")? },
+            END => Self::End {
+                app_id: r.string("appId")?,
+                token: r.string("token").unwrap_or_default(),
+            },
             _ => return Err(DecodeError::UnknownMessage(kind)),
         })
     }
 
     pub(super) fn encode_into(&self, out: &mut Vec<u8>) {
-        let (kind, text) = match self {
-            Self::Hello => (HELLO, None),
-            Self::Claim { dir } => (CLAIM, Some(dir)),
-            Self::Renew { app_id } => (RENEW, Some(app_id)),
-            Self::End { app_id } => (END, Some(app_id)),
+        let (kind, texts) = match self {
+            Self::Hello => (HELLO, vec![]),
+            Self::Claim { dir } => (CLAIM, vec![dir]),
+            Self::Renew { app_id } => (RENEW, vec![app_id]),
+            Self::End { app_id, token } => (END, vec![app_id, token]),
         };
         out.put_u8(kind);
-        text.into_iter().for_each(|text| out.put_string(text));
+        texts.into_iter().for_each(|text| out.put_string(text));
     }
 
-    pub(super) fn app_id(&self) -> Option<&str> {
+    pub(super) fn app_id_mut(&mut self) -> Option<&mut String> {
         match self {
             Self::Hello | Self::Claim { .. } => None,
-            Self::Renew { app_id } | Self::End { app_id } => Some(app_id),
+            Self::Renew { app_id } | Self::End { app_id, .. } => Some(app_id),
         }
     }
 }
@@ -65,7 +68,7 @@ impl PluginMessage {
 #[derive(Clone, PartialEq, Eq)]
 pub struct Proof {
     pub app_id: String,
-    /// Empty if the application does not authenticate.
+    /// If the application does not authenticate, the token that ends its lease.
     pub secret: String,
     pub lease_seconds: u32,
     pub dirs: Vec<String>,

@@ -183,12 +183,12 @@ impl PushMessage {
         }
     }
 
-    pub(super) fn app_id(&self) -> Option<&str> {
+    pub(super) fn app_id_mut(&mut self) -> Option<&mut String> {
         match self {
             Self::Block(PushBlock { merge, .. }) | Self::Finalize(merge) | Self::Remove(merge) => {
-                Some(&merge.app_id)
+                Some(&mut merge.app_id)
             }
-            Self::FetchChunks(request) => Some(&request.app_id),
+            Self::FetchChunks(request) => Some(&mut request.app_id),
             Self::ReturnCode { .. } | Self::Statuses(_) => None,
         }
     }

@@ -8,7 +8,6 @@ use tracing::{info, warn};
 use super::records::AppRecord;
 use super::report::{Report, ServiceData};
 use crate::auth::Secret;
-use crate::limits::operations::YARN_ALIVE_FOR;
 use crate::limits::service::YARN_UNLISTED_GRACE;
 use crate::state::{Change, SecretRecord};
 
@@ -38,12 +37,6 @@ impl Ledger {
         self.apps.remove(app);
     }
 
-    /// Whether the NodeManager has lately told this process that the application runs.
-    pub fn is_running(&self, app: &str, now: Instant) -> bool {
-        let is_fresh = |entry: &Entry| now.duration_since(entry.listed) < YARN_ALIVE_FOR;
-        self.apps.get(app).is_some_and(|entry| entry.data.is_some() && is_fresh(entry))
-    }
-
     /// Some application that is not admitted.
     pub fn withheld(&self) -> Option<&str> {
         self.apps.iter().find(|(_, entry)| !entry.is_admitted).map(|(app, _)| app.as_str())
@@ -56,7 +49,7 @@ impl Ledger {
         now: Instant,
         has_executors: impl Fn(&str) -> bool,
     ) -> Vec<Change> {
-        let mut changes: Vec<_> = report.ended.iter().map(|app| self.end(app)).collect();
+        let mut changes = Vec::new();
         for (app, data) in &report.running {
             changes.extend(self.start(app, data, &report.demands));
             self.apps.entry(app.clone()).and_modify(|entry| entry.listed = now);
@@ -67,7 +60,7 @@ impl Ledger {
         let lost = self.apps.iter().filter(|(app, entry)| {
             now.duration_since(entry.listed) > YARN_UNLISTED_GRACE && !has_executors(app)
         });
-        changes.extend(lost.map(|(app, _)| self.end(app)));
+        changes.extend(lost.map(|(app, _)| Change::RemoveApp { app: app.clone() }));
         changes
     }
 
@@ -75,13 +68,6 @@ impl Ledger {
         for (app, data) in report.running {
             self.apps.entry(app).and_modify(|entry| entry.data = Some(data));
         }
-    }
-
-    fn end(&self, app: &str) -> Change {
-        if self.apps.contains_key(app) {
-            info!(app, "the application ended");
-        }
-        Change::RemoveApp { app: app.into() }
     }
 
     fn start(&self, app: &str, data: &str, demands: &[String]) -> Vec<Change> {
@@ -142,9 +128,7 @@ mod tests {
         assert_eq!(ledger.changes(&report(), now, |_| false).len(), 2);
 
         ledger.note("a".into(), true, now);
-        assert!(!ledger.is_running("a", now));
         ledger.settle(report());
-        assert!(ledger.is_running("a", now) && !ledger.is_running("a", now + YARN_ALIVE_FOR));
         assert!(ledger.changes(&report(), now, |_| false).is_empty());
     }
 }

@@ -11,7 +11,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
-use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tracing::{error, info, warn};
 
@@ -19,11 +18,14 @@ use self::ledger::Ledger;
 use self::records::{AppRecord, DemandsRecord, RootRecord};
 pub use self::report::Report;
 use crate::conf::{ConfError, SparkConf};
-use crate::limits::DISKS_MAX;
-use crate::node::Node;
-use crate::operator::control::{Caller, Refusal};
-use crate::shuffle::{Confinement, Shuffle};
-use crate::state::Change;
+use crate::limits::retention::YARN_REPORT_LASTS;
+use crate::limits::{DISKS_MAX, ROOT_RESOLVE_DEADLINE};
+use crate::retention::table::Testimony;
+use crate::retention::verdict::{End, Sign};
+use crate::retention::{Retention, Scope};
+use crate::rpc::Shared;
+use crate::shuffle::Shuffle;
+use crate::state::{Change, StoreClosed};
 
 const AUTHENTICATE: &str = "spark.authenticate";
 
@@ -43,15 +45,10 @@ pub struct Yarn {
     /// Where the NodeManager's settings differ from those defaults.
     mismatches: Mutex<Vec<String>>,
     ledger: Mutex<Ledger>,
-    /// Who sent the last report.
-    pub reporter: Mutex<Option<Caller>>,
     /// How the last report fared.
     verdict: Mutex<Option<Result<(), String>>>,
     stored_demands: Mutex<Vec<String>>,
     stored_roots: Mutex<HashSet<PathBuf>>,
-    /// The roots that were reported to this process. Held throughout a report, so that reports
-    /// take effect one at a time.
-    reported_roots: tokio::sync::Mutex<HashSet<PathBuf>>,
 }
 
 impl Yarn {
@@ -60,32 +57,24 @@ impl Yarn {
         for key in PROTECTIONS {
             protections.extend(conf.bool(key)?.unwrap_or(false).then_some(key));
         }
-        shuffle.registry.set_confinement(Confinement::AppCache);
+        shuffle.registry.confine_to_app_caches();
         Ok(Self {
             shuffle,
             ledger: Mutex::new(Ledger::new(protections.contains(&AUTHENTICATE))),
             protections,
             defaults: site::Defaults::of(conf),
             mismatches: Mutex::default(),
-            reporter: Mutex::default(),
             verdict: Mutex::default(),
             stored_demands: Mutex::default(),
             stored_roots: Mutex::default(),
-            reported_roots: tokio::sync::Mutex::default(),
         })
-    }
-
-    pub fn of(node: &Node) -> Result<&Self, Refusal> {
-        node.yarn.as_ref().ok_or_else(|| Refusal::Because("faro was started without --yarn".into()))
     }
 
     /// Follows a change, whether it comes from a report, the store or a predecessor.
     pub fn apply(&self, change: &Change) {
         if let Some(RootRecord { dir }) = change.puts() {
-            self.stored_roots.lock().insert(dir.clone());
-            if !self.is_root(&dir) {
-                self.shuffle.disks.add(dir);
-            }
+            self.shuffle.disks.add(&dir);
+            self.stored_roots.lock().insert(dir);
         } else if let Some(DemandsRecord { demands }) = change.puts() {
             *self.stored_demands.lock() = demands;
         } else if let Some(AppRecord { app, demands }) = change.puts() {
@@ -101,35 +90,49 @@ impl Yarn {
         }
     }
 
-    pub async fn take_report(&self, node: &Node, report: Report) -> Result<(), Refusal> {
-        let mut roots = self.reported_roots.lock().await;
-        self.judge(&report).map_err(Refusal::Because)?;
+    /// For a report that [`Self::judge`] has accepted.
+    pub async fn take_report(
+        &self,
+        report: Report,
+        (shared, retention): (&Shared, &Retention),
+    ) -> Result<(), StoreClosed> {
         self.compare(&report);
-        let new_roots: Vec<_> =
-            report.local_dirs.iter().filter(|dir| !roots.contains(*dir)).cloned().collect();
-        let mut changes = self.add_roots(&new_roots).await;
-        if *self.stored_demands.lock() != report.demands {
-            changes.push(Change::put(&DemandsRecord { demands: report.demands.clone() }));
-        }
-        let registry = &self.shuffle.registry;
-        let has_executors = |app: &str| registry.has_executors(app) || registry.absent.has_app(app);
-        changes.extend(self.ledger.lock().changes(&report, Instant::now(), has_executors));
-        if !changes.is_empty() {
-            node.commit(changes).await?;
-        }
-        roots.extend(new_roots);
+        // Before any application is admitted, whose executors spell the roots with links resolved.
+        let known = self.shuffle.disks.iter().count();
+        report.local_dirs.iter().for_each(|dir| _ = self.shuffle.disks.add(dir));
+        shared.lanes.resolve_roots(known, ROOT_RESOLVE_DEADLINE).await;
+        let decide = || {
+            // Each root is stored only once, so that it always loads before the executors under it.
+            let stored = self.stored_roots.lock();
+            let unstored = report.local_dirs.iter().filter(|dir| !stored.contains(*dir));
+            let mut changes: Vec<_> =
+                unstored.map(|dir| Change::put(&RootRecord { dir: dir.clone() })).collect();
+            if *self.stored_demands.lock() != report.demands {
+                changes.push(Change::put(&DemandsRecord { demands: report.demands.clone() }));
+            }
+            for app in &report.ended {
+                info!(app, "the application ended");
+                changes.extend(retention.ending(app, End::Yarn, Scope::All).changes);
+            }
+            let has_executors = |app: &str| self.shuffle.registry.knows(app);
+            changes.extend(self.ledger.lock().changes(&report, Instant::now(), has_executors));
+            changes
+        };
+        shared.store.save(decide).await?;
+        let running = report.running.keys().cloned().collect();
+        retention.hear(
+            Sign::Yarn,
+            Testimony { running, ..Testimony::default() },
+            YARN_REPORT_LASTS,
+        );
         self.ledger.lock().settle(report);
         Ok(())
     }
 
-    pub fn is_running(&self, app: &str) -> bool {
-        self.ledger.lock().is_running(app, Instant::now())
-    }
-
     /// Fails while faro refuses the NodeManager. Silence is no fault: the NodeManager may run its
     /// health check before it starts its auxiliary services.
-    pub fn check(&self) -> Result<(), Refusal> {
-        self.verdict.lock().clone().unwrap_or(Ok(())).map_err(Refusal::Because)
+    pub fn check(&self) -> Result<(), String> {
+        self.verdict.lock().clone().unwrap_or(Ok(()))
     }
 
     pub fn problems(&self) -> Vec<String> {
@@ -158,19 +161,6 @@ impl Yarn {
         }
     }
 
-    /// Resolves stored roots too, since their disks may have been mounted after faro started.
-    /// Each is stored only once, so that it always loads before the executors that lie under it.
-    async fn add_roots(&self, dirs: &[PathBuf]) -> Vec<Change> {
-        let adding = dirs.iter().cloned().map(|dir| {
-            let disks = self.shuffle.disks.clone();
-            tokio::task::spawn_blocking(move || disks.add(dir))
-        });
-        join_all(adding).await;
-        let stored = self.stored_roots.lock();
-        let unstored = dirs.iter().filter(|dir| !stored.contains(*dir));
-        unstored.map(|dir| Change::put(&RootRecord { dir: dir.clone() })).collect()
-    }
-
     fn is_root(&self, dir: &Path) -> bool {
         self.shuffle.disks.find(dir).is_some()
     }
@@ -193,7 +183,7 @@ impl Yarn {
     }
 
     /// Reports come every second, so this logs only a change of verdict.
-    fn judge(&self, report: &Report) -> Result<(), String> {
+    pub fn judge(&self, report: &Report) -> Result<(), String> {
         let verdict = self.objection(report).map_or(Ok(()), Err);
         if self.verdict.lock().replace(verdict.clone()).as_ref() == Some(&verdict) {
             return verdict;

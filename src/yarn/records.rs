@@ -15,10 +15,6 @@ pub struct RootRecord {
 impl Record for RootRecord {
     const KIND: &str = "yarn_root";
 
-    fn app(&self) -> Option<&str> {
-        None
-    }
-
     fn key(&self) -> String {
         self.dir.to_string_lossy().into_owned()
     }
@@ -32,14 +28,6 @@ pub struct DemandsRecord {
 
 impl Record for DemandsRecord {
     const KIND: &str = "yarn_demands";
-
-    fn app(&self) -> Option<&str> {
-        None
-    }
-
-    fn key(&self) -> String {
-        String::new()
-    }
 }
 
 /// An application that the NodeManager announced. Written once, before any of its executors.
@@ -55,9 +43,5 @@ impl Record for AppRecord {
 
     fn app(&self) -> Option<&str> {
         Some(&self.app)
-    }
-
-    fn key(&self) -> String {
-        String::new()
     }
 }

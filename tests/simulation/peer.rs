@@ -132,8 +132,7 @@ impl Peer {
         let World { files, rng, .. } = world;
         let own: Vec<_> = files.outputs.iter().filter(|o| o.executor.app.id == self.app).collect();
         let first = rng.choice(own).unwrap();
-        let Executor { registration, .. } = &*first.executor;
-        let (app_id, exec_id) = (self.app.clone(), registration.exec_id.clone());
+        let (app_id, exec_id) = (self.app.clone(), first.executor.id.clone());
         if rng.u8(..5) == 0 {
             let message = match rng.bool() {
                 true => Message::GetLocalDirsForExecutors { app_id, exec_ids: vec![exec_id] },

@@ -459,7 +459,7 @@ impl Board {
             };
             ExecutorReport {
                 app: unit.executor.app.id.clone(),
-                executor: unit.executor.registration.exec_id.clone(),
+                executor: unit.executor.id.clone(),
                 state,
                 maps: unit.maps.len() as u64,
                 bytes: unit.bytes,

@@ -10,4 +10,3 @@ mod protocol;
 
 pub use new_process::{Offer, Predecessor, StopNotice};
 pub use old_process::{Outcome, Successor, Takeover};
-pub use promises::Promise;

@@ -12,16 +12,16 @@ use serde_json::Value;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-use super::promises::{Difference, Promise, Promises, objection};
+use super::promises::{Difference, Promises, objection};
 use super::protocol::{
     ADMIN, CONTROL, LOCK, RELEASE, SHUFFLE, Step, Terms, VERSIONS_TAKEN, next_step, out_of_order,
 };
 use crate::engine::PassedConnection;
 use crate::limits::RETRY_DELAY;
 use crate::limits::service::{CONTROL_LINE_BYTES_MAX, STOP_STAGE_DEADLINE, TAKEOVER_LOAD_DEADLINE};
-use crate::node::Node;
 use crate::node::listen::Listeners;
 use crate::node::settings::Settings;
+use crate::node::{Node, Promise};
 use crate::operator::channel::{self, Receiver, Sender};
 use crate::operator::control::{Request, ask, into_result};
 use crate::state::Change;
@@ -111,16 +111,16 @@ impl Predecessor {
         node: &Node,
         Settings { options, access, .. }: &Settings,
     ) -> io::Result<Offer> {
-        node.yarn.as_ref().map_or(Ok(()), Yarn::serves_all)?;
+        node.yarn.as_deref().map_or(Ok(()), Yarn::serves_all)?;
         let has_apps = !self.terms.dirs.is_empty();
         let mut differences = self.terms.promises.differences(&Promises::of(node), has_apps);
         let is_outside = |dir: &&String| node.shuffle.disks.containing(dir.as_ref()).is_none();
         let outside: Vec<_> = self.terms.dirs.iter().filter(is_outside).collect();
         differences.extend(Difference::dropped_roots(&outside));
-        if let Some((yarn, caller)) = node.yarn.as_ref().zip(self.terms.node_manager) {
+        if let Some(caller) = node.yarn.as_ref().and(self.terms.node_manager) {
             if access.admits(caller).await {
                 // The next takeover may come before the next report.
-                *yarn.reporter.lock() = Some(caller);
+                *node.node_manager.lock() = Some(caller);
             } else {
                 differences.push(Difference::shut_out_node_manager(caller.uid));
             }

@@ -48,8 +48,9 @@ impl Takeover {
         }
         let mut by_disk = BTreeMap::new();
         for executor in node.shuffle.registry.executors() {
-            for (dir, text) in executor.dirs().iter().zip(&executor.registration.local_dirs) {
-                by_disk.entry(dir.disk).or_insert_with(|| text.clone());
+            for (index, dir) in executor.dirs().iter().enumerate() {
+                let text = || executor.registration().local_dirs.swap_remove(index);
+                by_disk.entry(dir.disk).or_insert_with(text);
             }
         }
         let terms = Terms {
@@ -57,7 +58,7 @@ impl Takeover {
             dirs: by_disk.into_values().collect(),
             promises: Promises::of(node),
             admin_is_activated: status.admin_is_activated,
-            node_manager: node.yarn.as_ref().and_then(|yarn| *yarn.reporter.lock()),
+            node_manager: *node.node_manager.lock(),
         };
         let records = node.store.start_journal();
         Ok(Self { terms, store: node.store.clone(), records, _permit: permit })

@@ -4,37 +4,9 @@ use nix::unistd::geteuid;
 use serde::{Deserialize, Serialize};
 
 use crate::auth::ServerAuth;
-use crate::node::Node;
 use crate::node::effective::EffectiveSettings;
+use crate::node::{Node, Promise};
 use crate::operator::checkup::user_name;
-
-/// What a takeover changes only when it is told to.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Promise {
-    /// Turn authentication off, or on under running applications
-    Authentication,
-    /// Drop or weaken encryption, or change it under running applications
-    Cipher,
-    /// Change the cluster's secret under running applications
-    Secret,
-    /// Drop --yarn, add it under running applications, or shut the NodeManager's user out
-    Yarn,
-    /// Drop a local directory that executors use
-    Roots,
-    /// Drop --leases
-    Leases,
-    /// Drop --admin-token-file
-    Token,
-    /// Drop --peer-secret-file
-    Evacuation,
-}
-
-impl Promise {
-    /// As `--allow-change` spells it.
-    pub fn name(self) -> String {
-        format!("{self:?}").to_lowercase()
-    }
-}
 
 #[derive(Serialize, Deserialize)]
 pub struct Promises {
@@ -80,7 +52,7 @@ impl Promises {
             settings: EffectiveSettings::of(node),
             secret_digest: node.auth.cluster_secret_digest(),
             uid: geteuid().as_raw(),
-            takes_leases: node.shuffle.app_leases.is_on(),
+            takes_leases: node.shuffle.claims.is_on(),
             has_admin_token: node.admin_token.is_some(),
             has_peers: node.evacuation.is_on(),
         }

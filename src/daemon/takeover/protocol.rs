@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::promises::Promises;
 use crate::limits::service::TAKEOVER_LINE_BYTES_MAX;
+use crate::node::access::Caller;
 use crate::operator::channel::Receiver;
-use crate::operator::control::Caller;
 use crate::state::Change;
 
 /// The version in which this release hands over, and those in which it takes over.

@@ -20,8 +20,7 @@ use crate::limits::operations::COUNT_REUSE;
 use crate::limits::service::ADMIN_PAGES_MAX;
 use crate::metrics::CONTENT_TYPE;
 use crate::node::{Node, Phase, Status};
-use crate::retention::shuffles::ShufflesReport;
-use crate::retention::space;
+use crate::usage::shuffles::ShufflesReport;
 
 type Watch = watch::Receiver<Status>;
 
@@ -96,14 +95,16 @@ async fn page(make: impl FnOnce() -> Response + Send + 'static) -> Result<Respon
 
 async fn metrics(State(status): State<Watch>) -> Result<Response, StatusCode> {
     let (node, current) = (loaded(&status)?, status.borrow().phase);
+    node.usage.roots.refresh().await;
     Phase::ALL.iter().for_each(|phase| node.metrics.set_phase(phase.name(), *phase == current));
-    page(move || ([(header::CONTENT_TYPE, CONTENT_TYPE)], space::scrape(&node)).into_response())
+    page(move || ([(header::CONTENT_TYPE, CONTENT_TYPE)], node.usage.scrape()).into_response())
         .await
 }
 
 async fn node_status(State(status): State<Watch>) -> Result<Response, StatusCode> {
     let (node, status) = (loaded(&status)?, status.borrow().clone());
-    page(move || Json(NodeReport::of(&node, &status)).into_response()).await
+    let report = NodeReport::prepare(node, status).await;
+    page(|| Json(report()).into_response()).await
 }
 
 async fn activity(State(status): State<Watch>) -> Result<Response, StatusCode> {

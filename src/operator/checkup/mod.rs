@@ -80,7 +80,9 @@ pub async fn run(options: Options) -> Vec<Check> {
     if matches!(found, Ok(None)) {
         checks.push(places::state_dir(&settings));
     }
-    let state_dir = running.map(|(dir, _)| dir.clone()).or_else(|| planned(&settings));
+    let state_dir = running
+        .map(|(dir, _)| dir.clone())
+        .or_else(|| planned(settings.state_dir.clone(), settings.port));
     checks.extend(state_dir.and_then(|dir| places::shared_state_dir(&dir)));
     let roots = match report {
         Some(report) if settings.options.local_dirs.is_empty() => {
@@ -90,9 +92,9 @@ pub async fn run(options: Options) -> Vec<Check> {
         _ => settings.roots.clone(),
     };
     checks.extend(local_dirs::check_all(roots, geteuid(), settings.options.yarn));
-    if let Some(sweeper) = &settings.options.sweeper {
-        checks.push(match LiveList::read(&sweeper.list, sweeper.max_age) {
-            Ok(_) => Check::ok("live list", format_args!("{} is fresh", sweeper.list.display())),
+    if let Some(sweeper) = &settings.options.retention.list {
+        checks.push(match LiveList::read(&sweeper.path, sweeper.max_age) {
+            Ok(_) => Check::ok("live list", format_args!("{} is fresh", sweeper.path.display())),
             Err(why) => Check::warn("live list", why, "until then the sweeper removes nothing"),
         });
     }

@@ -81,7 +81,7 @@ pub fn ports(settings: &Settings) -> [Check; 2] {
 
 pub fn state_dir(settings: &Settings) -> Check {
     const NAME: &str = "state dir";
-    let Some(path) = planned(settings) else {
+    let Some(path) = planned(settings.state_dir.clone(), settings.port) else {
         return Check::ok(NAME, "with --port 0 it is temporary");
     };
     let path = std::path::absolute(&path).unwrap_or(path);

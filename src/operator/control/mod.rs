@@ -1,62 +1,12 @@
 //! The control socket: whatever changes state or carries a secret. Each request and each reply is
 //! one JSON object on a line. A reply has `"ok": true`, or `"ok": false` and an `"error"`.
 
-mod access;
+mod answers;
 mod client;
-mod operator;
-mod server;
+mod request;
 mod shares;
 
-use std::path::PathBuf;
-
-use serde::{Deserialize, Serialize};
-
-pub use access::Access;
-pub use access::Caller;
+pub use answers::{Refusal, answer, refuse};
 pub use client::{ControlError, Replies, ask, find_state_dir, into_result, not_understood};
-pub use server::{Control, Refusal};
-pub use shares::Shares;
-
-use crate::copies::Order;
-use crate::yarn::Report;
-
-/// It has no `Debug`, since it may hold a secret.
-#[derive(Serialize, Deserialize)]
-#[serde(tag = "op", rename_all = "snake_case")]
-pub enum Request {
-    Status,
-    Apps,
-    Shuffles,
-    Activity,
-    /// Deletes for a few seconds at most. Ask again until the reply says `removed`.
-    RemoveApp {
-        app_id: String,
-        #[serde(default)]
-        dry_run: bool,
-        #[serde(default)]
-        force: bool,
-    },
-    /// Is answered every second, until the drain is over.
-    Drain,
-    /// Starts an evacuation unless one is under way, and says how far it has come.
-    Evacuate(Order),
-    CancelEvacuation,
-    Fence {
-        dir: PathBuf,
-        #[serde(default)]
-        undo: bool,
-    },
-    SetSecret {
-        app_id: String,
-        secret: String,
-    },
-    RemoveSecret {
-        app_id: String,
-    },
-    YarnReport(Report),
-    YarnCheck,
-    /// Turns the connection into a hand-over, in the highest version that both sides speak.
-    Takeover {
-        versions: Vec<u32>,
-    },
-}
+pub use request::Request;
+pub use shares::{Peer, Share, Shares};

@@ -55,7 +55,6 @@ pub struct AppMerger {
     /// In the names of its open files, which tells them from any other process's.
     pub(super) token: u64,
     pub(super) state: Mutex<State>,
-    pub is_stored: AtomicBool,
     /// Its directories may hold files that nobody will read.
     pub(super) is_untidy: AtomicBool,
     /// An earlier process knew it, and may have been stopped in the middle of a finalization.
@@ -79,7 +78,6 @@ impl AppMerger {
             attempt,
             token: fastrand::u64(..),
             state: Mutex::default(),
-            is_stored: AtomicBool::new(false),
             is_untidy: AtomicBool::new(false),
             is_inherited: AtomicBool::new(false),
         }

@@ -16,6 +16,7 @@ mod tidy;
 
 use std::collections::HashMap;
 use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, RwLock};
@@ -26,11 +27,12 @@ pub use self::files::Write;
 pub use self::finalize::{Finalizing, Sealed};
 pub use self::open::OpenMerge;
 use self::records::{FinalizedRecord, MergerRecord};
-use super::{DiskId, Executor, RegisterError, Shuffle};
+use super::{DiskId, RegisterError, Shuffle};
 use crate::conf::{ConfError, SparkConf};
 use crate::limits::push::{APP_ID_BYTES_MAX, DISK_BUFFER_FRACTION, OPEN_PARTITIONS_MAX};
 use crate::limits::{Budget, DISKS_MAX, Holding, MemoryPlan, Reservation};
 use crate::metrics::PushMetrics;
+use crate::state::Change;
 use crate::wire::{MERGER_ID, MergeDir, MergeRef, RegisterExecutor};
 
 pub const IMPLEMENTATION_KEY: &str = "spark.shuffle.push.server.mergedShuffleFileManagerImpl";
@@ -161,6 +163,13 @@ impl Merger {
         std::mem::take(&mut self.retired.lock())
     }
 
+    /// Has its directories tidied again at the next sweep, since a disk did not allow it now.
+    pub fn tidy_later(&self, app: &Arc<AppMerger>) {
+        if !app.is_untidy.swap(true, Relaxed) && app.state.lock().end.is_some() {
+            self.retired.lock().push(app.clone());
+        }
+    }
+
     /// Room for a whole block in the queue for `disk`, if there is any.
     pub fn reserve_queue(&self, disk: DiskId, bytes: usize) -> Option<Reservation> {
         let queue = &self.common.disk_buffer_bytes[disk.index()];
@@ -187,26 +196,19 @@ impl Merger {
 }
 
 impl Shuffle {
-    /// Registers an executor, and the merge directories that it names.
-    pub fn register(&self, registration: RegisterExecutor) -> Result<Arc<Executor>, RegisterError> {
-        let merge_dir = match self.merger.check_on() {
-            Ok(()) => {
-                MergeDir::parse(&registration.shuffle_manager).map_err(RegisterError::Push)?
-            }
-            Err(_) => None,
+    /// The record of the merge directories that a registration names, if they are news.
+    pub(super) fn merger_for(&self, r: &RegisterExecutor) -> Result<Option<Change>, RegisterError> {
+        let named =
+            self.merger.check_on().map_or(Ok(None), |()| MergeDir::parse(&r.shuffle_manager));
+        let is_news = |dir: &MergeDir| {
+            self.merger.app(&r.app_id).ok().is_none_or(|current| current.attempt < dir.attempt)
         };
-        let executor = self.registry.register(registration)?;
-        if let Some(MergeDir { name, attempt }) = merge_dir {
-            let RegisterExecutor { app_id, local_dirs, .. } = &executor.registration;
+        Ok(named.map_err(RegisterError::Push)?.filter(is_news).map(|MergeDir { name, attempt }| {
             let sibling = |dir| Path::new(dir).with_file_name(&name).to_string_lossy().into_owned();
-            self.add_merger(MergerRecord {
-                app: app_id.clone(),
-                attempt,
-                dirs: local_dirs.iter().map(sibling).collect(),
-                sub_dirs: executor.registration.sub_dirs_per_local_dir,
-            });
-        }
-        Ok(executor)
+            let (dirs, sub_dirs) =
+                (r.local_dirs.iter().map(sibling).collect(), r.sub_dirs_per_local_dir);
+            Change::put(&MergerRecord { app: r.app_id.clone(), attempt, dirs, sub_dirs })
+        }))
     }
 
     /// An attempt's first registration fixes its directories. Directories that cannot be used cost
@@ -239,9 +241,9 @@ impl Shuffle {
             sub_dirs_per_local_dir: sub_dirs,
             shuffle_manager: String::new(),
         };
-        let executor = self.registry.unlisted(registration, format!("shuffleMerged_{app_id}"));
-        let executor = executor.map_err(|error| error.to_string())?;
-        let app = Arc::new(AppMerger::new(common.clone(), executor, attempt));
+        let mut executor = self.registry.unlisted(registration).map_err(|e| e.to_string())?;
+        executor.file_prefix = format!("shuffleMerged_{app_id}");
+        let app = Arc::new(AppMerger::new(common.clone(), executor.into(), attempt));
         if let Some(earlier) = apps.insert(app_id, app.clone()) {
             self.retire_merger(earlier, End::Superseded);
         }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::AppMerger;
 use super::app::{End, Phase};
 use crate::shuffle::Shuffle;
-use crate::state::{Change, Record, Store};
+use crate::state::{Change, Record};
 use crate::wire::{Reader, Writer};
 
 /// An application attempt's merge directories.
@@ -25,10 +25,6 @@ impl Record for MergerRecord {
 
     fn app(&self) -> Option<&str> {
         Some(&self.app)
-    }
-
-    fn key(&self) -> String {
-        String::new()
     }
 }
 
@@ -56,14 +52,11 @@ impl Record for FinalizedRecord {
 }
 
 impl AppMerger {
-    pub fn record(&self) -> MergerRecord {
-        let registration = &self.executor.registration;
-        MergerRecord {
-            app: registration.app_id.clone(),
-            attempt: self.attempt,
-            dirs: registration.local_dirs.clone(),
-            sub_dirs: registration.sub_dirs_per_local_dir,
-        }
+    /// What to commit so that it ends, and its files go.
+    pub fn forget(&self) -> Vec<Change> {
+        let app = self.executor.app.id.clone();
+        let record = MergerRecord { app, attempt: self.attempt, dirs: Vec::new(), sub_dirs: 0 };
+        self.forget_marks().into_iter().chain([Change::remove(&record)]).collect()
     }
 
     fn mark(&self, shuffle: i32, merge: i32, partitions: String) -> FinalizedRecord {
@@ -104,18 +97,19 @@ impl AppMerger {
 
 impl Shuffle {
     /// Makes a stored change take effect if it concerns the merger. Records may come in any order.
-    pub fn apply_to_merger(&self, change: &Change) {
+    pub(in crate::shuffle) fn apply_to_merger(&self, change: &Change, is_inherited: bool) {
         let early_marks = &self.merger.early_marks;
         if let Some(record) = change.puts::<MergerRecord>() {
-            if let Some(app) = self.add_merger(record) {
-                app.is_stored.store(true, Relaxed);
+            if let Some(app) = self.add_merger(record).filter(|_| is_inherited) {
                 app.is_inherited.store(true, Relaxed);
                 // The process before this one has left its open files.
                 app.is_untidy.store(true, Relaxed);
                 let marks = early_marks.lock().remove(&app.executor.app.id);
                 marks.iter().flatten().for_each(|mark| app.restore_mark(mark));
             }
-        } else if let Some(mark) = change.puts::<FinalizedRecord>() {
+        } else if let Some(mark) = is_inherited.then(|| change.puts::<FinalizedRecord>()).flatten()
+        {
+            // This process's own marks only record a phase, which may have moved on since.
             match self.merger.app(&mark.app) {
                 Ok(app) if app.attempt >= mark.attempt => app.restore_mark(&mark),
                 _ => early_marks.lock().entry(mark.app.clone()).or_default().push(mark),
@@ -132,19 +126,5 @@ impl Shuffle {
         if let Some(app) = self.merger.apps.write().remove(app_id) {
             self.retire_merger(app, End::AppEnded);
         }
-    }
-
-    /// An application's merges end with its last executor. Outside YARN its merge directories can
-    /// be shared with others, and so say nothing.
-    pub fn expire_mergers(&self, store: &Store) {
-        // Under this lock, so that an executor that registers meanwhile gets a new merger.
-        self.merger.apps.write().retain(|app_id, app| {
-            if self.registry.has_executors(app_id) {
-                return true;
-            }
-            let mut changes = app.forget_marks().into_iter().chain([Change::remove(&app.record())]);
-            let forgotten = changes.try_for_each(|change| store.save_later(change));
-            forgotten.map(|()| self.retire_merger(app.clone(), End::AppEnded)).is_err()
-        });
     }
 }

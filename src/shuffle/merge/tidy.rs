@@ -2,19 +2,16 @@
 //!
 //! It goes by what the directories hold, so it also finds what an earlier process left behind.
 
-use std::os::fd::OwnedFd;
-use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use nix::dir::Dir;
-use nix::fcntl::OFlag;
-use nix::unistd::{UnlinkatFlags, unlinkat};
 use tokio::sync::{Mutex, MutexGuard};
 
 use super::AppMerger;
 use super::app::{End, Phase};
 use super::open::open_extension;
-use crate::shuffle::{ReadError, Shuffle, beneath};
+use crate::shuffle::layout::name_of;
+use crate::shuffle::walk::Step;
+use crate::shuffle::{ReadError, Shuffle};
 
 /// Lets one pass over a directory run, and one wait. The one that waits stands for all later ones.
 #[derive(Default)]
@@ -43,45 +40,22 @@ impl AppMerger {
     /// Blocks on that directory's disk. Deletes only files with the names that this application's
     /// merges give them, since the directory is whichever its executor named.
     pub fn tidy(&self, dir_index: usize, shuffle: &Shuffle) -> Result<(), ReadError> {
-        let registration = &self.executor.registration;
-        let end = self.state.lock().end;
-        let current = shuffle.merger.app(&registration.app_id);
-        let shared = |current: &AppMerger| {
-            current.executor.registration.local_dirs.contains(&registration.local_dirs[dir_index])
-        };
-        if end.is_some() && current.is_ok_and(|current| shared(&current)) {
+        let (end, place) = (self.state.lock().end, self.executor.place(dir_index));
+        let is_shared = |current: &AppMerger| current.executor.places().any(|each| each == place);
+        if end.is_some() && shuffle.merger.app(&self.executor.app.id).is_ok_and(|a| is_shared(&a)) {
             return Ok(());
         }
-        let dir = &self.executor.dirs()[dir_index];
-        let path = shuffle.disks[dir.disk].resolve()?.join(&dir.relative);
         // Only a directory that Spark made for one attempt is certain to be nobody else's.
-        let name = path.file_name().unwrap_or_default();
-        let is_own =
-            end == Some(End::Superseded) && *name == *format!("merge_manager_{}", self.attempt);
-        let is_sub_dir = |name: &str| u32::from_str_radix(name, 16).is_ok();
-        let (merge_dir, sub_dirs) = list(&path, is_sub_dir)?;
-        let mut result = Ok(());
-        for sub_dir in sub_dirs {
-            result = result.and(self.tidy_sub_dir(&path.join(&sub_dir)));
-            if is_own {
-                let _ = unlinkat(&merge_dir, sub_dir.as_str(), UnlinkatFlags::RemoveDir);
-            }
-        }
-        if let (true, Some(parent)) = (is_own, path.parent()) {
-            let _ = unlinkat(beneath::open_dir(parent)?, name, UnlinkatFlags::RemoveDir);
-        }
-        result
-    }
-
-    fn tidy_sub_dir(&self, path: &Path) -> Result<(), ReadError> {
-        let (dir, garbage) = list(path, |name| self.is_garbage(name) == Some(true))?;
-        garbage.iter().try_for_each(|name| {
-            match unlinkat(&dir, name.as_str(), UnlinkatFlags::NoRemoveDir) {
-                Ok(()) | Err(nix::Error::ENOENT | nix::Error::EISDIR) => Ok(()),
-                Err(nix::Error::EACCES | nix::Error::EPERM) => Err(ReadError::denied(path)),
-                Err(errno) => Err(ReadError::of(&path.join(name), errno)),
-            }
-        })
+        let is_own = end == Some(End::Superseded)
+            && name_of(&place.1) == format!("merge_manager_{}", self.attempt);
+        let for_dirs = if is_own { Step::Delete } else { Step::Keep };
+        let walked = shuffle.disks[place.0].walk(&place.1, |entry| match entry.depth {
+            0 => for_dirs,
+            1 if entry.is_dir() && u32::from_str_radix(entry.name(), 16).is_ok() => for_dirs,
+            2 if !entry.is_dir() && self.is_garbage(entry.name()) == Some(true) => Step::Delete,
+            _ => Step::Skip,
+        });
+        walked.map(drop)
     }
 
     /// `None` for a file that is not this application's. What is garbage once stays garbage.
@@ -105,17 +79,4 @@ impl AppMerger {
             Phase::Open(_) | Phase::Finalizing => false,
         })
     }
-}
-
-/// A directory, and those of its entries that are wanted.
-fn list(path: &Path, wanted: impl Fn(&str) -> bool) -> Result<(OwnedFd, Vec<String>), ReadError> {
-    let list = || {
-        let mut dir = Dir::from_fd(beneath::open(path, OFlag::O_RDONLY | OFlag::O_DIRECTORY)?)?;
-        let mut names = Vec::new();
-        for entry in dir.iter() {
-            names.extend(entry?.file_name().to_str().ok().filter(|n| wanted(n)).map(String::from));
-        }
-        Ok::<_, nix::Error>(names)
-    };
-    Ok((beneath::open_dir(path)?, list().map_err(|errno| ReadError::of(path, errno))?))
 }

@@ -16,12 +16,10 @@ use tokio::net::UnixStream;
 use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
-pub use self::places::{planned, usual_places};
+pub use self::places::{from_systemd, planned, usual_places};
 pub use self::repair::{DirId, Repair};
 use crate::limits::service::LOCK_DEADLINE;
-use crate::node::ServiceError;
-use crate::node::settings::Settings;
-use crate::state;
+use crate::state::{self, StoreError};
 
 pub const CONTROL_SOCKET: &str = "control.sock";
 
@@ -35,8 +33,10 @@ pub struct StateDir {
 }
 
 impl StateDir {
-    pub fn prepare(settings: &Settings) -> Result<Self, ServiceError> {
-        let dir = Self::choose(settings)?;
+    /// The one that is `named`, or else the default for the port.
+    pub fn prepare(named: Option<PathBuf>, port: u16) -> Result<Self, StoreError> {
+        let in_temp = |error| StoreError::Dir { path: std::env::temp_dir(), error };
+        let dir = Self::choose(named, port).map_err(in_temp)?;
         let metadata = dir.create().and_then(|()| dir.path.metadata()).map_err(|e| dir.error(e))?;
         if metadata.mode() & 0o002 != 0 {
             warn!(path = ?dir.path, "any user can replace the files in the state directory");
@@ -44,13 +44,13 @@ impl StateDir {
         Ok(dir)
     }
 
-    fn choose(settings: &Settings) -> io::Result<Self> {
+    fn choose(named: Option<PathBuf>, port: u16) -> io::Result<Self> {
         let at = |path| Self { path, is_in_public_place: false, former: None, _temporary: None };
-        if let Some(path) = places::named(settings) {
+        if let Some(path) = named {
             // SQLite would take a relative name that starts with "file:" for a URI.
             return Ok(at(std::path::absolute(&path).unwrap_or(path)));
         }
-        if settings.port == 0 {
+        if port == 0 {
             // No later faro could have the same port, so there is nobody to keep the state for.
             let mut private = tempfile::Builder::new();
             let dir =
@@ -58,7 +58,7 @@ impl StateDir {
             let path = dir.path().into();
             return Ok(Self { _temporary: Some(dir), ..at(path) });
         }
-        let home = places::in_home(settings.port);
+        let home = places::in_home(port);
         let former = home.clone().filter(|path| !places::is_local(path));
         match home.map(at) {
             Some(dir) if former.is_none() && dir.create().is_ok() => Ok(dir),
@@ -68,7 +68,7 @@ impl StateDir {
                 Ok(dir)
             }
             _ => {
-                let path = places::without_home(settings.port);
+                let path = places::without_home(port);
                 Ok(Self { is_in_public_place: true, former, ..at(path) })
             }
         }
@@ -96,13 +96,13 @@ impl StateDir {
         }
     }
 
-    fn error(&self, error: io::Error) -> ServiceError {
-        ServiceError::StateDir { path: self.path.clone(), error }
+    fn error(&self, error: io::Error) -> StoreError {
+        StoreError::Dir { path: self.path.clone(), error }
     }
 
     /// Locks the directory itself, which works on a full disk too. The lock lasts as long as any
     /// copy of the descriptor, so a successor can be handed it.
-    pub async fn lock(&self) -> Result<OwnedFd, ServiceError> {
+    pub async fn lock(&self) -> Result<OwnedFd, StoreError> {
         let dir = File::open(&self.path).map_err(|error| self.error(error))?;
         let deadline = Instant::now() + LOCK_DEADLINE;
         loop {
@@ -110,7 +110,7 @@ impl StateDir {
                 Ok(()) => return Ok(dir.into()),
                 Err(TryLockError::Error(error)) => return Err(self.error(error)),
                 Err(TryLockError::WouldBlock) if Instant::now() >= deadline => {
-                    return Err(ServiceError::Locked(self.path.clone()));
+                    return Err(StoreError::Locked(self.path.clone()));
                 }
                 Err(TryLockError::WouldBlock) => sleep(Duration::from_millis(20)).await,
             }
@@ -118,7 +118,7 @@ impl StateDir {
     }
 
     /// A disk that is full or read-only gives none.
-    pub fn bind_control(&self) -> Result<Option<UnixListener>, ServiceError> {
+    pub fn bind_control(&self) -> Result<Option<UnixListener>, StoreError> {
         use io::ErrorKind::{QuotaExceeded, ReadOnlyFilesystem, StorageFull};
         match self.replace_control() {
             Ok(listener) => Ok(Some(listener)),

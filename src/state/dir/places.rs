@@ -8,8 +8,6 @@ use std::{env, io};
 use nix::sys::statfs::statfs;
 use nix::unistd::{AccessFlags, eaccess, geteuid};
 
-use crate::node::settings::Settings;
-
 /// Where the packaged systemd unit keeps its state.
 const PACKAGED: &str = "/var/lib/faro";
 
@@ -26,7 +24,7 @@ const LOCAL_FILE_SYSTEMS: [u32; 9] = [
     0x794c_7630, // overlayfs
 ];
 
-fn from_systemd() -> Option<PathBuf> {
+pub fn from_systemd() -> Option<PathBuf> {
     env::split_paths(&env::var_os("STATE_DIRECTORY")?).find(|path| path.is_absolute())
 }
 
@@ -56,20 +54,14 @@ pub fn usual_places(port: u16) -> Vec<PathBuf> {
     [from_systemd(), in_home(port), own, Some(PACKAGED.into())].into_iter().flatten().collect()
 }
 
-/// The directory that the flags or systemd name.
-pub fn named(Settings { options, .. }: &Settings) -> Option<PathBuf> {
-    options.state_dir.clone().or_else(|| from_systemd().filter(|_| options.is_daemon))
-}
-
 /// The directory that a start would take, without creating it. `None` if it is a temporary one.
-pub fn planned(settings: &Settings) -> Option<PathBuf> {
+pub fn planned(named: Option<PathBuf>, port: u16) -> Option<PathBuf> {
     let can_create = |path: &PathBuf| {
         let nearest = path.ancestors().find(|dir| dir.exists());
         nearest.is_some_and(|dir| dir == path || eaccess(dir, AccessFlags::W_OK).is_ok())
     };
-    let port = settings.port;
     let home = || in_home(port).filter(|path| is_local(path) && can_create(path));
-    named(settings).or_else(|| (port != 0).then(|| home().unwrap_or_else(|| without_home(port))))
+    named.or_else(|| (port != 0).then(|| home().unwrap_or_else(|| without_home(port))))
 }
 
 /// Anyone can make a directory under /var/tmp, and must not get to choose faro's state that way.

@@ -19,6 +19,8 @@ use faro::internals::wire::{
     RegisterExecutor,
 };
 
+use crate::support::register;
+
 const MIB: usize = 1 << 20;
 
 fn node() -> Arc<Node> {
@@ -137,7 +139,7 @@ fn registration(app_id: &str, exec_id: usize, root: &str, dirs: usize) -> Regist
 fn register_for_push(node: &Node, app_id: &str, root: &str) {
     let shuffle_manager = MergeDir { name: "merges".into(), attempt: 0 }.append_to("sort");
     let registration = RegisterExecutor { shuffle_manager, ..registration(app_id, 1, root, 1) };
-    node.shuffle.register(registration).unwrap();
+    register(&node.shuffle, &registration).unwrap();
 }
 
 fn push(app_id: &str, shuffle_id: i32, len: usize) -> Bytes {
@@ -232,7 +234,7 @@ fn fetches_that_are_held_in_a_drain_have_a_share() {
 fn replies_that_are_not_read_have_a_share() {
     let node = node();
     let ask = |app_id: &str| {
-        node.shuffle.register(registration(app_id, 1, "/a", 64)).unwrap();
+        register(&node.shuffle, &registration(app_id, 1, "/a", 64)).unwrap();
         rpc(Message::GetLocalDirsForExecutors { app_id: app_id.into(), exec_ids: vec!["1".into()] })
     };
     let request = ask("hog");
@@ -276,7 +278,7 @@ fn long_backlogs_take_only_the_memory_that_streams_can_spare() {
 #[test]
 fn calls_under_way_have_a_share() {
     let node = node();
-    node.shuffle.register(registration("hog", 1, "/a", 1)).unwrap();
+    register(&node.shuffle, &registration("hog", 1, "/a", 1)).unwrap();
     let block_ids = ["rdd_0_0"].iter().collect();
     let removal =
         rpc(Message::RemoveBlocks { app_id: "hog".into(), exec_id: "1".into(), block_ids });
@@ -290,8 +292,7 @@ fn calls_under_way_have_a_share() {
 fn registrations_have_a_share_even_when_streams_keep_replaced_ones_alive() {
     let node = node();
     let register = |app_id, dirs| {
-        let request = rpc(Message::RegisterExecutor(registration(app_id, 1, "/a", dirs)));
-        Peer::sending(&node, &request).reply().map(Result::unwrap_err)
+        register(&node.shuffle, &registration(app_id, 1, "/a", dirs)).err().map(|e| e.to_string())
     };
     let mut pins = Vec::new();
     let refusal = loop {

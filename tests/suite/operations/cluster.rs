@@ -10,7 +10,7 @@ use faro::internals::limits::cluster::{
     PAGE_BYTES_MAX, PAGE_COMMAS_MAX, PAGE_CONTAINERS_MAX, PAGES_BYTES_MAX,
 };
 use faro::internals::operator::reports::AppsReport;
-use faro::internals::retention::shuffles::ShufflesReport;
+use faro::internals::usage::shuffles::ShufflesReport;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde_json::{Value, json};
 

@@ -99,10 +99,10 @@ fn merger(node: &Node) -> Arc<AppMerger> {
 impl World {
     fn new(seed: u64, roots: Vec<PathBuf>, metrics: Arc<Metrics>) -> Self {
         let (app, node) = (App::create("app", 1, &roots), start_node(&roots, metrics));
-        node.shuffle.register(app.registration().clone()).unwrap();
+        let store = crate::support::register(&node.shuffle, app.registration()).unwrap();
         Self {
             random: fastrand::Rng::with_seed(seed).into(),
-            store: vec![Change::put(&merger(&node).record())],
+            store,
             write_odds: [u32::MAX, 60, 12][seed as usize % 3],
             roots,
             app,
@@ -294,7 +294,7 @@ impl World {
         let rows: BTreeMap<_, _> = self.store.iter().map(|change| (key(change), change)).collect();
         let mut rows: Vec<_> = rows.into_values().collect();
         self.random.borrow_mut().shuffle(&mut rows);
-        rows.iter().for_each(|change| self.node.shuffle.apply_to_merger(change));
+        rows.iter().for_each(|change| self.node.shuffle.apply(change, true).unwrap());
 
         let is_takeover = self.below(2) == 0;
         self.tasks.retain(|task| Arc::ptr_eq(&task.node, &old) == is_takeover);

@@ -13,6 +13,7 @@ mod leases;
 mod live_list;
 mod master;
 mod owners;
+mod simulation;
 mod stored;
 mod strangers;
 

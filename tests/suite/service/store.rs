@@ -35,8 +35,7 @@ pub fn reopen(
     let degraded = store.degraded();
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
         store.resume();
-        let ticket = store.submit(changes.into_iter().collect()).await.unwrap();
-        store.settle(ticket).await;
+        store.save(|| changes.into_iter().collect()).await.unwrap();
         store.pause().await;
     });
     store.close();

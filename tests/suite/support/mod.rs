@@ -9,6 +9,9 @@ use std::net::SocketAddr;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use faro::internals::shuffle::{RegisterError, Shuffle};
+use faro::internals::state::Change;
+use faro::internals::wire::RegisterExecutor;
 pub use launcher::{Launcher, NOBODY, faro_command};
 pub use nix::sys::signal::Signal;
 pub use outputs::{ExecutorDirs, LEN_FOR_EACH_PATH, Outputs, random_bytes};
@@ -46,6 +49,12 @@ pub fn has_ipv6_or_skips(what: &str) -> bool {
         std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes()).unwrap();
     }
     has_it
+}
+
+/// Does for a registration what a commit would, without a store. Returns the changes.
+pub fn register(shuffle: &Shuffle, r: &RegisterExecutor) -> Result<Vec<Change>, RegisterError> {
+    let changes = shuffle.admit(r, false)?;
+    changes.iter().try_for_each(|change| shuffle.apply(change, false)).map(|()| changes)
 }
 
 /// Settings for a property test that tries the same cases in every run.

@@ -1,8 +1,8 @@
 //! faro's side of the control socket.
 
 use std::io;
-use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use tokio::net::UnixStream;
@@ -11,37 +11,20 @@ use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::timeout;
 use tracing::warn;
 
-use super::shares::{Peer, Share, Shares};
-use super::{Access, Caller, Request, operator};
-use crate::auth::Secret;
-use crate::daemon::Command;
-use crate::daemon::takeover::{Successor, Takeover};
-use crate::limits::ID_BYTES_MAX;
+use super::command::Command;
+use super::takeover::{Successor, Takeover};
 use crate::limits::service::{CONTROL_LINE_BYTES_MAX, OPERATOR_DEADLINE};
+use crate::node::access::{Access, Caller};
 use crate::node::{Node, Phase, Status};
-use crate::operator::channel;
-use crate::operator::reports::{Activity, NodeReport};
-use crate::state::{Change, FenceRecord, SecretRecord, StoreClosed};
-use crate::yarn::Yarn;
+use crate::operator::channel::{self, Sender};
+use crate::operator::control::{Peer, Refusal, Request, Share, Shares, answer, refuse};
+use crate::operator::reports::DrainReport;
+use crate::state::StoreClosed;
 
-pub enum Refusal {
-    Because(String),
-    /// The same request, on a new connection, reaches the faro that serves now.
-    Retry,
-}
-
-impl From<StoreClosed> for Refusal {
-    fn from(_: StoreClosed) -> Self {
-        Self::Retry
-    }
-}
-
-fn refuse<T>(why: impl ToString) -> Result<T, Refusal> {
-    Err(Refusal::Because(why.to_string()))
-}
+const DRAIN_PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A success is an object, to which this adds `ok`.
-pub(super) fn reply(outcome: Result<Value, Refusal>) -> Value {
+fn reply(outcome: Result<Value, Refusal>) -> Value {
     match outcome {
         Ok(mut fields) => {
             fields["ok"] = true.into();
@@ -131,7 +114,7 @@ impl Control {
     }
 
     /// Waits until the state is loaded.
-    pub(super) async fn node(&self) -> Result<Arc<Node>, Refusal> {
+    async fn node(&self) -> Result<Arc<Node>, Refusal> {
         let mut status = self.status.clone();
         let loaded = status.wait_for(|status| status.phase != Phase::Starting).await;
         loaded.ok().and_then(|status| status.node.clone()).ok_or(Refusal::Retry)
@@ -140,48 +123,7 @@ impl Control {
     async fn handle(&self, request: Request, caller: Caller) -> Result<Value, Refusal> {
         let node = self.node().await?;
         let status = self.status.borrow().clone();
-        let change = match request {
-            Request::Status => {
-                return operator::report(move || NodeReport::of(&node, &status)).await;
-            }
-            Request::Activity => {
-                return operator::report(move || Activity::of(&node, &status)).await;
-            }
-            Request::Apps => return operator::apps(&node).await,
-            Request::Shuffles => return operator::shuffles(&node).await,
-            Request::RemoveApp { app_id, dry_run, force } => {
-                return operator::remove_app(&node, app_id, dry_run, force).await;
-            }
-            Request::Evacuate(order) => {
-                let (address, _) = status.addresses.ok_or(Refusal::Retry)?;
-                return Ok(json!(node.evacuation.follow(order, address).or_else(refuse)?));
-            }
-            Request::CancelEvacuation => {
-                return Ok(json!({"was_leaving": node.evacuation.cancel(&node)}));
-            }
-            Request::Fence { dir, undo } => fence(&node, &dir, undo)?,
-            Request::SetSecret { app_id, secret } => {
-                if app_id.len() > ID_BYTES_MAX {
-                    return refuse(format_args!("app_id is longer than {ID_BYTES_MAX} bytes"));
-                }
-                Secret::new(&secret).or_else(refuse)?;
-                Change::put(&SecretRecord { app: app_id, secret })
-            }
-            Request::RemoveSecret { app_id } => {
-                Change::remove(&SecretRecord { app: app_id, secret: String::new() })
-            }
-            Request::YarnReport(report) => {
-                let yarn = Yarn::of(&node)?;
-                *yarn.reporter.lock() = Some(caller);
-                return yarn.take_report(&node, report).await.map(|()| json!({}));
-            }
-            Request::YarnCheck => return Yarn::of(&node)?.check().map(|()| json!({})),
-            Request::Takeover { .. } | Request::Drain => {
-                return refuse("it needs its own connection");
-            }
-        };
-        node.commit(vec![change]).await?;
-        Ok(json!({"degraded": node.store.degraded()}))
+        answer(node, status, request, caller).await
     }
 
     async fn begin_takeover(&self, peer: &UCred, versions: &[u32]) -> Result<Takeover, Refusal> {
@@ -198,19 +140,36 @@ impl Control {
         };
         Takeover::begin(&node, &status, permit, versions).or_else(refuse)
     }
-}
 
-/// Judges the path by its text, since the disk may hang.
-fn fence(node: &Node, dir: &Path, undo: bool) -> Result<Change, Refusal> {
-    let disks = &node.shuffle.disks;
-    let Some(disk) = disks.find(dir) else {
-        let roots: Vec<_> = disks.iter().map(|disk| disk.path()).collect();
-        return refuse(format_args!("{dir:?} is not one of faro's local directories: {roots:?}"));
-    };
-    let Some(root) = disks[disk].path().to_str() else {
-        return refuse("a directory whose name is not UTF-8 cannot be fenced");
-    };
-    // Without a trailing slash, so that the record has one key however the root was spelled.
-    let record = FenceRecord { dir: Path::new(root).components().collect() };
-    Ok(if undo { Change::remove(&record) } else { Change::put(&record) })
+    /// Starts a drain and reports on it until it is over. The result is the last line.
+    async fn drain(&self, sender: &Sender) -> io::Result<Result<Value, Refusal>> {
+        let node = match self.node().await {
+            Ok(node) => node,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        let mut status = self.status.clone();
+        if status.borrow().phase == Phase::Serving {
+            let _ = self.commands.send(Command::Drain);
+            let _ = status.wait_for(|status| status.phase != Phase::Serving).await;
+        }
+        loop {
+            let now = status.borrow_and_update().clone();
+            let line = json!(DrainReport {
+                pid: std::process::id(),
+                phase: now.phase.name().into(),
+                open_streams: node.metrics.open_streams.get() as u64,
+                cut_streams: now.cut_streams.unwrap_or_default(),
+            });
+            match now.phase {
+                Phase::Draining => {}
+                Phase::Stopping if now.cut_streams.is_some() => return Ok(Ok(line)),
+                // The node is now its successor's to drain.
+                _ => return Ok(Err(Refusal::Retry)),
+            }
+            timeout(OPERATOR_DEADLINE, sender.send(&reply(Ok(line)))).await??;
+            if let Ok(Err(_)) = timeout(DRAIN_PROGRESS_INTERVAL, status.changed()).await {
+                return Ok(Err(Refusal::Retry));
+            }
+        }
+    }
 }

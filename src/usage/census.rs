@@ -1,24 +1,40 @@
-//! How much each application holds on the disks. It is counted only when somebody asks.
+//! How much each application holds on the disks.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::ops::AddAssign;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
-use tokio::task::spawn_blocking;
+use parking_lot::Mutex;
 use tokio::time::timeout;
 
-use super::root_watch::RootFault;
-use super::shuffles::{AppTally, ShuffleFiles, ShuffleReport, Shuffles, ShufflesReport};
-use super::{Upkeep, newest_of};
-use crate::limits::operations::COUNT_DEADLINE;
-use crate::node::Node;
-use crate::shuffle::tree::{Contents, Walk};
+use super::shuffles::{ShuffleFiles, ShuffleReport, Shuffles, ShufflesReport};
+use crate::lanes::{IfFenced, Work};
+use crate::limits::operations::{COUNT_BURST_ENTRIES, COUNT_DEADLINE};
+use crate::limits::{DISKS_MAX, FENCE_PATIENCE};
+use crate::rpc::Shared;
+use crate::shuffle::layout::is_block_file;
+use crate::shuffle::walk::Step;
 use crate::shuffle::{App, Disk, DiskId, Executor, Shuffle};
 
+#[derive(Default, Clone, Copy)]
+struct Contents {
+    /// Of all regular files, spills included.
+    bytes: u64,
+    /// Files that a fetch could ask for.
+    block_files: u64,
+}
+
+impl AddAssign for Contents {
+    fn add_assign(&mut self, other: Self) {
+        self.bytes = self.bytes.saturating_add(other.bytes);
+        self.block_files += other.block_files;
+    }
+}
+
 /// One walk over one disk.
-pub struct Count {
+struct Count {
     began: Instant,
     /// Executors with higher keys registered too late for it.
     last_executor: u64,
@@ -34,33 +50,38 @@ impl Count {
         let (began, executors) = (Instant::now(), shuffle.registry.executors());
         let mut count = Self {
             began,
-            last_executor: newest_of(&executors).unwrap_or(0),
+            last_executor: newest_of(&executors),
             by_app: HashMap::new(),
             by_shuffle: Vec::new(),
             unreadable: HashSet::new(),
             first_error: None,
         };
-        // Beneath a root that is away every directory looks deleted, which proves nothing.
-        let path = shuffle.disks[disk].path();
-        count.first_error = RootFault::of(path).map(|fault| fault.describe(path));
-        if count.first_error.is_some() {
-            return count;
-        }
-        let mergers: Vec<_> =
-            executors.iter().map(|e| shuffle.merger.app(&e.app.id).ok()).collect();
-        let dirs = executors.iter().zip(&mergers).flat_map(|(executor, merger)| {
-            let merged = merger.iter().flat_map(|merger| merger.executor.dirs());
-            let here = executor.dirs().iter().chain(merged).filter(|dir| dir.disk == disk);
-            here.map(|dir| (executor.app.key, &dir.relative))
-        });
-        let (mut walk, mut shuffles) = (Walk::measure(), Shuffles::default());
-        for (app, relative) in dirs.collect::<BTreeSet<_>>() {
-            let contents = count.by_app.entry(app).or_default();
-            let found = &mut AppTally { app, contents, shuffles: &mut shuffles };
-            let root = shuffle.disks[disk].resolve().map_err(Into::into);
-            if let Err(error) = root.and_then(|root| walk.run(&root.join(relative), found)) {
-                count.unreadable.insert(app);
-                count.first_error.get_or_insert_with(|| error.to_string());
+        let (mut shuffles, mut walked) = (Shuffles::default(), HashSet::new());
+        let (mut entries, mut rested) = (0_u64, Instant::now());
+        let mergers = shuffle.merger.apps();
+        for executor in executors.iter().chain(mergers.iter().map(|merger| &merger.executor)) {
+            let (app, dirs) = (executor.app.key, executor.dirs().iter().enumerate());
+            for place in dirs.filter(|dir| dir.1.disk == disk).map(|dir| executor.place(dir.0)) {
+                if shuffle.registry.users(&place) != 1 && !walked.insert((app, place.clone())) {
+                    continue;
+                }
+                let contents = count.by_app.entry(app).or_default();
+                let outcome = shuffle.disks[disk].walk(&place.1, |entry| {
+                    entries += 1;
+                    if entries % COUNT_BURST_ENTRIES == 0 {
+                        std::thread::sleep(rested.elapsed());
+                        rested = Instant::now();
+                    }
+                    let Some(bytes) = entry.file_bytes() else { return Step::Keep };
+                    *contents +=
+                        Contents { bytes, block_files: is_block_file(entry.name()).into() };
+                    shuffles.add_file(app, entry.name(), bytes, entry.stat.st_mtime.max(0) as u64);
+                    Step::Keep
+                });
+                if let Err(error) = outcome {
+                    count.unreadable.insert(app);
+                    count.first_error.get_or_insert_with(|| error.to_string());
+                }
             }
         }
         count.by_shuffle = shuffles.into_largest();
@@ -78,67 +99,76 @@ pub struct Census {
     late: Vec<String>,
 }
 
-impl Upkeep {
-    pub async fn count(&self, node: &Node, not_before: Instant) -> Census {
-        let disks = node.shuffle.disks.iter().filter(|disk| !self.is_given_up(disk));
-        let counts = disks.map(|disk| async move {
-            let counting = self.count_disk(&node.shuffle, disk, not_before);
-            (disk, timeout(COUNT_DEADLINE, counting).await.is_ok())
+fn newest_of(executors: &[Arc<Executor>]) -> u64 {
+    executors.iter().map(|executor| executor.key).max().unwrap_or(0)
+}
+
+pub struct Counts {
+    shared: Arc<Shared>,
+    /// By the disk's index. A count holds its lock to its end, though whoever asked has given up.
+    turns: Box<[Arc<tokio::sync::Mutex<()>>]>,
+    last: Arc<Mutex<HashMap<DiskId, Arc<Count>>>>,
+}
+
+impl Counts {
+    pub(super) fn new(shared: Arc<Shared>) -> Self {
+        Self {
+            shared,
+            turns: (0..DISKS_MAX).map(|_| Arc::default()).collect(),
+            last: Arc::default(),
+        }
+    }
+
+    /// Counts each disk again, unless its last count began within `reuse`.
+    pub async fn take(&self, reuse: Duration) -> Census {
+        let not_before = Instant::now().checked_sub(reuse).unwrap_or_else(Instant::now);
+        let counts = self.shared.shuffle().disks.iter().map(|disk| async move {
+            // A fenced disk that is still at a count which somebody gave up on is not waited for.
+            let is_stuck = disk.is_fenced() && self.turns[disk.id().index()].try_lock().is_err();
+            let patience = if is_stuck { FENCE_PATIENCE } else { COUNT_DEADLINE };
+            (disk, timeout(patience, self.count(disk, not_before)).await.is_ok())
         });
         let mut census =
             Census { disks: HashMap::new(), fenced: HashMap::new(), not_before, late: Vec::new() };
         for (disk, is_in_time) in join_all(counts).await {
-            let work = &self.disks[disk.id().index()];
-            work.was_late.store(!is_in_time, Ordering::Relaxed);
-            let count = work.last_count.lock().clone();
+            let (count, dir) = (self.last.lock().get(&disk.id()).cloned(), disk.path().display());
             if disk.is_fenced() {
                 census.fenced.extend(count.filter(|_| is_in_time).map(|count| (disk.id(), count)));
                 continue;
             }
             census.disks.insert(disk.id(), count);
-            if !is_in_time {
-                let dir = disk.path().display();
-                census.late.push(format!(
+            census.late.extend((!is_in_time).then(|| {
+                format!(
                     "{dir} was not counted within {COUNT_DEADLINE:?}; ask again, or if the disk is \
                      dead run: faro fence {dir}"
-                ));
-            }
+                )
+            }));
         }
         census
+    }
+
+    async fn count(&self, disk: &Disk, not_before: Instant) {
+        let (disk, shuffle, last) = (disk.id(), self.shared.shuffle().clone(), self.last.clone());
+        let turn = self.turns[disk.index()].clone().lock_owned().await;
+        if last.lock().get(&disk).is_none_or(|count| count.began < not_before) {
+            let job = move || {
+                let count = Arc::new(Count::take(&shuffle, disk));
+                last.lock().insert(disk, count);
+                Ok(turn)
+            };
+            let work = Work { if_fenced: IfFenced::Wait, ..Work::upkeep(Duration::MAX) };
+            let _ = self.shared.lanes.run(disk, work, job).await;
+        }
     }
 
     /// By the application's key, going by each disk's last count however old it is.
     pub(super) fn last_held_bytes(&self) -> HashMap<u64, u64> {
         let mut held = HashMap::<u64, u64>::new();
-        for count in self.disks.iter().filter_map(|work| work.last_count.lock().clone()) {
-            for (app, contents) in &count.by_app {
-                let sum = held.entry(*app).or_default();
-                *sum = sum.saturating_add(contents.bytes);
-            }
+        for (app, contents) in self.last.lock().values().flat_map(|count| &count.by_app) {
+            let sum = held.entry(*app).or_default();
+            *sum = sum.saturating_add(contents.bytes);
         }
         held
-    }
-
-    /// Whether it is fenced, and a count that has already been waited for is still under way.
-    fn is_given_up(&self, disk: &Disk) -> bool {
-        let work = &self.disks[disk.id().index()];
-        let is_overdue = work.was_late.load(Ordering::Relaxed) && work.counting.try_lock().is_err();
-        disk.is_fenced() && is_overdue
-    }
-
-    async fn count_disk(&self, shuffle: &Arc<Shuffle>, disk: &Disk, not_before: Instant) {
-        let work = &self.disks[disk.id().index()];
-        let turn = work.counting.clone().lock_owned().await;
-        if work.last_count.lock().as_ref().is_some_and(|count| count.began >= not_before) {
-            return;
-        }
-        let (shuffle, disk, last_count) = (shuffle.clone(), disk.id(), work.last_count.clone());
-        let counting = spawn_blocking(move || {
-            let count = Arc::new(Count::take(&shuffle, disk));
-            *last_count.lock() = Some(count);
-            drop(turn);
-        });
-        let _ = counting.await;
     }
 }
 
@@ -171,7 +201,7 @@ impl Census {
     /// claim that nothing is there.
     pub fn holding(&self, app: &App, executors: &[Arc<Executor>]) -> (Option<u64>, Option<bool>) {
         let disks = executors.iter().flat_map(|executor| executor.dirs()).map(|dir| dir.disk);
-        let newest = newest_of(executors).unwrap_or(0);
+        let newest = newest_of(executors);
         let (mut held, mut is_whole, mut is_current) = (Contents::default(), true, true);
         for count in disks.collect::<BTreeSet<_>>().iter().filter_map(|disk| self.disks.get(disk)) {
             let counted = count.as_ref().and_then(|c| Some((c, *c.by_app.get(&app.key)?)));

@@ -3,17 +3,14 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
-use std::ffi::OsStr;
 use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
 use crate::limits::operations::SHUFFLES_COUNTED_MAX;
-use crate::shuffle::tree::{Contents, Tally};
 
 /// As JSON it is promised, like the other reports.
 #[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct ShufflesReport {
     /// Why some files could not be counted.
     pub problems: Vec<String>,
@@ -24,7 +21,6 @@ pub struct ShufflesReport {
 }
 
 #[derive(Default, Clone, Serialize, Deserialize)]
-#[serde(default)]
 pub struct ShuffleReport {
     pub app: String,
     pub shuffle_id: u32,
@@ -33,7 +29,6 @@ pub struct ShuffleReport {
 }
 
 #[derive(Default, Clone, Copy, Serialize, Deserialize)]
-#[serde(default)]
 pub struct ShuffleFiles {
     pub held_bytes: u64,
     /// The part of them that push-based shuffle has merged.
@@ -71,23 +66,12 @@ impl Shuffles {
         all.shrink_to_fit();
         all
     }
-}
 
-/// Adds one application's files to its own sum and to those of its shuffles.
-pub(super) struct AppTally<'a> {
-    pub app: u64,
-    pub contents: &'a mut Contents,
-    pub shuffles: &'a mut Shuffles,
-}
-
-impl Tally for AppTally<'_> {
-    fn add_file(&mut self, name: &OsStr, contents: Contents, last_write: u64) {
-        *self.contents += contents;
-        if let Some((id, is_merged)) = name.to_str().and_then(shuffle_of) {
-            let held_bytes = contents.bytes;
+    /// `last_write` is in seconds since the Unix epoch.
+    pub fn add_file(&mut self, app: u64, name: &str, held_bytes: u64, last_write: u64) {
+        if let Some((id, is_merged)) = shuffle_of(name) {
             let merged_bytes = if is_merged { held_bytes } else { 0 };
-            let files = ShuffleFiles { held_bytes, merged_bytes, last_write };
-            self.shuffles.add((self.app, id), files);
+            self.add((app, id), ShuffleFiles { held_bytes, merged_bytes, last_write });
         }
     }
 }

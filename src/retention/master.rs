@@ -1,0 +1,75 @@
+//! What a standalone Master says of its applications. Only the active one knows anything.
+
+use std::error::Error;
+
+use futures_util::future::join_all;
+use reqwest::Url;
+use serde::Deserialize;
+
+use super::owners::Retention;
+use super::table::Testimony;
+use super::verdict::Sign;
+use crate::limits::retention::{MASTER_DEADLINE, MASTER_PAGE_BYTES_MAX};
+
+#[derive(Deserialize)]
+struct Page {
+    status: String,
+    activeapps: Vec<App>,
+    completedapps: Vec<App>,
+}
+
+#[derive(Deserialize)]
+struct App {
+    id: String,
+}
+
+/// From the address of a Master's web UI to that of its page of applications.
+pub fn master_url(text: &str) -> Result<Url, String> {
+    let url = Url::parse(&format!("{}/json/", text.trim().trim_end_matches('/'))).ok();
+    url.filter(|url| matches!(url.scheme(), "http" | "https"))
+        .ok_or_else(|| "give the address of the Master's web UI, such as http://master:8080".into())
+}
+
+pub(super) async fn consult(retention: &Retention) {
+    let masters = &retention.options.masters;
+    if masters.is_empty() || retention.ids().is_empty() {
+        return retention.hear_answer(Sign::Master, Ok(Testimony::default()));
+    }
+    let (mut testimony, mut causes) = (Testimony::default(), Vec::new());
+    for (url, page) in masters.iter().zip(join_all(masters.iter().map(read)).await) {
+        // Without a password that the address may have.
+        let master = url.origin().ascii_serialization();
+        match page {
+            Ok(Page { status, activeapps, completedapps }) if status == "ALIVE" => {
+                testimony.running.extend(activeapps.into_iter().map(|app| app.id));
+                testimony.ended.extend(completedapps.into_iter().map(|app| app.id));
+            }
+            Ok(_) => causes.push(format!("{master} is not the active one")),
+            Err(error) => {
+                let root =
+                    std::iter::successors(Some(&*error as &dyn Error), |e| (*e).source()).last();
+                causes.extend(root.map(|cause| format!("{master}: {cause}")));
+            }
+        }
+    }
+    let problem = || format!("no Master says which applications have ended: {}", causes.join("; "));
+    let answer = (causes.len() < masters.len()).then_some(testimony).ok_or_else(problem);
+    retention.hear_answer(Sign::Master, answer);
+}
+
+async fn read(url: &Url) -> Result<Page, Box<dyn Error + Send + Sync>> {
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let client = reqwest::Client::builder().no_proxy().timeout(MASTER_DEADLINE);
+    // Only TLS needs the system's certificates, which a small image may lack.
+    let client = if url.scheme() == "http" { client.tls_certs_only([]) } else { client };
+    let response = client.build()?.get(url.clone()).send().await;
+    let mut response = response.and_then(|r| r.error_for_status()).map_err(|e| e.without_url())?;
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await? {
+        body.extend_from_slice(&chunk);
+        if body.len() > MASTER_PAGE_BYTES_MAX {
+            return Err(format!("its page is longer than {MASTER_PAGE_BYTES_MAX} bytes").into());
+        }
+    }
+    serde_json::from_slice(&body).map_err(|_| "its page is not a Master's".into())
+}
