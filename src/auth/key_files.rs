@@ -3,9 +3,10 @@
 //! The libraries' errors may quote a file, and with it a private key, so none is passed on.
 
 use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA1_OUTPUT_LEN, digest};
-use jks::common::{MAGIC, WHITENER_MESSAGE};
+use jks::common::{MAGIC, TRUSTED_CERT_TAG, VERSION_01, WHITENER_MESSAGE};
 use p12_keystore::Pkcs12Archive;
 use p12_keystore::error::Error as Pkcs12Error;
+use pkcs8::AlgorithmIdentifierRef;
 use pkcs8::der::{self, AnyRef, Decode, Encode, Tag, TagNumber, oid::ObjectIdentifier};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -46,8 +47,7 @@ impl KeyStore {
     }
 
     fn jks(bytes: &[u8], password: &str, key_password: &str) -> Option<Self> {
-        // The library believes a file's lengths, and checks its digest only afterwards. As in
-        // Java, there is no check without a password.
+        // As in Java, there is no check without a password.
         let (mut body, stored) = bytes.split_last_chunk::<SHA1_OUTPUT_LEN>()?;
         let keyed = [&utf16(password), WHITENER_MESSAGE, body].concat();
         if !password.is_empty() && digest(&SHA1_FOR_LEGACY_USE_ONLY, &keyed).as_ref() != stored {
@@ -56,23 +56,28 @@ impl KeyStore {
         let mut decoder = jks::decoder::Decoder::new(&mut body);
         let [_magic, version, count] = [(); 3].map(|()| decoder.read_u32().ok());
         let mut store = Self::default();
+        // The library's `read_entry` would allocate by a count that nothing has checked.
         for _ in 0..count? {
-            match decoder.read_entry(version?).ok()? {
-                (_, jks::Entry::TrustedCertificate(entry)) => {
-                    store.trusted.push(entry.certificate.content.into());
-                }
-                (alias, jks::Entry::PrivateKey(entry)) => {
-                    let password = utf16(key_password);
-                    let key =
-                        jks::keyprotector::decrypt(&entry.private_key, &password, <[u8]>::to_vec)
-                            .map(|der| PrivateKeyDer::Pkcs8(der.into()))
-                            .map_err(|_| "keyPassword, or else keyStorePassword, does not open it");
-                    let chain = entry.certificate_chain.into_iter();
-                    let certificates: Certificates = chain.map(|c| c.content.into()).collect();
-                    store.trusted.extend(certificates.first().cloned());
-                    store.keys.push(KeyEntry { alias, key, certificates });
-                }
+            let (tag, alias) = (decoder.read_u32().ok()?, decoder.read_string().ok()?);
+            if tag == TRUSTED_CERT_TAG {
+                let entry = decoder.read_trusted_certificate_entry(version?).ok()?;
+                store.trusted.push(entry.certificate.content.into());
+                continue;
             }
+            let _created = decoder.read_u64().ok()?;
+            // A key is framed as a certificate of the first version is.
+            let locked = decoder.read_certificate(VERSION_01).ok()?.content;
+            let certificates = (0..decoder.read_u32().ok()?)
+                .map(|_| Some(decoder.read_certificate(version?).ok()?.content.into()))
+                .collect::<Option<Certificates>>()?;
+            // The library panics on a key that is not DER.
+            let [algorithm, _] = Vec::<AnyRef>::from_der(&locked).ok()?.try_into().ok()?;
+            algorithm.decode_as::<AlgorithmIdentifierRef>().ok()?;
+            let key = jks::keyprotector::decrypt(&locked, &utf16(key_password), <[u8]>::to_vec)
+                .map(|der| PrivateKeyDer::Pkcs8(der.into()))
+                .or(Err("keyPassword, or else keyStorePassword, does not open it"));
+            store.trusted.extend(certificates.first().cloned());
+            store.keys.push(KeyEntry { alias, key, certificates });
         }
         Some(store)
     }

@@ -212,6 +212,9 @@ fn roots(options: &Options, variable: Option<&str>) -> Result<Vec<PathBuf>, Serv
         }
         if name.ends_with(char::is_whitespace) {
             tracing::warn!("{}", wrong(&"ends with a space, which is part of its name"));
+        } else if dir.is_relative() && options.local_dirs.is_empty() {
+            let why = "is relative, and faro's working directory may not be Spark's";
+            tracing::warn!("{}", wrong(&why));
         }
         Ok(std::path::absolute(&dir).map_err(|error| wrong(&error))?)
     };

@@ -138,6 +138,25 @@ fn a_damaged_store_is_refused() {
 }
 
 #[test]
+fn damage_to_a_store_without_a_password_is_refused_or_harmless() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let settings = rsa().rpc("keyStore", file.path().to_str().unwrap()).rpc("keyStorePassword", "");
+    let whole = fs::read(fixture("rsa.jks")).unwrap();
+    // Lengths and counts begin with a zero, and the key's own framing follows its alias.
+    let alias = whole.windows(9).position(|bytes| bytes == b"localhost").unwrap();
+    let mut outcomes = [0; 2];
+    for at in (0..whole.len()).filter(|at| whole[*at] == 0 || (alias..alias + 50).contains(at)) {
+        let mut damaged = whole.clone();
+        damaged[at] ^= 0x70;
+        fs::write(&file, damaged).unwrap();
+        let refusal = ServerAuth::from_conf(&settings.conf()).err();
+        outcomes[usize::from(refusal.is_some())] += 1;
+        refusal.inspect(|refusal| assert_says(refusal, "cannot use"));
+    }
+    assert!(!outcomes.contains(&0));
+}
+
+#[test]
 fn passwords_come_from_the_environment_and_sighup_reads_the_store_again() {
     let dir = tempfile::tempdir().unwrap();
     let store = dir.path().join("store");

@@ -51,8 +51,9 @@ fn a_space_around_a_local_directory_is_named() {
     }
     // A list that is not in force does not matter.
     let launcher = launcher.conf("spark.local.dir", &list);
-    let faro = launcher.env("SPARK_LOCAL_DIRS", format!("{dir} ")).start();
+    let faro = launcher.env("SPARK_LOCAL_DIRS", format!("{dir} ,~/b")).start();
     assert!(faro.log().contains("ends with a space"));
+    assert!(faro.log().contains(r#""~/b" is relative"#));
     assert_eq!(page(&faro, "/status")["disks"][0]["dir"], format!("{dir} "));
 }
 
