@@ -49,6 +49,8 @@ pub struct Shortage {
     pub last_at: Option<Instant>,
     /// The application that was then at its share, unless the whole budget was used up.
     pub app_id: Option<Arc<str>>,
+    /// How much of the budget was in use then.
+    pub used: usize,
     /// The smallest holder that the whole budget has had no room for, since this was last taken.
     unserved: Option<Holding>,
 }
@@ -169,7 +171,7 @@ impl Budget {
         let (now, mut shortage) = (Instant::now(), self.node().1.lock());
         if shortage.last_at.is_none_or(|at| now >= at + Duration::from_secs(1)) {
             shortage.seconds += 1;
-            shortage.last_at = Some(now);
+            (shortage.last_at, shortage.used) = (Some(now), self.node().0.used());
             shortage.app_id = match &self.level {
                 Level::App { id, .. } => id.clone(),
                 Level::Node(_) | Level::Connection { .. } => None,

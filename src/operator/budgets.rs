@@ -1,5 +1,7 @@
 //! What faro tells operators about its budgets of memory.
 
+use std::time::Instant;
+
 use serde::{Deserialize, Serialize};
 
 use crate::connection;
@@ -17,7 +19,7 @@ pub struct BudgetReport {
     pub name: String,
     pub used_bytes: u64,
     pub max_bytes: u64,
-    /// Whether it has lately had no room for somebody.
+    /// Whether it has had no room for somebody, lately or when it was no fuller than now.
     pub is_short: bool,
     /// The application that was at its share, unless the whole budget was used up.
     pub app_at_share: Option<String>,
@@ -27,7 +29,9 @@ impl MemoryReport {
     pub fn of(node: &connection::Node) -> Self {
         let budgets = node.budgets().map(|(name, budget)| {
             let shortage = budget.shortage();
-            let is_short = shortage.last_at.is_some_and(|at| at.elapsed() < SHORTAGE_SHOWN_FOR);
+            let has_eased = budget.used() < shortage.used;
+            let lasts = |at: Instant| !has_eased || at.elapsed() < SHORTAGE_SHOWN_FOR;
+            let is_short = shortage.last_at.is_some_and(lasts);
             BudgetReport {
                 name: name.into(),
                 used_bytes: budget.used() as u64,

@@ -132,10 +132,9 @@ async fn review_processes(
     swept: &mut HashMap<u64, (Instant, bool)>,
 ) -> bool {
     let (registry, interval) = (&retention.shuffle.registry, retention.options.interval);
-    // First, so that the look cannot be older than an executor that it is to judge.
+    let Some(processes) = processes::look(retention).await else { return false };
     let mut executors = registry.executors();
     executors.retain(|executor| executor.copy_name().is_none());
-    let Some(processes) = processes::look(retention).await else { return false };
     let (mut running, mut ended): (Vec<_>, Vec<_>) =
         executors.into_iter().partition(|e| processes.runs(e));
     let view = Some(processes.view);

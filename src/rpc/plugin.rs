@@ -104,14 +104,17 @@ fn check_bounds(proof: &Proof, dir: &str) -> Result<(), String> {
 /// to tenants: one that another has taken gets the tenant's name before it.
 fn identify(shared: &Shared, proof: &Proof, dir: &str) -> Result<(String, Option<String>), Unmade> {
     let (shuffle, auth, name) = (shared.shuffle(), shared.auth(), &proof.app_id);
+    let (_, dir) = shuffle.registry.place_of(dir).map_err(refused)?;
+    let mut id = shuffle.claims.id_for(name, &dir);
     if !auth.is_required() {
-        return Ok((name.clone(), None));
+        // Nothing tells two tenants' clients apart. A lease of its own protects the first.
+        let is_exposed = id != *name && !shuffle.claims.has(name);
+        let taken = || refused("an application with this id is on the node, in another tenant");
+        return (!is_exposed).then(|| (name.clone(), None)).ok_or_else(taken);
     }
     if let Some(id) = auth.identify(name, &Secret::new(&proof.secret).map_err(refused)?) {
         return Ok((id, None));
     }
-    let (_, dir) = shuffle.registry.place_of(dir).map_err(refused)?;
-    let mut id = shuffle.claims.id_for(name, &dir);
     let is_here = |id: &str| shuffle.claims.has(id) || shuffle.registry.knows(id);
     let is_expected =
         |id: &str| auth.has_app_secret(id) || !shuffle.adoptions.of_app(id).is_empty();

@@ -19,7 +19,10 @@ use nix::unistd::{UnlinkatFlags, geteuid, unlinkat};
 
 use super::adoptions::AdoptionRecord;
 use super::layout::ADOPTED_DIR;
+use super::walk::{Entry, Step};
 use super::{DiskId, Executor, ReadError, RegisterError, Shuffle, beneath};
+
+const UNFINISHED: &str = "unfinished_";
 
 /// What a disk can take.
 #[derive(Clone, Copy)]
@@ -105,15 +108,19 @@ impl Shuffle {
         Ok(Room { device, bytes: blocks.saturating_mul(stat.fragment_size()) })
     }
 
+    /// If it is there, it loses the files that an attempt which was cut short has left unfinished.
     pub fn make_copy_dir(&self, disk: DiskId, name: &str) -> Result<(), ReadError> {
-        make_dir(&self.copies_dir(disk)?.0.join(name)).map(drop)
+        make_dir(&self.copies_dir(disk)?.0.join(name))?;
+        let step =
+            |e: &Entry| if e.name().starts_with(UNFINISHED) { Step::Delete } else { Step::Keep };
+        self.disks[disk].walk(&Path::new(ADOPTED_DIR).join(name), step).map(drop)
     }
 
     /// Fails if the copy's directory is gone, so that a deleted copy never comes back.
     pub fn create_in(&self, copy: &Executor, name: &str) -> Result<UnfinishedFile, ReadError> {
         let path = copy.path_of(&name, &self.disks)?;
         let dir = make_dir(path.parent().unwrap_or(&path))?;
-        let temporary = format!("unfinished_{:032x}", fastrand::u128(..));
+        let temporary = format!("{UNFINISHED}{:032x}", fastrand::u128(..));
         let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
         let file = openat(&dir, temporary.as_str(), flags, Mode::S_IRUSR | Mode::S_IWUSR)
             .map_err(|errno| ReadError::of(&path, errno))?;
