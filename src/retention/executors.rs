@@ -209,12 +209,11 @@ fn sweep(shuffle: &Shuffle, place: &Place, is_clean: bool) -> Result<bool, ReadE
 fn forget(retention: &Retention, executor: &Executor) -> Vec<Change> {
     let registration = executor.registration();
     let record = Change::remove(&ExecutorRecord::from(&registration));
-    let claims = registration
-        .local_dirs
-        .into_iter()
-        .map(|dir| ClaimRecord { app: executor.app.id.clone(), dir });
-    let held = claims.filter(|claim| retention.shared.store.holds(&Change::put(claim)));
-    held.map(|claim| Change::remove(&claim)).chain([record]).collect()
+    let dirs = registration.local_dirs.into_iter().zip(executor.places());
+    let claimed =
+        dirs.filter(|(_, at)| is_block_dir(&at.1) && retention.shuffle.claims.is_claimed(at));
+    let claims = claimed.map(|(dir, _)| ClaimRecord { app: executor.app.id.clone(), dir });
+    claims.map(|claim| Change::remove(&claim)).chain([record]).collect()
 }
 
 /// Commits the changes for each executor that has not been removed or registered anew meanwhile.

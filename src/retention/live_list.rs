@@ -14,9 +14,10 @@ use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::owners::Retention;
-use super::table::{Testimony, spark_name};
+use super::table::Testimony;
 use super::verdict::Sign;
 use crate::limits::retention::{LIVE_LIST_BYTES_MAX, LIVE_LIST_SKEW_MAX, LOOK_DEADLINE};
+use crate::shuffle::layout::spark_name;
 
 pub(super) async fn consult(retention: &Retention) {
     let Some(options) = retention.options.list.clone() else { return };

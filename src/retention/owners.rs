@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::leftovers::{EndRecord, Leftover, Leftovers, Standing};
 use super::options::RetentionOptions;
-use super::table::{Holding, Judgement, Part, Report, Table, Testimony, spark_name};
+use super::table::{Holding, Judgement, Part, Report, Table, Testimony};
 use super::verdict::{End, Sign};
 use crate::limits::retention::PROBLEMS_SHOWN_MAX;
 use crate::rpc::Shared;
@@ -264,10 +264,9 @@ impl Retention {
             registry.users(place) > own.users(place)
                 || claims.owner(place).is_some_and(|o| o != app)
         };
-        let (mut doomed, name) = (BTreeSet::new(), spark_name(app));
+        let mut doomed = BTreeSet::new();
         for place in self.own_places(app) {
-            let parent =
-                place.1.parent().filter(|dir| is_block_dir(&place.1) && is_home(dir, name));
+            let parent = place.1.parent().filter(|dir| is_block_dir(&place.1) && is_home(dir, app));
             let home = parent.map(|dir| (place.0, dir.to_owned()));
             match home.filter(|home| doomed.contains(home) || !is_shared(home)) {
                 Some(home) => _ = doomed.insert(home),

@@ -13,11 +13,11 @@ use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::owners::Retention;
-use super::table::{Testimony, spark_name};
+use super::table::Testimony;
 use super::verdict::Sign;
 use crate::limits::ID_BYTES_MAX;
 use crate::limits::retention::{LOOK_DEADLINE, OPEN_DIRS_MAX};
-use crate::shuffle::layout::is_deletable;
+use crate::shuffle::layout::{is_deletable, spark_name};
 use crate::shuffle::{Disks, Executor, Place};
 
 /// The inode of the PID namespace that holds every process of the host.

@@ -9,6 +9,7 @@ use std::time::{Duration, SystemTime};
 use super::options::RetentionOptions;
 use super::verdict::{End, Evidence, Sign, Verdict, judge};
 use crate::limits::retention::{FETCH_SHOWS_LIFE_FOR, REVIEW_INTERVAL};
+use crate::shuffle::layout::spark_name;
 
 /// Files of one application that go together.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -75,11 +76,6 @@ pub struct Table {
     rows: HashMap<String, Row>,
     /// Each with the time until which it counts.
     testimonies: BTreeMap<Sign, (Testimony, Duration)>,
-}
-
-/// An id may have a tenant's name before it.
-pub fn spark_name(app_id: &str) -> &str {
-    app_id.rsplit('/').next().unwrap_or_default()
 }
 
 impl Table {

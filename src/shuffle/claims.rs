@@ -120,7 +120,7 @@ impl Claims {
             let lease = state.leases.entry(record.app.clone()).or_default();
             lease.record = record;
         } else if let Some(ClaimRecord { app, dir }) = change.puts() {
-            let place = self.registry.place_of(&dir)?;
+            let place = claimed_with(self.registry.place_of(&dir)?, &app);
             let share = state.share(&self.registry, &app, &place.1);
             let lease = state.leases.entry(app.clone()).or_default();
             lease.tenant.get_or_insert_with(|| {
@@ -141,8 +141,7 @@ impl Claims {
         Ok(())
     }
 
-    /// What to commit so that `app` has its lease and the proof's directories. A directory in the
-    /// application's own `faro-app-<id>` stands for all of that, so later executors cost nothing.
+    /// What to commit so that `app` has its lease and the proof's directories.
     pub fn claim(
         &self,
         app: &str,
@@ -154,16 +153,15 @@ impl Claims {
         let mut bytes = if state.leases.contains_key(app) { 0 } else { LEASE_BYTES };
         for text in &proof.dirs {
             let place = self.registry.place_of(text)?;
-            let home = place.1.parent().filter(|parent| is_app_dir(parent, &proof.app_id));
-            let dir = home.and(Path::new(text).parent()).unwrap_or(text.as_ref());
-            let claimed = (place.0, home.unwrap_or(&place.1).to_owned());
+            let claimed = claimed_with(place.clone(), app);
             match state.owner(&place) {
                 Some(owner) if owner == app => continue,
                 None if !self.registry.is_used_by_another(app, &claimed) => {}
                 _ => return Err(RegisterError::Taken(text.clone())),
             }
             share = Some(state.share(&self.registry, app, &place.1));
-            let dir = dir.to_string_lossy().into_owned();
+            let dir = Path::new(text).ancestors().nth((claimed != place).into());
+            let dir = dir.map_or_else(String::new, |dir| dir.to_string_lossy().into());
             bytes += claim_bytes(app, &dir);
             changes.push(Change::put(&ClaimRecord { app: app.into(), dir }));
         }
@@ -229,7 +227,7 @@ impl Claims {
         self.state.lock().leases.keys().cloned().collect()
     }
 
-    pub(super) fn is_claimed(&self, place: &Place) -> bool {
+    pub fn is_claimed(&self, place: &Place) -> bool {
         self.state.lock().owners.contains_key(place)
     }
 
@@ -255,6 +253,12 @@ impl Claims {
         let is_taken = holder.is_some_and(|holder| holder.as_deref() != Some(tenant));
         if is_taken || state.leases.contains_key(&own) { own } else { name.into() }
     }
+}
+
+/// A directory in the application's own `faro-app-<id>` stands for all of that, so that later
+/// executors cost nothing.
+fn claimed_with((disk, dir): Place, app_id: &str) -> Place {
+    (disk, dir.parent().filter(|parent| is_app_dir(parent, app_id)).map_or(dir.clone(), Into::into))
 }
 
 /// Here and in the store's copy of the record.

@@ -27,14 +27,18 @@ fn is_workers_app_dir(dir: &Path) -> bool {
     name_of(dir).strip_prefix("executor-").is_some_and(|uuid| uuid.len() == 36)
 }
 
-/// Whether it is named as the directory of the application that Spark calls `app_name`.
-pub fn is_app_dir(dir: &Path, app_name: &str) -> bool {
-    name_of(dir).strip_prefix(APP_DIR_PREFIX) == Some(app_name)
+/// What Spark calls an application, whose id here may have a tenant's name before that.
+pub fn spark_name(app_id: &str) -> &str {
+    app_id.rsplit('/').next().unwrap_or_default()
+}
+
+pub fn is_app_dir(dir: &Path, app_id: &str) -> bool {
+    name_of(dir).strip_prefix(APP_DIR_PREFIX) == Some(spark_name(app_id))
 }
 
 /// Whether everything in it belongs to the application that has an executor's directory there.
-pub fn is_home(dir: &Path, app_name: &str) -> bool {
-    is_app_dir(dir, app_name) || is_workers_app_dir(dir)
+pub fn is_home(dir: &Path, app_id: &str) -> bool {
+    is_app_dir(dir, app_id) || is_workers_app_dir(dir)
 }
 
 /// Any client can register any directory beneath a root, and a root is often `/tmp`. So faro only
