@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use bytes::{Buf, Bytes, BytesMut};
 use faro::internals::auth::{Cipher, ClientAuth, ClientHandshake, ClientStep};
 use faro::internals::shuffle::placement::FileName;
-use faro::internals::shuffle::{Block, Executor};
+use faro::internals::shuffle::Block;
 use faro::internals::wire::{Frame, Message, Names};
 
 use crate::files::PARTITIONS;
