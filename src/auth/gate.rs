@@ -28,7 +28,7 @@ pub struct Gate {
     secret: Option<Secret>,
     /// The server's count of changes when that was last known to be the application's secret.
     checked_at: u64,
-    /// Whether the handshake began as another faro's. A connection from a predecessor never did.
+    /// Whether the handshake began as another faro's. Of those that name a peer, the encrypted do.
     greeted_as_peer: bool,
 }
 
@@ -69,20 +69,25 @@ impl Step {
 impl ServerAuth {
     /// The gate for a new connection.
     pub fn gate(self: &Arc<Self>) -> Gate {
-        Gate::new(self.clone(), None)
+        Gate::new(self.clone(), None, false)
     }
 
-    /// The gate for a plain connection from a predecessor, with the application that it proved.
-    pub fn resume(self: &Arc<Self>, app_id: Option<String>) -> Gate {
-        Gate::new(self.clone(), app_id)
+    /// The gate for a connection from a predecessor, with the application that it proved.
+    pub fn resume(self: &Arc<Self>, app_id: Option<String>, is_encrypted: bool) -> Gate {
+        Gate::new(self.clone(), app_id, is_encrypted)
     }
 }
 
 impl Gate {
-    fn new(auth: Arc<ServerAuth>, app_id: Option<String>) -> Self {
+    fn new(auth: Arc<ServerAuth>, app_id: Option<String>, greeted_as_peer: bool) -> Self {
         let secret = app_id.as_ref().and_then(|app_id| auth.secret_of(app_id));
         let state = app_id.map_or(State::Fresh, State::Bound);
-        Self { auth, state, steps: 0, secret, checked_at: u64::MAX, greeted_as_peer: false }
+        Self { auth, state, steps: 0, secret, checked_at: u64::MAX, greeted_as_peer }
+    }
+
+    /// Lets another process tell whether what the peer proved is still the secret.
+    pub fn secret_digest(&self) -> Option<String> {
+        self.secret.as_ref().map(Secret::digest)
     }
 
     /// Shuts the gate if what the peer proved is no longer its application's secret.

@@ -4,8 +4,9 @@
 
 use std::mem;
 
-use aws_lc_rs::aead::{Aad, LessSafeKey, NONCE_LEN, Nonce};
+use aws_lc_rs::aead::{Aad, NONCE_LEN, Nonce};
 use bytes::{Buf, BufMut, BytesMut};
+use serde::{Deserialize, Serialize};
 
 use super::CipherError;
 pub use super::primitives::AesKey;
@@ -21,6 +22,7 @@ const TAG_BYTES: usize = 16;
 /// Every segment but a record's last, with its tag.
 const SEGMENT_BYTES: usize = 32 << 10;
 
+#[derive(Serialize, Deserialize)]
 pub struct Gcm {
     key: AesKey,
     expected: Expected,
@@ -30,6 +32,8 @@ pub struct Gcm {
     verified: bool,
 }
 
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 enum Expected {
     Lead,
     Seed { record_len: u64 },
@@ -37,8 +41,9 @@ enum Expected {
 }
 
 /// The key and the nonces of one record.
+#[derive(Serialize, Deserialize)]
 struct Segments {
-    key: LessSafeKey,
+    key: AesKey,
     nonce: [u8; NONCE_LEN],
     next: u32,
 }
@@ -49,7 +54,7 @@ impl Segments {
         let (salt, prefix) = seed.split_at(key.bytes().len());
         let mut nonce = [0; NONCE_LEN];
         nonce[..PREFIX_BYTES].copy_from_slice(prefix);
-        Self { key: key.derive(salt, &record_len.to_be_bytes()).for_gcm(), nonce, next: 0 }
+        Self { key: key.derive(salt, &record_len.to_be_bytes()), nonce, next: 0 }
     }
 
     fn next_nonce(&mut self, is_last: bool) -> Nonce {
@@ -80,10 +85,10 @@ pub fn seal_record(
     wire.put_u8(1 + seed.len() as u8);
     wire.put_slice(seed);
     let mut segments = Segments::new(key, record_len as u64, seed);
+    let key = segments.key.for_gcm();
     for (index, piece) in pieces.enumerate() {
         let nonce = segments.next_nonce(index + 1 == count);
-        let sealed = segments.key.seal_out_of_place_append(nonce, Aad::empty(), piece, &[], wire);
-        sealed.map_err(|_| CipherError::Library)?;
+        key.seal_out_of_place_append(nonce, Aad::empty(), piece, &[], wire)?;
     }
     Ok(())
 }
@@ -141,7 +146,8 @@ impl Gcm {
                 let is_last = *left == bytes.len() as u64;
                 let (at, nonce) = (plain.len(), segments.next_nonce(is_last));
                 plain.extend_from_slice(bytes);
-                let opened = segments.key.open_in_place(nonce, Aad::empty(), &mut plain[at..]);
+                let opened =
+                    segments.key.for_gcm().open_in_place(nonce, Aad::empty(), &mut plain[at..]);
                 let len = opened.ok().map(|opened| opened.len());
                 plain.truncate(at + len.unwrap_or(0));
                 len.ok_or(CipherError::Altered)?;

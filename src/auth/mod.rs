@@ -20,6 +20,7 @@ mod settings;
 mod summary;
 mod tls;
 mod tls_config;
+mod tls_records;
 
 pub use cipher::{Cipher, CipherError};
 pub use client::{ClientAuth, ClientStep};

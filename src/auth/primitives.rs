@@ -4,6 +4,7 @@
 
 use aws_lc_rs::aead::{AES_128_GCM, AES_256_GCM, LessSafeKey, UnboundKey};
 use aws_lc_rs::hkdf::{HKDF_SHA256, KeyType, Salt};
+use serde::{Deserialize, Serialize};
 
 pub fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
@@ -11,14 +12,17 @@ pub fn random<const N: usize>() -> [u8; N] {
     bytes
 }
 
+/// How many bytes HKDF is to derive.
+pub struct Length(pub usize);
+
+impl KeyType for Length {
+    fn len(&self) -> usize {
+        self.0
+    }
+}
+
 /// HKDF-SHA256, extract then expand.
 pub fn hkdf<const N: usize>(key: &[u8], salt: &[u8], info: &[u8]) -> [u8; N] {
-    struct Length(usize);
-    impl KeyType for Length {
-        fn len(&self) -> usize {
-            self.0
-        }
-    }
     let mut derived = [0; N];
     Salt::new(HKDF_SHA256, salt)
         .extract(key)
@@ -28,7 +32,8 @@ pub fn hkdf<const N: usize>(key: &[u8], salt: &[u8], info: &[u8]) -> [u8; N] {
     derived
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum AesKey {
     Bits128([u8; 16]),
     Bits256([u8; 32]),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use parking_lot::RwLock;
-use rustls::{ServerConfig, ServerConnection};
+use rustls::ServerConfig;
 use tracing::warn;
 
 use super::exchange::Mode;
@@ -161,8 +161,7 @@ impl ServerAuth {
 
     /// The TLS session for a new connection, when TLS is on.
     pub fn tls(&self) -> Option<Cipher> {
-        let config = self.tls.as_ref()?.current();
-        Some(Tls::cipher(ServerConnection::new(config).expect("the record size is the default")))
+        Some(Tls::server(&self.tls.as_ref()?.current()))
     }
 
     /// Reads the certificate and key again for new connections, so it blocks. Returns whether TLS is

@@ -1,8 +1,8 @@
 //! A server's security settings, in the terms that operators and other processes are told.
 
-use super::ServerAuth;
 use super::exchange::{Mode, Suite, Version};
 use super::primitives::hkdf;
+use super::{Secret, ServerAuth};
 
 impl ServerAuth {
     pub const NO_CIPHER: &str = "none";
@@ -20,10 +20,15 @@ impl ServerAuth {
         }
     }
 
-    /// Tells whether two processes have the same cluster secret. A weak secret can be guessed from
-    /// it, so it is only for those who could read the secret itself.
     pub fn cluster_secret_digest(&self) -> Option<String> {
-        let secret = self.cluster_secret.as_ref()?.expose();
-        Some(hex::encode(hkdf::<16>(secret.as_bytes(), b"", b"faro takeover")))
+        self.cluster_secret.as_ref().map(Secret::digest)
+    }
+}
+
+impl Secret {
+    /// Tells whether two processes have the same secret. A weak secret can be guessed from it, so it
+    /// is only for those who could read the secret itself.
+    pub(super) fn digest(&self) -> String {
+        hex::encode(hkdf::<16>(self.expose().as_bytes(), b"", b"faro takeover"))
     }
 }

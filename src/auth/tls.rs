@@ -1,11 +1,13 @@
-//! One TLS session, driven with bytes.
+//! A client's TLS session, or a server's handshake, driven with bytes.
 
 use std::io::{self, BufRead, Write};
+use std::sync::{Arc, OnceLock};
 
 use bytes::BytesMut;
-use rustls::{Connection, Error, InvalidMessage};
+use rustls::{Connection, Error, InvalidMessage, KeyLog, ServerConfig, ServerConnection};
 
 use super::cipher::{Cipher, CipherError, Kind};
+use super::tls_records::{Direction, TlsRecords};
 
 /// rustls encrypts each record in a buffer of its own. Collecting them one at a time keeps that
 /// buffer in the first-level cache, and its memory in the allocator's free list.
@@ -18,17 +20,59 @@ pub fn is_tls_greeting(bytes: &[u8]) -> bool {
     bytes.starts_with(&[0x16, 0x03])
 }
 
+/// The server's and the client's first traffic secrets of TLS 1.3, which rustls tells only its log.
+#[derive(Default)]
+struct TrafficSecrets([OnceLock<Vec<u8>>; 2]);
+
+impl KeyLog for TrafficSecrets {
+    fn log(&self, label: &str, _: &[u8], secret: &[u8]) {
+        match label {
+            "SERVER_TRAFFIC_SECRET_0" => _ = self.0[0].set(secret.into()),
+            "CLIENT_TRAFFIC_SECRET_0" => _ = self.0[1].set(secret.into()),
+            _ => {}
+        }
+    }
+}
+
+impl std::fmt::Debug for TrafficSecrets {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("TrafficSecrets(..)")
+    }
+}
+
 pub struct Tls {
     session: Connection,
     has_heard_peer: bool,
+    secrets: Arc<TrafficSecrets>,
 }
 
 impl Tls {
     pub fn cipher(session: impl Into<Connection>) -> Cipher {
-        let mut session = session.into();
+        Self::start(session.into(), Arc::default())
+    }
+
+    pub fn server(config: &ServerConfig) -> Cipher {
+        let (mut config, secrets) = (config.clone(), Arc::new(TrafficSecrets::default()));
+        (config.enable_secret_extraction, config.key_log) = (true, secrets.clone());
+        let session = ServerConnection::new(config.into()).expect("the record size is the default");
+        Self::start(session.into(), secrets)
+    }
+
+    fn start(mut session: Connection, secrets: Arc<TrafficSecrets>) -> Cipher {
         // Each call hands over all that it produced, so the caller's own bounds apply.
         session.set_buffer_limit(None);
-        Cipher::new(Kind::Tls(Box::new(Self { session, has_heard_peer: false })))
+        Cipher::new(Kind::Tls(Box::new(Self { session, has_heard_peer: false, secrets })))
+    }
+
+    pub fn is_server(&self) -> bool {
+        matches!(self.session, Connection::Server(_))
+    }
+
+    /// For a server whose handshake has just ended.
+    pub fn into_records(self) -> Result<TlsRecords, CipherError> {
+        let keys = self.session.dangerous_extract_secrets().or(Err(CipherError::Library))?;
+        let [ours, theirs] = self.secrets.0.each_ref().map(|secret| secret.get().cloned());
+        Ok(TlsRecords::new(Direction::new(keys.tx, ours)?, Direction::new(keys.rx, theirs)?))
     }
 
     pub fn is_handshaking(&self) -> bool {

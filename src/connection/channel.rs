@@ -11,7 +11,7 @@ use crate::wire::Frame;
 const KEPT_BYTES_MAX: usize = CONNECTION_ALLOWANCE_BYTES;
 
 pub struct Channel {
-    cipher: Option<Cipher>,
+    pub(super) cipher: Option<Cipher>,
     /// Plain bytes received and not yet decoded.
     pub(super) input: BytesMut,
     /// For the most that `input` has held since it was allocated.
@@ -58,17 +58,8 @@ impl Channel {
         self.cipher.as_ref().is_some_and(Cipher::is_mid_handshake)
     }
 
-    /// A TLS session that has not heard from its peer can start afresh in another process.
-    pub(super) fn has_cipher_state(&self) -> bool {
-        self.is_encrypted() && (!self.is_handshaking() || self.is_mid_handshake())
-    }
-
     pub(super) fn is_mid_frame(&self) -> bool {
         self.mid_record || !self.input.is_empty()
-    }
-
-    pub(super) fn take_cipher(&mut self) -> Option<Cipher> {
-        self.cipher.take()
     }
 
     pub(super) fn receive(&mut self, bytes: &[u8]) -> Result<(), CipherError> {

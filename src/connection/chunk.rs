@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Failure, Fetch};
-use crate::limits::{Budget, Reservation};
+use crate::limits::{Budget, RETRIES_MAX, Reservation};
 use crate::shuffle::{Block, DiskId, Executor, Lookup};
 use crate::wire::{CHUNK_BODY_BYTES_MAX, Frame};
 
@@ -13,6 +13,7 @@ struct Detail {
     lookup: Lookup,
     failure: Option<Failure>,
     sent: u64,
+    retries: u16,
     /// The id of a `StreamRequest`, where it is not the one that faro would write.
     spelling: Option<String>,
     /// For the texts of a reply that was known as soon as it was asked for.
@@ -109,6 +110,13 @@ impl ChunkRequest {
         self.detail().failure = Some(failure);
     }
 
+    /// Counts a wait for trouble to pass, and says whether it may have that one.
+    pub fn take_retry(&mut self) -> bool {
+        let retries = &mut self.detail().retries;
+        *retries = retries.saturating_add(1);
+        *retries <= RETRIES_MAX
+    }
+
     /// Bytes of its reply that are accounted for already. Past zero, nothing else may be sent until
     /// the reply is whole, and the reply cannot become a failure.
     pub fn sent(&self) -> u64 {
@@ -123,7 +131,7 @@ impl ChunkRequest {
     /// Makes it stand for the rest of its reply, which must come from the same bytes.
     pub fn resume(&mut self, sent: u64, lookup: Lookup) {
         let detail = self.detail();
-        (detail.sent, detail.lookup) = (sent, lookup);
+        (detail.sent, detail.lookup, detail.retries) = (sent, lookup, 0);
     }
 
     pub fn check_fits(&self, body_len: u64) -> Result<(), Failure> {

@@ -14,6 +14,12 @@ pub enum CloseReason {
     Refused,
     #[error("the previous process served it without the encryption that is now required")]
     Unencrypted,
+    #[error("the secret that it proved to the previous process has been removed or replaced")]
+    Revoked,
+    #[error("what the previous process said of it cannot be read")]
+    Garbled,
+    #[error("it has moved no block for the whole of --grace, and the successor waits for it")]
+    Overdue,
     #[error("the peer did not finish its handshake in time")]
     HandshakeTimeout,
     #[error("a stream id is longer than the limit of {ID_BYTES_MAX} bytes")]
@@ -38,12 +44,12 @@ impl CloseReason {
     /// The label under which it is counted.
     pub fn cause(&self) -> &'static str {
         match self {
-            Self::Frame(_) | Self::LongStreamId => "bad_frame",
+            Self::Frame(_) | Self::LongStreamId | Self::Garbled => "bad_frame",
             Self::Cipher(_) => "cipher",
-            Self::Refused | Self::Unencrypted => "handshake_refused",
+            Self::Refused | Self::Unencrypted | Self::Revoked => "handshake_refused",
             Self::HandshakeTimeout => "handshake_timeout",
             Self::Overloaded | Self::NoRoom | Self::Hoarding | Self::Crowded => "overloaded",
-            Self::Idle | Self::Recalled => "idle",
+            Self::Idle | Self::Recalled | Self::Overdue => "idle",
             Self::Broken(_) => "block_broken",
         }
     }

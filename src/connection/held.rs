@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{CloseReason, Connection, Mode, Request};
 use crate::limits::{Holding, Reservation, SMALL_FRAME_BYTES_MAX, USUAL_HELD_REQUESTS_MAX};
-use crate::wire::{MERGER_ID, Message, PushMessage};
+use crate::wire::{Message, PushMessage};
 
 /// What a request waits for.
 #[derive(Clone, Copy)]
@@ -25,7 +25,7 @@ enum Kind {
     /// It opens a stream, which would keep the process from leaving.
     Fetch { is_known: bool },
     /// The same, of files that are the successor's merger's to replace.
-    MergedFetch { is_known: bool },
+    MergedFetch,
     /// It concerns executors, which may have registered with the successor alone.
     Lookup { is_known: bool },
     /// It writes to the store, or may take long.
@@ -73,14 +73,10 @@ impl Connection {
             return false;
         }
         match (self.kind_of(message), self.mode == Mode::HandingOver) {
-            (Kind::Fetch { .. } | Kind::MergedFetch { .. }, false) => true,
             // The connection cannot leave yet, and a slow disk may keep it for long. These fetches
             // do not prolong this stage, or a busy connection would never leave.
             (Kind::Fetch { is_known: true }, true) if self.has_early_fetches() => false,
-            // A connection that cannot follow is served on, until it has to be relayed anyway.
-            (Kind::Fetch { is_known } | Kind::MergedFetch { is_known }, true) => {
-                !is_known || !self.channel.has_cipher_state() || !self.held.is_empty()
-            }
+            (Kind::Fetch { .. } | Kind::MergedFetch, _) => true,
             (Kind::Lookup { is_known }, is_handing_over) => is_handing_over && !is_known,
             (Kind::ForWriter, is_handing_over) => is_handing_over,
             (Kind::Refused, _) => false,
@@ -100,9 +96,7 @@ impl Connection {
             Message::FetchShuffleBlocks(request) => {
                 Kind::Fetch { is_known: knows(&request.app_id, &request.exec_id) }
             }
-            Message::Push(PushMessage::FetchChunks(request)) => {
-                Kind::MergedFetch { is_known: knows(&request.app_id, MERGER_ID) }
-            }
+            Message::Push(PushMessage::FetchChunks(_)) => Kind::MergedFetch,
             Message::RemoveBlocks { app_id, exec_id, .. } => {
                 Kind::Lookup { is_known: knows(app_id, exec_id) }
             }
@@ -113,6 +107,7 @@ impl Connection {
             | Message::DiagnoseCorruption(_)
             | Message::Plugin(_)
             | Message::Watch(_)
+            | Message::Peer(_)
             | Message::Push(PushMessage::Finalize(_) | PushMessage::Remove(_)) => Kind::ForWriter,
             Message::UploadBlock { .. }
             | Message::UploadBlockStream { .. }
@@ -122,7 +117,6 @@ impl Connection {
             | Message::BlocksRemoved { .. }
             | Message::LocalDirsForExecutors { .. }
             | Message::CorruptionCause(_)
-            | Message::Peer(_)
             | Message::Push(
                 PushMessage::Block(_) | PushMessage::ReturnCode { .. } | PushMessage::Statuses(_),
             ) => Kind::Refused,

@@ -19,7 +19,6 @@ mod merged;
 mod node;
 mod plugin;
 mod push;
-mod relay;
 mod requests;
 mod shortage;
 pub mod streams;
@@ -113,8 +112,6 @@ pub struct Connection {
     watching_since: Option<u64>,
     last_frame_at: Instant,
     last_chunk_at: Option<Instant>,
-    /// Whether any frame has come through the open gate.
-    has_asked: bool,
     warnings: u8,
     close_reason: Option<CloseReason>,
 }
@@ -149,7 +146,6 @@ impl Connection {
             watching_since: None,
             last_frame_at: now,
             last_chunk_at: None,
-            has_asked: false,
             warnings: 0,
             close_reason: None,
         }
@@ -227,7 +223,6 @@ impl Connection {
         self.gate.shut_if_revoked();
         let is_from_peer = matches!(&frame, Frame::RpcRequest { body, .. } if self.gate.starts_peer_handshake(body));
         if self.gate.is_open() && !is_from_peer {
-            self.has_asked = true;
             return self.handle_admitted(frame);
         }
         let failure = Failure::new("unauthenticated", "Not authenticated");

@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 
 use super::Connection;
-use super::shortage::Reclaimer;
 use crate::auth::ServerAuth;
-use crate::limits::{Budget, ID_BYTES_MAX};
+use crate::limits::{Budget, Holding, ID_BYTES_MAX};
 use crate::metrics::Metrics;
 use crate::shuffle::{App, Shuffle};
 
@@ -42,6 +42,22 @@ pub(super) struct Sharers {
 pub(super) struct Sharer {
     shares: [Arc<Budget>; 4],
     pub connections: usize,
+}
+
+/// The rounds in which connections give back what the node is short of.
+#[derive(Default)]
+pub(super) struct Reclaimer {
+    pub rounds: AtomicU64,
+    pub round: Mutex<Round>,
+}
+
+#[derive(Default)]
+pub(super) struct Round {
+    /// For each budget, the smallest holder that waits, and the bytes that are still to be freed.
+    pub memory: [Option<(Holding, usize)>; 4],
+    /// Since when new connections have had to wait.
+    pub crowded_since: Option<Instant>,
+    pub connections_to_free: usize,
 }
 
 impl Node {

@@ -4,10 +4,8 @@
 //! node is short of something, it holds a round at each [`Node::review_shortages`]. Every connection
 //! then looks at what it holds, and a few of those that make no use of it close. Spark reconnects.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
-
-use parking_lot::Mutex;
 
 use super::{CloseReason, Connection, Node};
 use crate::limits::{
@@ -17,21 +15,6 @@ use crate::limits::{
 
 /// A round takes back at most one part in this many, so that no more connections close than must.
 const ROUND_FRACTION: usize = 8;
-
-#[derive(Default)]
-pub(super) struct Reclaimer {
-    rounds: AtomicU64,
-    round: Mutex<Round>,
-}
-
-#[derive(Default)]
-struct Round {
-    /// For each budget, the smallest holder that waits, and the bytes that are still to be freed.
-    memory: [Option<(Holding, usize)>; 4],
-    /// Since when new connections have had to wait.
-    crowded_since: Option<Instant>,
-    connections_to_free: usize,
-}
 
 /// What a connection noted at earlier rounds.
 #[derive(Default)]

@@ -17,11 +17,11 @@ use super::Evacuation;
 use super::Peering;
 use super::link::{Link, Setback, misfit};
 use super::turn::copy_on;
-use crate::limits::RETRY_DELAY;
 use crate::limits::evacuation::{
     BATCH_BYTES, BATCH_INDEX_BYTES, BATCH_MAPS, BATCHES_IN_FLIGHT, COMPARED_MAPS_MAX,
     COPY_TURN_BYTES,
 };
+use crate::limits::{RETRIES_MAX, RETRY_DELAY};
 use crate::shuffle::listing::MapOutput;
 use crate::shuffle::placement::FileName;
 use crate::shuffle::{Executor, ReadError, Shuffle};
@@ -161,9 +161,12 @@ impl Transfer {
         node: &Evacuation,
         map: &MapOutput,
     ) -> Result<Option<MapDigest>, ReadError> {
+        let mut retries = 0..RETRIES_MAX;
         loop {
             match self.try_digest(node, map).await {
-                Err(ReadError::Scarce | ReadError::Unsettled) => sleep(RETRY_DELAY).await,
+                Err(ReadError::Scarce | ReadError::Unsettled) if retries.next().is_some() => {
+                    sleep(RETRY_DELAY).await
+                }
                 Err(ReadError::Missing(_)) => return Ok(None),
                 Err(error @ (ReadError::Damaged { .. } | ReadError::Irregular(_))) => {
                     warn!(error = ?error.to_string(), "not moving a map output");

@@ -4,6 +4,7 @@ use std::os::fd::OwnedFd;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use futures_util::stream::{self, BoxStream, SelectAll, StreamExt};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::oneshot;
@@ -15,7 +16,7 @@ use super::command::Command;
 use super::start::Daemon;
 use super::takeover::{Outcome, StopNotice, Successor};
 use crate::engine::PassedConnection;
-use crate::limits::service::{ADMIN_LINGER, STOP_STAGE_DEADLINE};
+use crate::limits::service::{ADMIN_LINGER, STOP_STAGE_DEADLINE, TAKEOVER_OVERTIME};
 use crate::node::listen::Listeners;
 use crate::node::{Node, Phase, ServiceError};
 use crate::state::dir::{DirId, Repair};
@@ -143,14 +144,15 @@ impl Running<'_> {
 
         // Those that are still to come from a predecessor go straight on.
         let mut connections = std::mem::take(&mut self.arrivals);
-        let mut own = self.node.engine.hand_over();
+        let grace = self.daemon.settings.grace;
+        let mut own = self.node.engine.hand_over(grace);
         connections.push(stream::poll_fn(move |context| own.poll_recv(context)).boxed());
-        let mut grace = Box::pin(sleep(self.daemon.settings.grace));
+        let mut limit = Box::pin(sleep(grace.saturating_add(TAKEOVER_OVERTIME)));
         let mut unsent = None;
         let outcome = tokio::select! {
             outcome = successor.pass(&mut connections, &mut unsent) => outcome,
-            () = &mut grace => {
-                warn!("the grace period is over; closing the connections that are left");
+            () = &mut limit => {
+                warn!("the hand-over takes too long; closing the connections that are left");
                 Outcome::Done
             }
         };
@@ -166,7 +168,7 @@ impl Running<'_> {
             warn!("the successor died; serving again");
             self.lock = Some(lock);
             connections.push(stream::iter(unsent).boxed());
-            self.resume(connections, grace).await?;
+            self.resume(connections, limit).await?;
             return Ok(true);
         }
         if self.daemon.settings.options.stand_by.is_some() && !must_stop {
@@ -176,7 +178,7 @@ impl Running<'_> {
             (self.listeners, _) = (None, unsent);
             tokio::select! {
                 _ = connections.count() => {}
-                () = grace => {}
+                () = sleep(grace) => {}
             }
         }
         Ok(false)
@@ -186,7 +188,7 @@ impl Running<'_> {
     async fn resume(
         &mut self,
         connections: Arrivals,
-        grace: Pin<Box<Sleep>>,
+        limit: Pin<Box<Sleep>>,
     ) -> Result<(), ServiceError> {
         self.daemon.enter(Phase::Starting);
         let old = std::mem::replace(&mut self.node, self.daemon.start_node(None).await?);
@@ -201,13 +203,10 @@ impl Running<'_> {
             listeners.reopen_admin();
             self.acceptors = self.daemon.spawn_acceptors(listeners)?;
         }
-        let (over, when_over) = oneshot::channel::<()>();
-        self.arrivals.push(connections.take_until(when_over).boxed());
-        tokio::spawn(async move {
-            grace.await;
-            old.stop().await;
-            drop(over);
-        });
+        // The old engine stops when its connections have all arrived, which drops `passing`.
+        let (passing, passed) = oneshot::channel::<()>();
+        self.arrivals.push(connections.take_until(limit.map(|()| drop(passing))).boxed());
+        tokio::spawn(passed.then(async move |_| old.stop().await));
         Ok(())
     }
 

@@ -10,7 +10,7 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::io::Interest;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::{Engine, PassedConnection, relay, sys};
+use super::{Engine, PassedConnection, sys};
 use crate::connection::Handover;
 use crate::limits::{RETRY_DELAY, SOCKET_UNSENT_BYTES_MAX};
 
@@ -43,9 +43,10 @@ impl Engine {
     }
 
     /// Continues a connection that another process began.
-    pub fn adopt(&self, PassedConnection { socket, held, app_id }: PassedConnection) {
+    pub fn adopt(&self, PassedConnection { socket, mut handover }: PassedConnection) {
+        handover.is_relayed = !is_tcp(&socket);
         let permit = self.0.connection_room.clone().try_acquire_owned().ok();
-        self.assign(socket, Some(Handover { unread: held, app_id }), permit);
+        self.assign(socket, Some(handover), permit);
     }
 
     fn assign(
@@ -63,9 +64,13 @@ impl Engine {
     }
 }
 
+fn is_tcp(socket: &TcpStream) -> bool {
+    SockRef::from(socket).local_addr().is_ok_and(|address| !address.is_unix())
+}
+
 fn configure(socket: &TcpStream) -> io::Result<()> {
     socket.set_nonblocking(true)?;
-    if relay::is_relay(socket) {
+    if !is_tcp(socket) {
         return Ok(());
     }
     socket.set_nodelay(true)?;

@@ -1,6 +1,5 @@
 //! One core loop: a thread, its runtime, its ring, and the connections that live on it.
 
-use std::cell::{Cell, RefCell};
 use std::io;
 use std::mem::ManuallyDrop;
 use std::net::TcpStream;
@@ -11,16 +10,16 @@ use std::task::Waker;
 use std::time::Instant;
 
 use parking_lot::Mutex;
-use slab::Slab;
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::task::spawn_local;
 use tracing::Instrument;
 
 use super::lane_wakes::LaneWakes;
-use super::sys::ring::{self, Ring};
-use super::{PassedConnection, Shared, driver, relay};
+use super::loop_state::{Admission, Core, LoopEntry, Succession};
+use super::sys::ring;
+use super::{Shared, driver};
 use crate::connection::{Connection, Handover, Mode};
-use crate::limits::{LOOP_PATIENCE, RING_ENTRIES, SMALL_FRAME_BYTES_MAX};
+use crate::limits::{LOOP_PATIENCE, RING_ENTRIES};
 
 pub enum Command {
     Serve {
@@ -29,8 +28,7 @@ pub enum Command {
         admission: Admission,
     },
     SetMode(Mode),
-    /// Each connection goes here as it falls quiet.
-    HandOver(mpsc::UnboundedSender<PassedConnection>),
+    HandOver(Succession),
     /// Has every connection look at the disks' fences again.
     WakeAll,
     /// Only shows that the loop runs.
@@ -38,18 +36,6 @@ pub enum Command {
     TellWhenQuiet(oneshot::Sender<()>),
     CloseAll(oneshot::Sender<()>),
     Stop,
-}
-
-/// A connection's place in its loop's load, and within the limit on connections.
-pub struct Admission {
-    load: Arc<AtomicUsize>,
-    _permit: Option<OwnedSemaphorePermit>,
-}
-
-impl Drop for Admission {
-    fn drop(&mut self) {
-        self.load.fetch_sub(1, Relaxed);
-    }
 }
 
 pub struct CoreHandle {
@@ -139,49 +125,7 @@ fn run_plain(serve: impl Future<Output = ()>) -> io::Result<()> {
     Ok(())
 }
 
-pub struct Core {
-    pub shared: Arc<Shared>,
-    pub ring: Option<Rc<Ring>>,
-    /// Every connection reads into this, so that an idle one holds no buffer.
-    pub scratch: RefCell<Box<[u8]>>,
-    mode: Cell<Mode>,
-    closing: Cell<bool>,
-    successor: RefCell<Option<mpsc::UnboundedSender<PassedConnection>>>,
-    entries: RefCell<Slab<Option<Waker>>>,
-    busy_entries: Cell<usize>,
-    /// The last busy connection has fallen quiet, or the last connection has left.
-    emptied: Notify,
-}
-
 impl Core {
-    fn new(shared: Arc<Shared>, with_ring: bool) -> Self {
-        Self {
-            shared,
-            ring: with_ring.then(Ring::new),
-            scratch: RefCell::new(vec![0; SMALL_FRAME_BYTES_MAX].into()),
-            mode: Cell::new(Mode::Serving),
-            closing: Cell::new(false),
-            successor: RefCell::default(),
-            entries: RefCell::default(),
-            busy_entries: Cell::new(0),
-            emptied: Notify::new(),
-        }
-    }
-
-    pub fn mode(&self) -> Mode {
-        self.mode.get()
-    }
-
-    pub fn is_closing(&self) -> bool {
-        self.closing.get()
-    }
-
-    pub fn pass_on(&self, connection: PassedConnection) {
-        if let Some(successor) = &*self.successor.borrow() {
-            let _ = successor.send(connection);
-        }
-    }
-
     async fn serve(
         self: Rc<Self>,
         mut inbox: mpsc::UnboundedReceiver<Command>,
@@ -197,10 +141,10 @@ impl Core {
                     continue;
                 }
                 Command::SetMode(mode) => self.mode.set(mode),
-                Command::HandOver(successor) => {
+                Command::HandOver(succession) => {
                     self.mode.set(Mode::HandingOver);
-                    self.successor.replace(Some(successor));
-                    self.when(is_empty, |core| drop(core.successor.take()));
+                    self.succession.replace(Some(succession));
+                    self.when(is_empty, |core| drop(core.succession.take()));
                 }
                 Command::WakeAll => {}
                 Command::Ping => continue,
@@ -237,51 +181,14 @@ impl Core {
         let (node, seed, now) =
             (self.shared.resources.node.clone(), fastrand::u32(..), Instant::now());
         let connection = match handover {
-            Some(handover) if relay::is_relay(&socket) => {
-                Connection::resume_relayed(node, handover, seed, now)
-            }
             Some(handover) => Connection::resume(node, handover, seed, now),
             None => Connection::new(node, seed, now),
         };
-        let slot = self.entries.borrow_mut().insert(None);
-        let entry = LoopEntry { core: self.clone(), slot, busy: false, _admission: admission };
+        let entry = LoopEntry::new(self.clone(), admission);
         let span = tracing::warn_span!(
             "connection",
             peer = socket.peer_addr().ok().map(tracing::field::display)
         );
         spawn_local(driver::drive(self.clone(), entry, socket, connection, wakes).instrument(span));
-    }
-}
-
-/// One connection, as its loop sees it.
-pub struct LoopEntry {
-    core: Rc<Core>,
-    slot: usize,
-    busy: bool,
-    _admission: Admission,
-}
-
-impl LoopEntry {
-    pub fn set_waker(&self, waker: &Waker) {
-        self.core.entries.borrow_mut()[self.slot].get_or_insert_with(|| waker.clone());
-    }
-
-    pub fn set_busy(&mut self, busy: bool) {
-        let others = self.core.busy_entries.get() - usize::from(self.busy);
-        self.core.busy_entries.set(others + usize::from(busy));
-        if std::mem::replace(&mut self.busy, busy) && !busy && others == 0 {
-            self.core.emptied.notify_waiters();
-        }
-    }
-}
-
-impl Drop for LoopEntry {
-    fn drop(&mut self) {
-        self.set_busy(false);
-        let mut entries = self.core.entries.borrow_mut();
-        entries.remove(self.slot);
-        if entries.is_empty() {
-            self.core.emptied.notify_waiters();
-        }
     }
 }

@@ -13,15 +13,14 @@ use std::time::{Duration, Instant};
 use tokio::io::unix::AsyncFd;
 use tokio::time::Sleep;
 
-use super::core::{Core, LoopEntry};
 use super::lane_wakes::LaneWakes;
 use super::loop_host::{LoopHost, PendingWork};
+use super::loop_state::{Core, LoopEntry, PassedConnection, Succession};
 use super::sys::{self, Linux};
 use super::wait_timer::WaitTimer;
-use super::{PassedConnection, relay};
 use crate::connection::{CloseReason, Connection, Mode};
 use crate::fetch::Sender;
-use crate::limits::{LINGER, UNPORTABLE_PATIENCE};
+use crate::limits::LINGER;
 
 /// A connection gives back the memory of a burst once it has been idle for this long.
 const TRIM_AFTER: Duration = Duration::from_millis(200);
@@ -31,7 +30,6 @@ enum End {
     Lost(io::Error),
     Close,
     HandOver,
-    Relay,
 }
 
 struct Driver {
@@ -42,8 +40,6 @@ struct Driver {
     work: PendingWork,
     waits: WaitTimer,
     trimmed: bool,
-    /// The socket leads to a predecessor, which waits for this connection's end to exit.
-    relayed: bool,
 }
 
 pub async fn drive(
@@ -53,14 +49,13 @@ pub async fn drive(
     connection: Connection,
     wakes: Rc<LaneWakes>,
 ) {
-    let relayed = relay::is_relay(&socket);
     let socket = match sys::watch(socket) {
         Ok(socket) => socket,
         Err(error) => return tracing::warn!(%error, "cannot watch a connection"),
     };
     let sender = Sender::new(connection, core.shared.resources.clone(), Instant::now());
     let (work, waits) = (PendingWork::new(), WaitTimer::default());
-    let mut driver = Driver { core, entry, socket, sender, work, waits, trimmed: true, relayed };
+    let mut driver = Driver { core, entry, socket, sender, work, waits, trimmed: true };
     let mut timer = pin!(tokio::time::sleep(Duration::ZERO));
     let waker = poll_fn(|context| Poll::Ready(wakes.waker_for(context.waker()))).await;
     let end = poll_fn(|_| driver.poll(&mut Context::from_waker(&waker), timer.as_mut())).await;
@@ -69,11 +64,6 @@ pub async fn drive(
         End::Lost(error) => driver.note_loss(&error),
         End::Close => driver.close().await,
         End::HandOver => driver.hand_over(),
-        End::Relay => {
-            if let Err(error) = Box::pin(driver.relay()).await {
-                tracing::warn!(%error, "a connection was lost while it was relayed");
-            }
-        }
     }
 }
 
@@ -101,7 +91,10 @@ impl Driver {
 
     /// Says whether there may be more to do at once.
     fn turn(&mut self, context: &mut Context, now: Instant) -> io::Result<bool> {
-        self.sender.connection.set_mode(self.core.mode());
+        self.sender.connection.set_mode(self.core.mode.get());
+        if self.grace_end(None).is_some_and(|end| end <= now) {
+            self.sender.connection.forget_early_fetches();
+        }
         let mut host = LoopHost::new(&self.core, &self.socket, &mut self.work, context);
         self.waits.before_turn(&self.sender, now);
         let more = self.sender.turn(&mut host, now)?;
@@ -111,27 +104,26 @@ impl Driver {
         Ok(host.end_turn(self.sender.awaits_writable()) | more)
     }
 
-    /// When a connection that cannot follow the successor, and has nothing outstanding, is closed.
-    /// The wait makes it unlikely that a request is on its way.
-    fn unportable_deadline(&self) -> Option<Instant> {
-        let must_close = (self.relayed || self.core.mode() == Mode::HandingOver)
-            && self.sender.is_quiet()
-            && !self.sender.connection.expects_more();
-        must_close.then(|| self.sender.active_at() + UNPORTABLE_PATIENCE)
+    /// In a hand-over, when the grace period ends that began with it, or at `since` if that is later.
+    fn grace_end(&self, since: Option<Instant>) -> Option<Instant> {
+        let succession = self.core.succession.borrow();
+        let Succession { began, grace, .. } = succession.as_ref()?;
+        since.max(Some(*began))?.checked_add(*grace)
     }
 
-    fn end(&self, now: Instant) -> Option<End> {
-        let connection = &self.sender.connection;
-        let may_leave = self.core.mode() == Mode::HandingOver && self.sender.is_quiet();
+    fn end(&mut self, now: Instant) -> Option<End> {
+        let is_overdue = self.grace_end(self.sender.block_sent_at()).is_some_and(|end| end <= now);
+        let may_leave = self.core.mode.get() == Mode::HandingOver && self.sender.is_quiet();
+        let connection = &mut self.sender.connection;
         if connection.close_reason().is_some() {
             Some(End::Close)
         } else if may_leave && connection.is_portable() {
             Some(End::HandOver)
-        } else if may_leave && connection.needs_relay() {
-            Some(End::Relay)
+        } else if is_overdue {
+            connection.close(CloseReason::Overdue);
+            Some(End::Close)
         } else {
-            let is_due = self.unportable_deadline().is_some_and(|at| at <= now);
-            (self.core.is_closing() || is_due).then_some(End::Close)
+            self.core.closing.get().then_some(End::Close)
         }
     }
 
@@ -144,8 +136,8 @@ impl Driver {
         now: Instant,
     ) -> bool {
         let trim_at = (!self.trimmed).then(|| self.sender.active_at() + TRIM_AFTER);
-        let deadlines =
-            [self.sender.deadline(now), self.unportable_deadline(), self.waits.deadline(), trim_at];
+        let grace_end = self.grace_end(self.sender.block_sent_at());
+        let deadlines = [self.sender.deadline(now), grace_end, self.waits.deadline(), trim_at];
         let Some(deadline) = deadlines.into_iter().flatten().min() else { return false };
         if deadline <= now {
             if trim_at.is_some_and(|at| at <= now) {
@@ -206,26 +198,8 @@ impl Driver {
         drop(self.work);
         let socket = Arc::try_unwrap(self.socket.into_inner()).or_else(|shared| shared.try_clone());
         let handover = self.sender.connection.into_handover();
-        if let Ok(socket) = socket {
-            self.core.pass_on(PassedConnection {
-                socket,
-                held: handover.unread,
-                app_id: handover.app_id,
-            });
-        }
-    }
-
-    async fn relay(self) -> io::Result<()> {
-        let Self { core, entry: _entry, socket, sender, .. } = self;
-        let Some((handover, cipher)) = sender.connection.into_relay() else { return Ok(()) };
-        let peer = Arc::try_unwrap(socket.into_inner()).or_else(|shared| shared.try_clone())?;
-        let (successor, socket) = relay::pair()?;
-        core.pass_on(PassedConnection { socket, held: handover.unread, app_id: handover.app_id });
-        // The loop wakes its members when it starts to close them.
-        let closing = poll_fn(|_| if core.is_closing() { Poll::Ready(()) } else { Poll::Pending });
-        tokio::select! {
-            ended = relay::run(peer, successor, cipher) => ended,
-            () = closing => Ok(()),
+        if let (Ok(socket), Some(succession)) = (socket, &*self.core.succession.borrow()) {
+            let _ = succession.successor.send(PassedConnection { socket, handover });
         }
     }
 }

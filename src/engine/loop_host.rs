@@ -13,7 +13,7 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::io::unix::AsyncFd;
 
-use super::core::Core;
+use super::loop_state::Core;
 use super::sys::{self, Linux};
 use crate::connection::Connection;
 use crate::fetch::path::Sendfile;

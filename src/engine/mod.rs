@@ -7,13 +7,12 @@ mod driver;
 mod housekeeping;
 mod lane_wakes;
 mod loop_host;
-mod relay;
+mod loop_state;
 mod shortages;
 pub mod sys;
 mod wait_timer;
 
 use std::io;
-use std::net::TcpStream;
 use std::sync::{Arc, Weak, mpsc as blocking};
 use std::time::{Duration, Instant};
 
@@ -23,6 +22,8 @@ use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use self::core::{Command, CoreHandle};
 pub use self::crash::crash_point;
+pub use self::loop_state::PassedConnection;
+use self::loop_state::Succession;
 use crate::auth::ServerAuth;
 use crate::connection::{Mode, Node};
 pub use crate::fetch::Transfer;
@@ -98,16 +99,6 @@ pub struct Parts {
     pub metrics: Arc<Metrics>,
 }
 
-/// A quiet, plain connection on its way to another process.
-#[derive(Debug)]
-pub struct PassedConnection {
-    pub socket: TcpStream,
-    /// Bytes that were received and not acted on.
-    pub held: Vec<u8>,
-    /// The application that it authenticated as.
-    pub app_id: Option<String>,
-}
-
 struct Running {
     shared: Arc<Shared>,
     cores: Vec<CoreHandle>,
@@ -159,7 +150,7 @@ impl Engine {
         let loops = options.threads.clamp(1, LOOPS_MAX);
         let (limit, _) = getrlimit(Resource::RLIMIT_NOFILE).map_err(io::Error::from)?;
         let descriptors = Descriptors::within(limit as usize, loops, &parts.shuffle.memory);
-        parts.shuffle.disks.open_files.set_cached_max(descriptors.cached_files);
+        parts.shuffle.disks.open_files.set_max(descriptors.cached_files, descriptors.held_files);
 
         let node = Arc::new(Node::new(parts.shuffle, parts.auth, parts.metrics));
         let fetch_options = FetchOptions {
@@ -219,12 +210,12 @@ impl Engine {
         self.ask_all(Command::TellWhenQuiet).await;
     }
 
-    /// Yields each plain connection when its streams end. An encrypted one is served until it is
-    /// idle, or yields a relay if it asks for what only the successor can do.
-    /// The channel ends when no connection is left, so stop accepting first.
-    pub fn hand_over(&self) -> mpsc::UnboundedReceiver<PassedConnection> {
+    /// Yields each connection when its streams end, or closes it once they have stood still for
+    /// `grace`. The channel ends when no connection is left, so stop accepting first.
+    pub fn hand_over(&self, grace: Duration) -> mpsc::UnboundedReceiver<PassedConnection> {
         let (successor, connections) = mpsc::unbounded_channel();
-        self.tell_all(|| Command::HandOver(successor.clone()));
+        let succession = Succession { successor, began: Instant::now(), grace };
+        self.tell_all(|| Command::HandOver(succession.clone()));
         connections
     }
 

@@ -52,7 +52,7 @@ pub struct Leftovers {
     pub unsettled: Vec<ChunkRequest>,
     /// The first of `rest` met passing trouble, and should wait a moment.
     pub must_pause: bool,
-    /// Why a reply that has begun cannot be finished. The connection must close.
+    /// Why a reply can be neither finished nor failed. The connection must close.
     pub broken: Option<String>,
 }
 
@@ -75,11 +75,13 @@ impl Leftovers {
         let has_begun = chunk.sent() > 0;
         chunk.faults += u8::from(matches!(error, ReadError::Io { .. }));
         match error {
-            ReadError::Scarce => self.must_pause = true,
+            ReadError::Scarce if chunk.take_retry() => self.must_pause = true,
+            // After a close Spark tries again, where a failure would rerun maps.
+            ReadError::Scarce => self.broken = Some(error.to_string()),
             ReadError::Io { .. } if chunk.faults < READ_FAULTS_MAX => self.must_pause = true,
             ReadError::Unsettled if has_begun => self.broken = Some("its file has changed".into()),
             _ if has_begun => self.broken = Some(error.to_string()),
-            ReadError::Unsettled => {
+            ReadError::Unsettled if chunk.take_retry() => {
                 chunk.set_lookup(Lookup::Fresh);
                 match chunk.is_pinned() {
                     true => self.must_pause = true,

@@ -13,6 +13,8 @@ pub struct Piece {
     pub chunk: ChunkRequest,
     /// The file and the range of the whole body.
     file: Option<(DiskId, FileIdentity)>,
+    /// Keeps the bytes within reach if the file is removed in the middle of the reply.
+    open: Option<Arc<OpenFile>>,
     body: Range<u64>,
     header_len: u64,
     /// The stretch, counted from the start of the reply.
@@ -51,8 +53,12 @@ impl Piece {
         let mut chunk = self.chunk.clone();
         let sent = self.span.start + len;
         if sent > 0 {
-            let identity = self.file.map(|(_, identity)| identity);
-            chunk.resume(sent, Lookup::Ranged(identity, self.body.clone()));
+            let range = self.body.clone();
+            let lookup = match (self.file, self.open.clone().filter(|file| file.may_be_held)) {
+                (Some((_, identity)), None) => Lookup::Ranged(Some(identity), range),
+                (_, file) => Lookup::Begun(Segment { file, range }),
+            };
+            chunk.resume(sent, lookup);
         }
         if len > 0 {
             (chunk.faults, chunk.prefetched) = (0, false);
@@ -81,7 +87,6 @@ impl PieceSource<'_> {
 struct Entry {
     piece: Piece,
     header_at: usize,
-    file: Option<Arc<OpenFile>>,
 }
 
 pub struct BatchPlan {
@@ -113,12 +118,13 @@ impl BatchPlan {
         let piece = Piece {
             span: chunk.sent()..header_len + body_len,
             file: file.as_ref().map(|file| (file.disk, file.stamp.identity)),
+            open: file,
             chunk,
             body,
             header_len,
         };
         self.bytes += piece.len();
-        self.entries.push(Entry { piece, header_at, file });
+        self.entries.push(Entry { piece, header_at });
     }
 
     pub fn count(&self) -> usize {
@@ -130,12 +136,12 @@ impl BatchPlan {
     }
 
     pub fn pieces(&self) -> impl Iterator<Item = PieceSource<'_>> {
-        self.entries.iter().map(|Entry { piece, header_at, file }| {
+        self.entries.iter().map(|Entry { piece, header_at }| {
             let range = piece.file_range(piece.len());
             PieceSource {
                 chunk: &piece.chunk,
                 header: &self.headers[*header_at..][piece.header_span()],
-                body: file.as_ref().filter(|_| !range.is_empty()).map(|file| (file, range)),
+                body: piece.open.as_ref().filter(|_| !range.is_empty()).map(|file| (file, range)),
             }
         })
     }
@@ -200,6 +206,10 @@ impl BatchPlan {
         {
             self.leftovers.rest.push_front(last.rest_after(last.len()));
         }
-        (self.entries.into_iter().map(|entry| entry.piece).collect(), self.leftovers)
+        let pieces = self.entries.into_iter().map(|Entry { piece, .. }| Piece {
+            open: piece.open.filter(|file| file.may_be_held),
+            ..piece
+        });
+        (pieces.collect(), self.leftovers)
     }
 }

@@ -27,6 +27,3 @@ pub const GCM_SENT_RECORD_BYTES_MAX: usize = 16 << 20;
 /// An AES-GCM record that we receive. Spark sends a frame per record, so about 2 GiB at most, and
 /// only one segment of it is buffered.
 pub const GCM_RECEIVED_RECORD_BYTES_MAX: u64 = u32::MAX as u64;
-
-/// What an encrypted connection's relay to a successor reads at a time, in each direction.
-pub const RELAY_BYTES: usize = 32 << 10;

@@ -67,6 +67,8 @@ pub const WHOLE_INDEX_ENTRIES_MAX: u32 = 8192;
 pub const INDEX_SLICE_ENTRIES: u32 = 512;
 /// How far back a wide index is read to tell leading empty partitions from lost pages: 4 MiB.
 pub const INDEX_ZEROS_CHECKED_MAX: u32 = 1 << 19;
+/// Indexes that are watched for a second because their times stay fresh, at about 100 bytes each.
+pub const WATCHED_PAIRS_MAX: usize = 8 * KIB;
 
 // Read-ahead
 

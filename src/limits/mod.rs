@@ -73,8 +73,6 @@ pub const BACKLOG_STEP_CHUNKS: usize = 32;
 pub const SOCKET_UNSENT_BYTES_MAX: u32 = 512 * 1024;
 /// How long a closing connection waits for its last bytes to be acknowledged.
 pub const LINGER: Duration = Duration::from_secs(2);
-/// In a takeover, how long a connection that cannot be passed on must be quiet before it is closed.
-pub const UNPORTABLE_PATIENCE: Duration = Duration::from_millis(500);
 /// Bytes encrypted for one send, and so what a stalled reader of ciphertext holds.
 pub const SEAL_BYTES_MAX: usize = 128 * KIB;
 
@@ -124,5 +122,7 @@ pub const CACHED_FILES_MAX: usize = 64 * KIB;
 pub const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
 /// How long passing trouble, such as a lack of descriptors, delays the next attempt.
 pub const RETRY_DELAY: Duration = Duration::from_millis(25);
+/// Such delays for one block, which add up to a minute or more. Spark gives up after two.
+pub const RETRIES_MAX: u16 = 2400;
 /// I/O errors on one block before it counts as lost and gets a failure reply.
 pub const READ_FAULTS_MAX: u8 = 4;

@@ -80,6 +80,8 @@ fn lent(index_cache: usize) -> usize {
 pub struct Descriptors {
     pub connections: usize,
     pub cached_files: usize,
+    /// Further files, which replies that have begun keep open. They take half of the free tenth.
+    pub held_files: usize,
     /// Each takes four descriptors, with the pipe for its headers.
     pub pipes: usize,
 }
@@ -93,7 +95,9 @@ impl Descriptors {
         let pipes = (spare / 64).min(memory.pipes / MIB);
         let admin = Self::admin_within(limit);
         let cached_files = (spare / 10 * 9).saturating_sub(connections + 4 * pipes + admin);
-        Self { connections, cached_files: cached_files.min(CACHED_FILES_MAX), pipes }
+        let [cached_files, held_files] =
+            [cached_files, spare / 20].map(|n| n.min(CACHED_FILES_MAX));
+        Self { connections, cached_files, held_files, pipes }
     }
 
     /// Connections to the admin port, which opens before the rest is known.
@@ -120,7 +124,7 @@ mod tests {
     fn the_shares_of_descriptors_leave_room() {
         let memory = MemoryPlan::within(64 << 30, 100 << 20);
         for limit in [96, 256, 1024, 4096, 65_536, 524_288] {
-            let Descriptors { connections, cached_files, pipes } =
+            let Descriptors { connections, cached_files, pipes, .. } =
                 Descriptors::within(limit, 2, &memory);
             let shared_out =
                 connections + cached_files + 4 * pipes + Descriptors::admin_within(limit);

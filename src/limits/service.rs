@@ -79,6 +79,9 @@ pub const TAKEOVER_LOAD_DEADLINE: Duration = Duration::from_secs(60);
 /// this costs an executor at most one of its three attempts.
 pub const TAKEOVER_OFFER_DEADLINE: Duration = Duration::from_secs(10);
 
+/// How long beyond `--grace` blocks that still move may keep a process that has a successor.
+pub const TAKEOVER_OVERTIME: Duration = Duration::from_secs(3600);
+
 /// For a process that is dying to let go of the state directory's lock.
 pub const LOCK_DEADLINE: Duration = Duration::from_secs(1);
 

@@ -9,7 +9,7 @@ use super::shared::{Shared, Unmade, outcome};
 use super::{merge, plugin};
 use crate::connection::{Call, CallOutcome, Failure, clip};
 use crate::lanes::{Class, Work};
-use crate::limits::{RETRY_DELAY, SENDFILE_JOB_BYTES_MAX};
+use crate::limits::{RETRIES_MAX, RETRY_DELAY, SENDFILE_JOB_BYTES_MAX};
 use crate::shuffle::checksum::Algorithm;
 use crate::shuffle::layout::is_removable;
 use crate::shuffle::{Block, DiskId, Executor, Locator, Lookup, ReadError, Segment, Shuffle};
@@ -137,7 +137,7 @@ async fn locate(
     executor: &Arc<Executor>,
     block: Block,
 ) -> Result<Option<Segment>, ReadError> {
-    let mut lookup = Lookup::Fresh;
+    let (mut lookup, mut retries) = (Lookup::Fresh, 0..RETRIES_MAX);
     loop {
         let (disk, executor) = (lookup.disk(executor, block), executor.clone());
         let step = move |shuffle: &Shuffle| {
@@ -150,7 +150,7 @@ async fn locate(
         lookup = match shared.on_disk(disk, Class::Control, step).await? {
             (Ok(Some(segment)), _) => return Ok(Some(segment)),
             (Ok(None), next) => next,
-            (Err(ReadError::Unsettled), _) => {
+            (Err(ReadError::Unsettled), _) if retries.next().is_some() => {
                 tokio::time::sleep(RETRY_DELAY).await;
                 Lookup::Fresh
             }

@@ -22,6 +22,12 @@ pub struct FileIdentity {
     pub len: u64,
 }
 
+impl FileIdentity {
+    pub(super) fn without_time(self) -> Self {
+        Self { modified_ns: 0, ..self }
+    }
+}
+
 /// A file's identity, and when it was last written, renamed or unlinked.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Stamp {

@@ -35,8 +35,8 @@ pub enum ReadError {
     /// Passes, so it never becomes a failure reply.
     #[error("out of descriptors or memory")]
     Scarce,
-    /// Passes likewise.
-    #[error("the files are being replaced")]
+    /// Passes, unless the files are replaced again and again.
+    #[error("its files keep changing")]
     Unsettled,
 }
 

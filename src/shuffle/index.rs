@@ -4,52 +4,10 @@ use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use super::settling::Pairing;
 use super::{ReadError, Stamp, beneath};
 use crate::limits::{INDEX_ZEROS_CHECKED_MAX, WHOLE_INDEX_ENTRIES_MAX};
-
-/// How long files must have lain unchanged before they are taken for a pair.
-///
-/// Spark renames an index into place before its data file, so for a moment a new index lies beside
-/// old data, possibly of the same length. Waiting out that moment is the only way to tell.
-#[derive(Debug, Clone, Copy)]
-pub struct Settling {
-    /// For files that changed within this time of each other, as those of one commit do.
-    pub together: Duration,
-    /// For files that did not, where one may still be waiting for its partner.
-    pub apart: Duration,
-    /// The clock that change times come from.
-    pub clock: fn() -> SystemTime,
-}
-
-impl Default for Settling {
-    fn default() -> Self {
-        let (together, apart) = (Duration::from_millis(20), Duration::from_secs(1));
-        Self { together, apart, clock: SystemTime::now }
-    }
-}
-
-impl Settling {
-    /// For files that are never replaced.
-    pub const NONE: Self =
-        Self { together: Duration::ZERO, apart: Duration::ZERO, clock: SystemTime::now };
-
-    fn are_together(&self, index: &Stamp, data: Option<&Stamp>) -> bool {
-        data.is_none_or(|data| between(index.changed_ns, data.changed_ns) <= self.together)
-    }
-
-    fn is_over(&self, index: &Stamp, data: Option<&Stamp>) -> bool {
-        let data_changed = data.map_or(index.changed_ns, |data| data.changed_ns);
-        let now = (self.clock)().duration_since(UNIX_EPOCH).unwrap_or_default();
-        let age = between(now.as_nanos() as i64, index.changed_ns.max(data_changed));
-        age >= if self.are_together(index, data) { self.together } else { self.apart }
-    }
-}
-
-fn between(a_ns: i64, b_ns: i64) -> Duration {
-    Duration::from_nanos(a_ns.abs_diff(b_ns))
-}
 
 /// An open index, and the length of the data file that it must describe.
 pub struct IndexFile<'a> {
@@ -64,18 +22,19 @@ pub struct IndexFile<'a> {
 impl<'a> IndexFile<'a> {
     /// `data` must have been taken before this call, and be confirmed after it. `None` stands for a
     /// data file that does not exist, which is in order when every partition is empty.
+    /// Files that are never replaced need no `pairing`.
     pub fn open(
         path: &'a Path,
         data: Option<&Stamp>,
-        settling: Settling,
+        pairing: Option<&Pairing>,
     ) -> Result<Self, ReadError> {
         let (file, stamp) = beneath::open_regular(path)?;
-        if !settling.is_over(&stamp, data) {
+        if pairing.is_some_and(|pairing| !pairing.is_settled(path, &file, &stamp, data)) {
             return Err(ReadError::Unsettled);
         }
         let len = stamp.identity.len;
         let data_len = data.map_or(0, |data| data.identity.len);
-        let came_with_data = settling.are_together(&stamp, data);
+        let came_with_data = pairing.is_none_or(|pairing| pairing.are_together(&stamp, data));
         let index = Self { path, file, entries: (len / 8) as u32, came_with_data, data_len };
         if len == 0 || len % 8 != 0 || len / 8 > i32::MAX as u64 {
             return Err(index.damaged(format!("{len} bytes are not a list of offsets")));

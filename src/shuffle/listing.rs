@@ -121,7 +121,7 @@ impl Shuffle {
         data: Option<&Stamp>,
     ) -> Result<Bytes, ReadError> {
         let path = executor.path_of(&name, &self.disks)?;
-        let index = IndexFile::open(&path, data, self.settling)?;
+        let index = IndexFile::open(&path, data, Some(&self.pairing))?;
         if 8 * u64::from(index.entries) > INDEX_BYTES_MAX {
             let cause = format!("an index of more than {INDEX_BYTES_MAX} bytes cannot be moved");
             return Err(ReadError::Io { path: path.clone(), cause });

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::index::IndexFile;
 use super::index_cache::IndexKey;
 use super::placement::{FileName, MergedPart};
-use super::{DiskId, Executor, FileIdentity, OpenFile, ReadError, Settling, Shuffle, Stamp};
+use super::{DiskId, Executor, FileIdentity, OpenFile, ReadError, Shuffle, Stamp};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Block {
@@ -69,7 +69,7 @@ impl Block {
 }
 
 /// How far the search for a block has come.
-#[derive(Debug, Clone, Default)]
+#[derive(Clone, Default)]
 pub enum Lookup {
     #[default]
     Fresh,
@@ -83,6 +83,8 @@ pub enum Lookup {
     NeedsName,
     /// The range is known. It holds only if the data file is still this one.
     Ranged(Option<FileIdentity>, Range<u64>),
+    /// Its reply has begun, and goes on from this open file whatever becomes of its name.
+    Begun(Segment),
     /// The index does not fit this data file. That is damage only if the file is still this one.
     Mismatched(Option<FileIdentity>, ReadError),
 }
@@ -118,6 +120,10 @@ impl Shuffle {
         let indexed = match lookup {
             Lookup::Fresh => self.cached_range(executor, block),
             Lookup::Ranged(identity, range) => Some(((*identity)?, range.clone())),
+            Lookup::Begun(segment) => {
+                let is_usable = |file: &Arc<OpenFile>| may_stat(file) && file.is_unwritten();
+                return segment.file.as_ref().is_none_or(is_usable).then(|| segment.clone());
+            }
             Lookup::NeedsIndex { .. } | Lookup::NeedsName | Lookup::Mismatched(..) => return None,
         };
         let name = block.data_file();
@@ -199,6 +205,10 @@ impl<'a> Locator<'a> {
                     let file = self.confirm_data(executor, block, *identity)?;
                     return Ok(Some(Segment { file, range: range.clone() }));
                 }
+                Lookup::Begun(segment) => {
+                    let is_usable = segment.file.as_ref().is_none_or(|file| file.is_unwritten());
+                    return is_usable.then(|| Some(segment.clone())).ok_or(ReadError::Unsettled);
+                }
                 Lookup::Mismatched(identity, error) => {
                     return Err(match self.confirm_data(executor, block, *identity)? {
                         Some(_) => error.clone(),
@@ -276,9 +286,8 @@ impl<'a> Locator<'a> {
         }
         let path = executor.path_of(&name, &self.shuffle.disks)?;
         let is_final = matches!(block, Block::Merged { .. });
-        let settling = if is_final { Settling::NONE } else { self.shuffle.settling };
-        let file = IndexFile::open(&path, data, settling)?;
-        if !(file.came_with_data || is_named || is_final) {
+        let file = IndexFile::open(&path, data, (!is_final).then_some(&self.shuffle.pairing))?;
+        if !(file.came_with_data || is_named) {
             return Ok(Lookup::NeedsName);
         }
         let read = |entry: u32| match (identity, indexes.slice_for(entry, file.entries)) {

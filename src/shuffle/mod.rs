@@ -20,6 +20,7 @@ pub mod placement;
 mod proof;
 mod registry;
 mod removal;
+mod settling;
 pub mod walk;
 
 use std::path::PathBuf;
@@ -31,12 +32,13 @@ use claims::Claims;
 pub use disks::{Disk, DiskId, Disks, Place};
 pub use error::ReadError;
 pub use executor::{App, Executor};
-pub use index::Settling;
 use index_cache::IndexCache;
 pub use locate::{Block, Locator, Lookup, Segment};
 use merge::Merger;
 pub use open_files::{Caching, OpenFile};
 pub use registry::{RegisterError, Registry};
+use settling::Pairing;
+pub use settling::Settling;
 
 use crate::limits::{MemoryPlan, memory_limit_bytes};
 use crate::state::{Change, ExecutorRecord};
@@ -57,7 +59,7 @@ pub struct Shuffle {
     pub indexes: IndexCache,
     pub merger: Merger,
     pub memory: MemoryPlan,
-    settling: Settling,
+    pairing: Pairing,
 }
 
 impl Shuffle {
@@ -86,7 +88,7 @@ impl Shuffle {
             indexes: IndexCache::new(memory.index_cache as u64),
             merger: Merger::new(&memory),
             memory,
-            settling,
+            pairing: Pairing::new(settling),
         })
     }
 

@@ -16,11 +16,12 @@ use super::{DiskId, ReadError, Stamp, beneath};
 
 const SHARDS: usize = 32;
 
-/// Open data files on all disks, and how many may be kept for reuse.
+/// Open data files on all disks, and how many may stay open.
 #[derive(Default)]
 pub struct FileCount {
     open: AtomicUsize,
     cached_max: AtomicUsize,
+    held_max: AtomicUsize,
 }
 
 impl FileCount {
@@ -28,8 +29,10 @@ impl FileCount {
         self.open.load(Relaxed)
     }
 
-    pub fn set_cached_max(&self, files: usize) {
-        self.cached_max.store(files, Relaxed);
+    /// So many are kept for reuse, and so many more for the replies that are sent from them.
+    pub fn set_max(&self, cached: usize, held: usize) {
+        self.cached_max.store(cached, Relaxed);
+        self.held_max.store(cached + held, Relaxed);
     }
 }
 
@@ -54,6 +57,8 @@ pub struct OpenFile {
     pub disk: DiskId,
     /// Set by the first load that reads it.
     pub caching: OnceLock<Caching>,
+    /// Whether there were descriptors enough for a reply to keep it open until its last byte.
+    pub may_be_held: bool,
     /// Where it was opened for reading.
     path: Option<PathBuf>,
     used: AtomicBool,
@@ -68,6 +73,11 @@ impl OpenFile {
     /// Whether its name still leads to it, unchanged: a rename or an unlink moves the change time.
     pub(super) fn is_current(&self) -> bool {
         fstat(self).is_ok_and(|stat| stat.st_nlink > 0 && Stamp::of(&stat) == self.stamp)
+    }
+
+    /// Whether its bytes are still those that it was opened with.
+    pub(super) fn is_unwritten(&self) -> bool {
+        fstat(self).is_ok_and(|stat| Stamp::of(&stat).identity == self.stamp.identity)
     }
 }
 
@@ -139,17 +149,19 @@ impl OpenFiles {
     }
 
     fn insert(&self, key: Key, file: File, stamp: Stamp, path: Option<PathBuf>) -> Arc<OpenFile> {
+        let others = self.count.open.fetch_add(1, Relaxed);
         let file = Arc::new(OpenFile {
             file: Some(file),
             stamp,
             disk: self.disk,
             caching: OnceLock::new(),
+            may_be_held: others < self.count.held_max.load(Relaxed),
             path,
             used: AtomicBool::new(true),
             unused: self.unused.clone(),
         });
         // A full cache keeps what it has: reducers cycle through the maps, which defeats eviction.
-        if self.count.open.fetch_add(1, Relaxed) < self.count.cached_max.load(Relaxed) {
+        if others < self.count.cached_max.load(Relaxed) {
             self.shard(&key).lock().insert(key, file.clone());
         }
         file

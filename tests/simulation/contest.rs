@@ -24,7 +24,7 @@ fn share(seed: u64, caching: Caching, byte_time: Duration) -> f64 {
     let (rig, mut rng) = (Rig::new(), Rng::with_seed(seed));
     let ((shuffle, [small, _, large]), (server_auth, client_auth)) =
         (&rig.shuffles[0], &rig.auths[0]);
-    shuffle.disks.open_files.set_cached_max(100);
+    shuffle.disks.open_files.set_max(100, 0);
     let owners = [[small; 24], [large; 24]].concat();
     let mut files = Files::with_outputs_of(shuffle.clone(), &owners, 99_000, &mut rng);
     files.versions.iter_mut().for_each(|version| version.bad_from = u64::MAX);

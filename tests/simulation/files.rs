@@ -6,7 +6,9 @@
 use std::fs::{self, File};
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -74,6 +76,8 @@ pub struct Files {
     pub versions: Vec<Version>,
     /// Most blocks are below this size.
     pub usual_bytes: u64,
+    /// Kept open, since whether an inode is used again would depend on more than the seed.
+    written: Vec<File>,
 }
 
 impl Files {
@@ -92,7 +96,13 @@ impl Files {
         usual_bytes: u64,
         rng: &mut Rng,
     ) -> Self {
-        let mut files = Self { shuffle, outputs: Vec::new(), versions: Vec::new(), usual_bytes };
+        let mut files = Self {
+            shuffle,
+            outputs: Vec::new(),
+            versions: Vec::new(),
+            usual_bytes,
+            written: Vec::new(),
+        };
         let first_id = rng.i32(0..1000);
         for (at, id) in (first_id..).take(owners.len()).enumerate() {
             let (data, index) = match rng.u8(..6) {
@@ -140,7 +150,9 @@ impl Files {
         let len = *offsets.last().unwrap();
         if let Some(index) = output.index {
             let entries: Vec<_> = offsets.iter().flat_map(|offset| offset.to_be_bytes()).collect();
-            fs::write(self.vacate(output, index), entries).unwrap();
+            let path = self.vacate(output, index);
+            fs::write(&path, entries).unwrap();
+            self.written.push(labelled(File::open(path).unwrap(), self.versions.len()));
         }
         self.versions.push(Version {
             disk: output.executor.disk_of(&output.data),
@@ -158,9 +170,21 @@ impl Files {
         let Some(version) = self.outputs[at].committing.take() else { return };
         let file = File::create(self.vacate(&self.outputs[at], self.outputs[at].data)).unwrap();
         file.set_len(self.versions[version].bytes.len() as u64).unwrap();
-        file.set_modified(UNIX_EPOCH + Duration::from_secs(version as u64)).unwrap();
+        self.written.push(labelled(file, version));
         self.end_version(at, now);
         self.outputs[at].versions.push(version);
+    }
+
+    /// Moves the data file's change time, however coarse the kernel's clock is.
+    pub fn chmod(&self, at: usize) {
+        let Output { executor, data, .. } = &self.outputs[at];
+        let Ok(file) = File::open(executor.path_of(data, &self.shuffle.disks).unwrap()) else {
+            return;
+        };
+        let before = file.metadata().unwrap();
+        while file.metadata().unwrap().ctime_nsec() == before.ctime_nsec() {
+            file.set_permissions(before.permissions()).unwrap();
+        }
     }
 
     pub fn delete(&mut self, at: usize, now: Duration) {
@@ -194,6 +218,14 @@ impl Files {
         let versions = self.outputs[at].versions.iter().map(|version| &self.versions[*version]);
         versions.filter(move |version| version.ended.is_none_or(|ended| ended >= since))
     }
+}
+
+/// The nanoseconds keep a file from passing for one of an earlier run.
+fn labelled(file: File, version: usize) -> File {
+    static FILES: AtomicU32 = AtomicU32::new(0);
+    let time = Duration::new(version as u64, FILES.fetch_add(1, Relaxed));
+    file.set_modified(UNIX_EPOCH + time).unwrap();
+    file
 }
 
 impl Drop for Files {

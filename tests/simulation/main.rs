@@ -24,7 +24,9 @@ use rig::Rig;
 use run::{Run, Summary};
 
 const USUAL_SEEDS: Range<u64> = 0..1000;
-const MUST_BE_SEEN: [&str; 21] = [
+const MUST_BE_SEEN: [&str; 23] = [
+    "a block that outlived its file",
+    "a block whose times stay fresh",
     "a broken reply",
     "a drain",
     "a failure for a bad sector",

@@ -16,7 +16,7 @@ impl Run {
         for _ in 0..world.rng.u8(..7) {
             let output = world.rng.usize(..world.files.outputs.len());
             let disk = *world.rng.choice(&disks).unwrap();
-            let mishap = match world.rng.u8(..24) {
+            let mishap = match world.rng.u8(..26) {
                 0..8 => Mishap::ReplaceIndex(output),
                 8 => Mishap::Delete(output),
                 9..13 => Mishap::Hang(disk),
@@ -26,6 +26,8 @@ impl Run {
                 18 => Mishap::Shed,
                 19 | 20 => Mishap::Evict,
                 21 => Mishap::Drain,
+                22 => Mishap::Delete(output),
+                23 => Mishap::Chmod(output),
                 _ => Mishap::HandOver,
             };
             // Fetches take milliseconds, retries tens of them, and stalls seconds.
@@ -43,7 +45,8 @@ impl Run {
                 if !output.is_deleted && output.committing.is_none() {
                     world.files.commit_index(at, &mut world.rng);
                     FRESH_COMMITS.set(FRESH_COMMITS.get() + 1);
-                    let gap = world.millis(0..3);
+                    let longest = world.rng.choice([3, 3, 3, 990]).unwrap();
+                    let gap = world.millis(0..longest);
                     world.schedule(gap, Event::Mishap(Mishap::ReplaceData(at)));
                 }
             }
@@ -54,6 +57,11 @@ impl Run {
             }
             Mishap::Settle => FRESH_COMMITS.set(FRESH_COMMITS.get() - 1),
             Mishap::Delete(at) => world.files.delete(at, world.now),
+            Mishap::Chmod(at) => {
+                world.files.chmod(at);
+                world.stays_fresh = true;
+                FRESH_COMMITS.set(FRESH_COMMITS.get() + 1);
+            }
             Mishap::Hang(disk) => {
                 let longest = world.rng.choice([20, 3000, 12_000]).unwrap();
                 let until = world.now + world.millis(0..longest);

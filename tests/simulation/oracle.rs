@@ -23,7 +23,7 @@ impl Asked {
         });
         let candidates: Vec<_> = blocks.collect();
         assert!(!candidates.is_empty(), "{self:?} never had {len} bytes");
-        Body { asked: self, candidates }
+        Body { asked: self, began: world.now, candidates }
     }
 
     /// A failure makes Spark rerun map tasks, so only a real loss excuses one.
@@ -35,10 +35,16 @@ impl Asked {
 
     /// Whether its reply could have become impossible to finish after it had begun.
     pub fn may_break(&self, world: &World) -> bool {
-        self.loss(world).is_some() || world.files.versions_since(self.output, self.at).count() > 1
+        let has_gone = world.files.versions_since(self.output, self.at).any(|v| v.ended.is_some());
+        self.fault(world).is_some() || has_gone && !world.may_hold_files
     }
 
     fn loss(&self, world: &World) -> Option<&'static str> {
+        let is_deleted = world.files.outputs[self.output].is_deleted;
+        self.fault(world).or(is_deleted.then_some("a failure for a deleted file"))
+    }
+
+    fn fault(&self, world: &World) -> Option<&'static str> {
         let output = &world.files.outputs[self.output];
         let lasted =
             |ends: &BTreeMap<_, Duration>, disk| ends.get(&disk).is_some_and(|end| *end >= self.at);
@@ -53,14 +59,13 @@ impl Asked {
             }
             Some(_) => None,
         });
-        damage
-            .or(output.is_deleted.then_some("a failure for a deleted file"))
-            .or(output.disks().any(was_fenced).then_some("a failure for a fenced disk"))
+        damage.or(output.disks().any(was_fenced).then_some("a failure for a fenced disk"))
     }
 }
 
 pub struct Body {
     pub asked: Asked,
+    began: Duration,
     /// The rest of each version's block that agrees with all bytes so far.
     candidates: Vec<&'static [u8]>,
 }
@@ -72,6 +77,16 @@ impl Body {
         self.candidates.retain_mut(|rest| rest.split_off(..bytes.len()) == Some(bytes));
         assert!(!self.candidates.is_empty(), "a wrong byte in {:?}", self.asked);
         bytes.len()
+    }
+
+    /// Notes what a whole body came through.
+    pub fn record(self, world: &mut World) {
+        if world.files.versions_since(self.asked.output, self.began).any(|v| v.ended.is_some()) {
+            world.seen.insert("a block that outlived its file");
+        }
+        if world.stays_fresh {
+            world.seen.insert("a block whose times stay fresh");
+        }
     }
 
     pub fn is_whole(&self) -> bool {

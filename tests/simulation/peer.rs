@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 
 use bytes::{Buf, Bytes, BytesMut};
 use faro::internals::auth::{Cipher, ClientAuth, ClientHandshake, ClientStep};
-use faro::internals::shuffle::placement::FileName;
 use faro::internals::shuffle::Block;
+use faro::internals::shuffle::placement::FileName;
 use faro::internals::wire::{Frame, Message, Names};
 
 use crate::files::PARTITIONS;
@@ -218,9 +218,8 @@ impl Peer {
             if let Some(body) = &mut self.body {
                 let taken = body.check(&self.received);
                 self.received.advance(taken);
-                if self.body.take_if(|body| body.is_whole()).is_none() {
-                    return;
-                }
+                let Some(body) = self.body.take_if(|body| body.is_whole()) else { return };
+                body.record(world);
             }
             match Frame::decode(&mut self.received, 1 << 16).expect("a broken frame") {
                 Some(frame) => self.handle(frame, world),

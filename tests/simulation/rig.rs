@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::fs;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use faro::internals::auth::{ClientAuth, ServerAuth};
 use faro::internals::conf::SparkConf;
@@ -19,11 +19,19 @@ const DAY: Duration = Duration::from_secs(24 * 3600);
 thread_local! {
     /// Commits that are under way or too recent to trust.
     pub static FRESH_COMMITS: Cell<u32> = const { Cell::new(0) };
+    /// The run's time.
+    pub static NOW: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+    static EPOCH: Instant = Instant::now();
 }
 
 /// Change times cannot be set, so it is the clock that decides whether files look fresh.
 fn clock() -> SystemTime {
     SystemTime::now() + if FRESH_COMMITS.get() > 0 { Duration::ZERO } else { 2 * DAY }
+}
+
+/// Files must lie for a day here, which a second of the run stands for.
+fn steady_clock() -> Instant {
+    EPOCH.with(|epoch| *epoch) + NOW.get() * DAY.as_secs() as u32
 }
 
 pub struct Rig {
@@ -42,7 +50,7 @@ impl Rig {
         roots.iter().for_each(|root| fs::create_dir_all(root.join("00")).unwrap());
         let shuffles = [16 << 20, 0].map(|index_cache_bytes| {
             let options = ShuffleOptions { roots: roots.to_vec(), index_cache_bytes };
-            let settling = Settling { together: DAY, apart: DAY, clock };
+            let settling = Settling { together: DAY, apart: DAY, clock, steady_clock };
             let shuffle = Shuffle::with_settling(options, settling);
             let executors = [
                 (APP, "three disks", &roots[..]),

@@ -13,7 +13,7 @@ use fastrand::Rng;
 use crate::files::Files;
 use crate::kernel::{Simulated, Socket};
 use crate::peer::Peer;
-use crate::rig::{APP, Rig};
+use crate::rig::{APP, FRESH_COMMITS, NOW, Rig};
 use crate::server::{Server, any_socket};
 use crate::trace::describe;
 use crate::world::{Event, Owner, World};
@@ -42,7 +42,9 @@ impl Run {
     pub fn new(rig: &Rig, seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
         let (shuffle, executors) = &rig.shuffles[usize::from(rng.u8(..4) == 0)];
-        shuffle.disks.open_files.set_cached_max(rng.choice([0, 2, 100, 100]).unwrap());
+        let held_files = rng.choice([0, 10_000, 10_000, 10_000]).unwrap();
+        shuffle.disks.open_files.set_max(rng.choice([0, 2, 100, 100]).unwrap(), held_files);
+        FRESH_COMMITS.set(0);
         let (server_auth, client_auth) = &rig.auths[rng.usize(..10).saturating_sub(7)];
         let mut node = Node::new(shuffle.clone(), server_auth.clone(), rig.metrics.clone());
         if rng.u8(..8) == 0 {
@@ -58,7 +60,8 @@ impl Run {
             pipes: rng.choice([0, 1, 8, 8]).unwrap(),
         };
         let executors = &executors[..rng.usize(1..=2)];
-        let world = World::new(Files::create(shuffle.clone(), executors, &mut rng), rng);
+        let mut world = World::new(Files::create(shuffle.clone(), executors, &mut rng), rng);
+        world.may_hold_files = held_files > 0;
         let mut run = Self::without_peers(world, Resources::new(node.into(), options));
         for _ in 0..run.world.rng.usize(1..=3) {
             let (usual, rng) = (run.world.files.usual_bytes as usize, &mut run.world.rng);
@@ -96,6 +99,7 @@ impl Run {
     pub fn step(&mut self, traced: bool) -> bool {
         let Some(((at, _), event)) = self.world.events.pop_first() else { return false };
         self.world.now = at;
+        NOW.set(at);
         if traced {
             eprintln!("{at:>14.6?} {}", describe(&event));
         }
@@ -150,8 +154,6 @@ impl Run {
             let connection = Connection::resume(node, handover, seed, self.world.instant());
             let owner = Owner { socket, sender: server.owner.sender + 1 };
             self.servers[socket] = Some(self.serve(owner, connection));
-        } else if is_quiet && server.mode == Mode::HandingOver {
-            self.close(server);
         } else {
             self.servers[socket] = Some(server);
         }

@@ -38,6 +38,8 @@ pub enum Mishap {
     /// Files count as freshly written from the replacement of an index until this.
     Settle,
     Delete(usize),
+    /// A script begins to `chmod` the files, so that their change times stay fresh for good.
+    Chmod(usize),
     Hang(DiskId),
     Fence(DiskId, bool),
     /// No descriptor can be had for a while.
@@ -70,6 +72,9 @@ pub struct World {
     /// Until when each disk was fenced.
     pub fenced_until: BTreeMap<DiskId, Duration>,
     pub starved_until: Duration,
+    /// Whether there are descriptors for replies to keep their files open.
+    pub may_hold_files: bool,
+    pub stays_fresh: bool,
     /// When a byte was last sent or a job last finished.
     pub busy_at: Duration,
     /// Of 256 calls, how many go wrong.
@@ -96,6 +101,8 @@ impl World {
             hung_until: BTreeMap::new(),
             fenced_until: BTreeMap::new(),
             starved_until: Duration::ZERO,
+            may_hold_files: true,
+            stays_fresh: false,
             busy_at: Duration::ZERO,
             seen: BTreeSet::new(),
         }

@@ -2,6 +2,8 @@
 
 import random
 import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -61,7 +63,7 @@ def assert_serves(client, server):
 
 
 def run_job(folder, spark, conf):
-    """Read a shuffle whose executor is gone, then again through takeovers. Returns the retries."""
+    """Read a shuffle whose executor is gone, then again through takeovers, with no retry."""
     conf = {**conf, "spark.shuffle.readHostLocalDisk": "false"}
     with (
         Faro(folder / "faro", conf) as faro,
@@ -83,12 +85,12 @@ def run_job(folder, spark, conf):
         assert read.clean and read.remote_bytes == written, read
         faro.take_over()
         read_through_a_fresh_faro()
-        return app.retries()
+        assert app.retries() == 0
 
 
 @pytest.mark.matrix
 def test_job_with_sasl(tmp_path):
-    assert run_job(tmp_path, SPARK_4, SASL) == 0
+    run_job(tmp_path, SPARK_4, SASL)
 
 
 @pytest.mark.matrix
@@ -102,6 +104,49 @@ def test_job_with_gcm(tmp_path):
 
 def test_job_with_tls(tmp_path):
     run_job(tmp_path, SPARK_4, PKCS12)
+
+
+@pytest.mark.parametrize(
+    "conf",
+    [
+        pytest.param(aes("CTR", 2), marks=pytest.mark.matrix, id="ctr"),
+        pytest.param(aes("GCM", 2), marks=pytest.mark.matrix, id="gcm"),
+        pytest.param(
+            {**PKCS12, "spark.ssl.rpc.protocol": "TLSv1.2"}, marks=pytest.mark.matrix, id="tls-1.2"
+        ),
+        pytest.param({**PKCS12, "spark.ssl.rpc.protocol": "TLSv1.3"}, id="tls-1.3"),
+    ],
+)
+def test_takeovers_cut_no_request_of_sparks_client(tmp_path, conf):
+    # Under TLS 1.3, Java then asks for new keys after each MiB.
+    security = tmp_path / "java.security"
+    security.write_text("jdk.tls.keyLimits=AES/GCM/NoPadding KeyUpdate 2^20\n")
+    strict = {**conf, "spark.shuffle.io.maxRetries": "0", "java.security.properties": security}
+    is_over = threading.Event()
+    with (
+        Faro(tmp_path / "faro", conf) as faro,
+        SparkClient(SPARK_4, tmp_path, strict) as client,
+        ThreadPoolExecutor() as pool,
+    ):
+        assert_serves(client, faro)
+
+        def ask():
+            rounds = 0
+            while not is_over.is_set() or rounds < 10:
+                assert client.fetch(faro, "1", NAMES) == BLOCKS
+                assert list(client.call("local_dirs", port=faro.port, executors=["1"])) == ["1"]
+                rounds += 1
+
+        asking = pool.submit(ask)
+        try:
+            for _ in range(8):
+                faro.take_over()
+        finally:
+            is_over.set()
+        asking.result()
+        # The client is idle now, so this is the connection that it had.
+        faro.take_over()
+        assert faro.metrics().sum("faro_connections") == 1
 
 
 @pytest.mark.parametrize(

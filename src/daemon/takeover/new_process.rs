@@ -6,7 +6,6 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::Arc;
 
-use base64::prelude::{BASE64_STANDARD, Engine as _};
 use futures_util::{Stream, stream};
 use serde_json::Value;
 use tokio::time::{sleep, timeout};
@@ -204,10 +203,8 @@ fn judge(differences: &[Difference], allowed: &[Promise]) -> io::Result<()> {
 
 async fn next_connection(receiver: &mut Receiver) -> io::Result<Option<PassedConnection>> {
     match next_step(receiver).await? {
-        Step::Connection { held, app_id } => {
-            let socket = receiver.descriptor()?.into();
-            let held = BASE64_STANDARD.decode(held).map_err(io::Error::other)?;
-            Ok(Some(PassedConnection { socket, held, app_id }))
+        Step::Connection(handover) => {
+            Ok(Some(PassedConnection { socket: receiver.descriptor()?.into(), handover }))
         }
         Step::End => Ok(None),
         _ => out_of_order(),

@@ -6,7 +6,6 @@ use std::mem::take;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
-use base64::prelude::{BASE64_STANDARD, Engine as _};
 use futures_util::{FutureExt, Stream, StreamExt};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
@@ -156,9 +155,8 @@ impl Successor {
         let Self { sender, receiver, .. } = self;
         let sending = async {
             while let Some(connection) = connections.next().await {
-                let PassedConnection { socket, held, app_id } = unsent.insert(connection);
-                let held = BASE64_STANDARD.encode(held);
-                let step = Step::Connection { held, app_id: app_id.clone() };
+                let PassedConnection { socket, handover } = unsent.insert(connection);
+                let step = Step::Connection(handover.clone());
                 sender.send_with(&step, &[socket.as_fd()]).await?;
                 *unsent = None;
             }

@@ -5,6 +5,7 @@ use std::io;
 use serde::{Deserialize, Serialize};
 
 use super::promises::Promises;
+use crate::connection::Handover;
 use crate::limits::service::TAKEOVER_LINE_BYTES_MAX;
 use crate::node::access::Caller;
 use crate::operator::channel::Receiver;
@@ -46,8 +47,8 @@ pub enum Step {
     Accept,
     /// Old: it will not write or accept again.
     Go,
-    /// Old: carries a client's socket. `held` is the Base64 of what was read and not answered.
-    Connection { held: String, app_id: Option<String> },
+    /// Old: carries a client's socket.
+    Connection(Handover),
     /// Old: there are no more connections.
     End,
     /// New: it serves, and has them all. The old process may exit.

@@ -14,6 +14,11 @@ impl Sender {
         self.progress_at.max(self.connection.last_frame_at())
     }
 
+    /// When the peer last took some of a block.
+    pub fn block_sent_at(&self) -> Option<Instant> {
+        self.block_sent_at
+    }
+
     /// When the next turn is due, if nothing else happens first.
     pub fn deadline(&self, now: Instant) -> Option<Instant> {
         let of_queues = self.queues.iter().enumerate().flat_map(|(at, queue)| {

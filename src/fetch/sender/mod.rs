@@ -43,6 +43,7 @@ pub struct Sender {
     opened_at: Instant,
     /// When the peer last took a byte, or faro last finished something for it.
     progress_at: Instant,
+    block_sent_at: Option<Instant>,
 }
 
 impl Sender {
@@ -62,6 +63,7 @@ impl Sender {
             stalled: false,
             opened_at: now,
             progress_at: now,
+            block_sent_at: None,
         }
     }
 

@@ -81,7 +81,7 @@ impl Sender {
         let Some(at) = self.sending.and_then(|key| self.position(key)) else { return };
         let ready = &mut self.queues[at].ready;
         let Some(batch) = ready.front_mut().filter(|_| bytes > 0) else { return };
-        (self.progress_at, self.stalled) = (now, false);
+        (self.progress_at, self.block_sent_at, self.stalled) = (now, Some(now), false);
         self.window.record_sent(bytes);
         batch.advance(bytes, &self.resources.node, |failure| self.connection.note(failure));
         if batch.is_sent() && ready.pop_front().is_some_and(|batch| batch.ends_reply()) {

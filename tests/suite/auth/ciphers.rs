@@ -1,7 +1,14 @@
 //! The ciphers as byte streams: cut anywhere, altered, or met by another cipher.
 
+use std::io::{Read, Write};
+
 use bytes::BytesMut;
-use faro::internals::auth::CipherError;
+use faro::internals::auth::{Cipher, CipherError};
+use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::{ClientConfig, ClientConnection, RootCertStore};
+use serde_json::json;
 
 use super::{Certificate, Pair, Settings, assert_says, open, seal};
 
@@ -59,6 +66,116 @@ fn any_writes_cut_into_any_reads_arrive_whole() {
             assert!(received == sent, "{client:?}");
             std::mem::swap(&mut client, &mut server);
         }
+    }
+}
+
+/// As a takeover does it.
+fn passed_on(cipher: Cipher) -> Cipher {
+    Cipher::import(cipher.export().unwrap().to_string().parse().unwrap()).unwrap()
+}
+
+#[test]
+fn a_server_goes_on_in_another_process_from_any_byte() {
+    let mut random = fastrand::Rng::with_seed(5);
+    let sent = stream(&mut random, 70_000);
+    for Pair { mut client, mut server } in every_pair() {
+        let wire = [seal(&mut client, &sent[..100]), seal(&mut client, &sent[100..])].concat();
+        let (mut rest, mut echo) = (&wire[..], Vec::new());
+        while !rest.is_empty() {
+            let len = if wire.len() - rest.len() < 200 { 1 } else { random.usize(..20_000) };
+            let plain = open(&mut server, rest.split_off(..len.min(rest.len())).unwrap()).unwrap();
+            server = passed_on(server);
+            server.seal(&plain, &mut echo).unwrap();
+        }
+        assert!(open(&mut client, &echo).unwrap() == sent, "{client:?}");
+    }
+}
+
+/// A later release must still read these.
+#[test]
+fn the_states_of_hand_over_version_2_are_read() {
+    let key = json!({"bits128": vec![1; 16]});
+    let keystream = json!({"key": key, "first_counter": vec![2; 16], "used_bytes": 0});
+    let segments = json!({"key": key, "nonce": vec![3; 12], "next": 1});
+    let direction = json!({
+        "is_chacha": false, "key": vec![1; 16], "iv": vec![2; 12], "sequence": 7, "secret": null,
+    });
+    let gcm = |expected| json!({"gcm": {"key": key, "expected": expected, "partial": [4], "verified": true}});
+    for state in [
+        json!({"ctr": {"sending": keystream, "receiving": keystream, "start": [[9, 0]]}}),
+        gcm(json!("lead")),
+        gcm(json!({"seed": {"record_len": 99}})),
+        gcm(json!({"segment": {"segments": segments, "left": 99}})),
+        json!({"tls_records": {
+            "sending": direction, "receiving": direction,
+            "partial": [23], "owes_key_update": false, "has_peer_closed": false,
+        }}),
+    ] {
+        assert_eq!(Cipher::import(state.clone()).unwrap().export(), Some(state));
+    }
+    assert!(Cipher::import(json!({"rot13": {}})).is_err());
+}
+
+#[test]
+fn every_tls_suite_outlasts_takeovers_and_key_updates() {
+    let names = ["-addext", "subjectAltName=DNS:worker", "-addext", "basicConstraints=CA:FALSE"];
+    let certificate = Certificate::generate("/CN=worker", &names);
+    let auth = Settings::default().with_tls(&certificate).server();
+    let mut roots = RootCertStore::empty();
+    roots.add(CertificateDer::from_pem_file(certificate.chain()).unwrap()).unwrap();
+    for suite in default_provider().cipher_suites {
+        if format!("{suite:?}").contains("RSA") {
+            continue;
+        }
+        let mut provider = default_provider();
+        provider.cipher_suites = vec![suite];
+        let config = ClientConfig::builder_with_provider(provider.into())
+            .with_protocol_versions(&[suite.version()])
+            .unwrap()
+            .with_root_certificates(roots.clone())
+            .with_no_client_auth();
+        let mut client =
+            ClientConnection::new(config.into(), "worker".try_into().unwrap()).unwrap();
+        let exchange = |client: &mut ClientConnection, server: &mut Cipher| {
+            let (mut wire, mut plain, mut reply) = (Vec::new(), BytesMut::new(), Vec::new());
+            while client.write_tls(&mut wire).unwrap() > 0 {}
+            server.open(&wire, &mut plain, &mut reply).unwrap();
+            server.seal(&plain, &mut reply).unwrap();
+            let mut reply = &reply[..];
+            while !reply.is_empty() {
+                client.read_tls(&mut reply).unwrap();
+                client.process_new_packets().unwrap();
+            }
+        };
+        let mut server = auth.tls().unwrap();
+        (0..2).for_each(|_| exchange(&mut client, &mut server));
+        for round in 0..4 {
+            let mut state = server.export().unwrap();
+            let sending = state["tls_records"]["sending"].clone();
+            assert_eq!(client.refresh_traffic_keys().is_ok(), suite.tls13().is_some());
+            server = Cipher::import(state).unwrap();
+            client.writer().write_all(&[round; 100]).unwrap();
+            exchange(&mut client, &mut server);
+            let mut echo = [9; 100];
+            client.reader().read_exact(&mut echo).unwrap();
+            assert_eq!(echo, [round; 100], "{suite:?}");
+            state = server.export().unwrap();
+            let is_renewed = state["tls_records"]["sending"]["key"] != sending["key"];
+            assert_eq!(is_renewed, suite.tls13().is_some());
+            server = Cipher::import(state).unwrap();
+        }
+    }
+}
+
+#[test]
+fn a_worn_tls_key_is_renewed_or_given_up() {
+    for (connect, is_tls13) in verifying()[2..].iter().zip([false, true]) {
+        let mut state = connect().server.export().unwrap();
+        state["tls_records"]["sending"]["sequence"] = (1 << 24).into();
+        let mut server = Cipher::import(state).unwrap();
+        assert_eq!(server.seal(b"more", &mut Vec::new()).is_ok(), is_tls13);
+        let sequence = &server.export().unwrap()["tls_records"]["sending"]["sequence"];
+        assert_eq!(sequence == 1, is_tls13);
     }
 }
 

@@ -165,7 +165,7 @@ fn a_step_cut_or_altered_at_any_byte_opens_nothing() {
 #[test]
 fn a_resumed_gate_is_open_only_if_it_was_bound() {
     let server = Settings::sasl().server();
-    assert_eq!(server.resume(Some(APP.into())).app_id(), Some(APP));
-    assert!(!server.resume(None).is_open());
-    assert!(Arc::new(ServerAuth::disabled()).resume(None).is_open());
+    assert_eq!(server.resume(Some(APP.into()), false).app_id(), Some(APP));
+    assert!(!server.resume(None, false).is_open());
+    assert!(Arc::new(ServerAuth::disabled()).resume(None, false).is_open());
 }

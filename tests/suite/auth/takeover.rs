@@ -4,20 +4,22 @@ use std::io::Write;
 
 use faro::internals::auth::{Secret, sasl};
 use faro::internals::wire::{Frame, Message};
+use serde_json::json;
 
-use super::{APP, Certificate, SECRET, Session, Settings, assert_says};
-use crate::support::{Faro, RawConnection};
+use super::{APP, Certificate, SECRET, Session, Settings, assert_says, set_secret};
+use crate::support::{Faro, RawConnection, wait_until};
 
-fn encrypted(certificate: &Certificate) -> [Settings; 3] {
-    [Settings::aes("CTR", 1), Settings::aes("GCM", 2), Settings::sasl().with_tls(certificate)]
+fn encrypted(certificate: &Certificate) -> [Settings; 4] {
+    let tls =
+        |protocol| Settings::sasl().with_tls(certificate).with("spark.ssl.protocol", protocol);
+    [Settings::aes("CTR", 1), Settings::aes("GCM", 2), tls("TLSv1.2"), tls("TLSv1.3")]
 }
 
-/// Starts a successor, and returns once the old process has closed a connection that was idle.
-/// Whatever has been silent for longer is then past its patience too.
+/// Starts a successor, and returns once the old process's loops are passing connections to it.
 fn take_over(old: &Faro, settings: &Settings) -> Faro {
-    let mut idle = Session::start(old, settings, "idle");
+    let _idle = settings.connect(old, "idle").unwrap();
     let new = old.successor();
-    idle.connection.expect_closed();
+    wait_until("the first connection", || new.metric("faro_connections") > 0.0);
     new
 }
 
@@ -56,7 +58,7 @@ fn a_successor_that_requires_encryption_closes_the_plain_connections() {
 }
 
 #[test]
-fn an_encrypted_connection_finishes_its_streams_and_then_closes() {
+fn an_encrypted_connection_finishes_its_streams_and_follows_every_successor() {
     let certificate = Certificate::self_signed();
     for settings in encrypted(&certificate) {
         let mut old = patient(&settings);
@@ -65,63 +67,82 @@ fn an_encrypted_connection_finishes_its_streams_and_then_closes() {
         let (stream, _) = busy.connection.open(&request).unwrap();
         busy.connection.request_chunk(stream, 0);
 
-        let new = take_over(&old, &settings);
+        let mut second = take_over(&old, &settings);
+        let mut third = second.successor();
         assert!(busy.connection.receive_chunk(stream, 0).unwrap() == busy.blocks[0]);
         busy.assert_fetches();
         assert!(busy.connection.chunk(stream, 1).unwrap() == busy.blocks[1]);
-        busy.connection.expect_closed();
-        busy.connection = settings.connect(&new, APP).unwrap();
+        assert!(old.wait().success() && second.wait().success());
         busy.assert_fetches();
-        assert!(old.wait().success());
+        let _fourth = third.successor();
+        assert!(third.wait().success());
+        busy.assert_fetches();
     }
 }
 
 #[test]
-fn an_encrypted_connection_gets_the_answers_that_only_the_successor_has() {
+fn requests_that_wait_for_the_successor_are_answered_under_the_same_cipher() {
     let certificate = Certificate::self_signed();
     for settings in encrypted(&certificate) {
         let mut old = patient(&settings);
-        let [mut registering, mut asking, mut fetching, mut other] =
-            [APP, APP, APP, "other"].map(|app| settings.connect(&old, app).unwrap());
+        let mut session = Session::start(&old, &settings, APP);
+        let request = session.request();
+        let (stream, _) = session.connection.open(&request).unwrap();
         let new = take_over(&old, &settings);
-        let late = Session::with_blocks(&new, &settings, APP, &[100, 70_000, 3 << 20]);
+        let other = Session::start(&new, &settings, "other");
 
-        registering.register(&new.launcher.executor(APP, "2").registration).unwrap();
-        let exec_ids = vec!["1".into(), "2".into()];
-        asking.rpc(&Message::GetLocalDirsForExecutors { app_id: APP.into(), exec_ids }).unwrap();
-        assert!(fetching.fetch(&late.request()).unwrap() == late.blocks);
-
-        for mut connection in [registering, asking, fetching] {
-            connection.expect_closed();
-        }
-        // The registration starts the relay, so the fetch meets the successor's own check.
-        let registration = new.launcher.executor("other", "1").registration;
-        let requests = [(1, Message::RegisterExecutor(registration)), (2, late.request())];
-        let wire = requests.map(|(request_id, request)| {
-            other.encode(&Frame::RpcRequest { request_id, body: request.encode() })
-        });
-        other.socket.write_all(&wire.concat()).unwrap();
-        let replies = format!("{:?}", [other.receive().0, other.receive().0]);
-        assert_says(&replies, "RpcResponse { request_id: 1");
-        assert_says(&replies, "not authorized");
-        drop(other);
+        let connection = &mut session.connection;
+        let registration = new.launcher.executor(APP, "2").registration;
+        let registering = connection.send_rpc(&Message::RegisterExecutor(registration));
+        let prying = connection.send_rpc(&other.request());
+        (0..2).for_each(|chunk| connection.request_chunk(stream, chunk));
+        let replies = format!("{:?}", [(); 4].map(|()| connection.receive().0));
+        assert_says(&replies, &format!("RpcResponse {{ request_id: {registering}"));
+        assert_says(&replies, &format!("RpcFailure {{ request_id: {prying}"));
         assert!(old.wait().success());
     }
 }
 
 #[test]
-fn an_encrypted_connection_is_not_closed_in_the_middle_of_a_request() {
+fn an_encrypted_connection_follows_in_the_middle_of_a_request() {
     let certificate = Certificate::self_signed();
     for settings in encrypted(&certificate) {
-        let old = patient(&settings);
+        let mut old = patient(&settings);
         let mut session = Session::start(&old, &settings, APP);
         let request = Frame::RpcRequest { request_id: 9, body: session.request().encode() };
         let wire = session.connection.encode(&request);
         session.connection.socket.write_all(&wire[..20]).unwrap();
 
-        let _new = take_over(&old, &settings);
+        let _new = old.successor();
+        assert!(old.wait().success());
         session.connection.socket.write_all(&wire[20..]).unwrap();
         assert_eq!(session.connection.receive_stream(9).unwrap().1, 2);
+    }
+}
+
+#[test]
+fn a_connection_whose_secret_goes_during_a_takeover_does_not_live_on() {
+    for settings in [Settings::sasl(), Settings::aes("GCM", 2)] {
+        let mut old = patient(&settings);
+        let own = settings.clone().with("spark.authenticate.secret", "its own");
+        let sessions = ["replaced", "removed", "kept"].map(|app| {
+            set_secret(&old, app, "its own");
+            let mut session = Session::start(&old, &own, app);
+            let request = session.request();
+            // It keeps the connection in the old process.
+            (session.connection.open(&request).unwrap().0, session)
+        });
+        let new = take_over(&old, &settings);
+        set_secret(&new, "replaced", "another's");
+        new.control(json!({"op": "remove_secret", "app_id": "removed"}));
+        let [mut replaced, mut removed, mut kept] = sessions.map(|(stream, mut session)| {
+            (0..2).for_each(|chunk| _ = session.connection.chunk(stream, chunk).unwrap());
+            session
+        });
+        assert!(old.wait().success());
+        replaced.connection.expect_closed();
+        removed.connection.expect_closed();
+        kept.assert_fetches();
     }
 }
 

@@ -52,6 +52,15 @@ fn it_is_off_without_a_secret_and_a_wrong_one_changes_nothing() {
 }
 
 #[test]
+fn a_peer_is_still_one_after_a_takeover() {
+    let mut old = node().start();
+    let mut peer = as_peer(&old, PEER_SECRET).unwrap();
+    let _new = old.successor();
+    assert!(old.wait().success());
+    assert_eq!(ask(&mut peer, PING), Ok(PeerReply::Done));
+}
+
+#[test]
 fn only_the_peers_secret_and_an_encrypted_connection_make_a_peer() {
     let open = node().start();
     assert!(ask(&mut open.connect(), PING).unwrap_err().contains("Only a peer"));

@@ -67,7 +67,10 @@ fn whichever_step_the_new_process_dies_at_the_old_one_serves_on() {
         |peer| peer.say("accept"),
         |peer| assert_eq!(peer.receive(), json!({"step": "go"})),
         |peer| {
-            assert_eq!(peer.receive(), json!({"step": "connection", "held": "", "app_id": null}))
+            let plain = json!({
+                "step": "connection", "held": "", "app_id": null, "secret_digest": null, "cipher": null,
+            });
+            assert_eq!(peer.receive(), plain);
         },
         |peer| _ = peer.skip_to("end"),
     ];
@@ -107,7 +110,7 @@ fn a_registration_waits_to_learn_which_process_writes() {
     successor.say("send_records");
     successor.skip_to("end_of_records");
     assert_eq!(Peer::ask(&old, &[2]).receive()["error"], "another takeover is under way");
-    let _while_it_loads = Job::on(&old, "early");
+    let while_it_loads = Job::on(&old, "early");
     successor.say("ready");
     assert_eq!(successor.receive()["change"]["id"]["key"], "early");
     successor.skip_to("offer");
@@ -116,7 +119,8 @@ fn a_registration_waits_to_learn_which_process_writes() {
     let mut connection = old.connect();
     let request =
         connection.send_rpc(&Message::RegisterExecutor(job.executor.registration.clone()));
-    old.wait_for_metric("faro_executors", 2.0);
+    // Requests are read in order, so the registration has been by then.
+    while_it_loads.assert_served(&mut connection);
     connection.assert_unanswered();
     drop(successor);
     connection.receive_rpc(request).unwrap();

@@ -14,13 +14,13 @@ fn sasl(secret: &'static str) -> Conf {
     vec![("spark.authenticate", "true"), ("spark.authenticate.secret", secret)]
 }
 
-fn aes(cipher: &'static str) -> Conf {
+pub fn aes(cipher: &'static str) -> Conf {
     let crypto =
         [("spark.network.crypto.enabled", "true"), ("spark.network.crypto.cipher", cipher)];
     [sasl("secret"), crypto.into()].concat()
 }
 
-fn with(launcher: &Launcher, conf: &Conf) -> Launcher {
+pub fn with(launcher: &Launcher, conf: &Conf) -> Launcher {
     conf.iter().fold(launcher.clone(), |launcher, (key, value)| launcher.conf(key, value))
 }
 

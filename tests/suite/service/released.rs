@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
+use faro::internals::auth::ClientAuth;
 use serde_json::json;
 
 use super::Job;
-use super::promises::assert_promises_are_kept;
+use super::promises::{aes, assert_promises_are_kept, with};
 use super::takeover::assert_takeovers_under_load_lose_nothing;
 use crate::evacuation::{Driver, Evacuation, node};
 use crate::support::{Faro, Launcher};
@@ -80,6 +81,22 @@ fn it_opens_the_stores_that_an_evacuation_leaves_and_serves_what_was_adopted() {
 #[ignore = "needs the released binary: .ci/run released"]
 fn a_takeover_from_it_keeps_its_promises() {
     assert_promises_are_kept(released);
+}
+
+#[test]
+#[ignore = "needs the released binary: .ci/run released"]
+fn what_it_relays_of_an_encrypted_connection_is_answered() {
+    let conf = aes("AES/GCM/NoPadding");
+    let ours = with(&Launcher::default(), &conf);
+    let mut old = released(&ours).start();
+    let client = ClientAuth::from_conf(&conf.into_iter().collect()).unwrap();
+    let mut connection = old.connect().secure(&client, "app").unwrap();
+    let _new = ours.clone().args(["--takeover"]).start();
+    let job = Job::unregistered(ours.executor("app", "1"));
+    connection.register(&job.executor.registration).unwrap();
+    job.assert_served(&mut connection);
+    drop(connection);
+    assert!(old.wait().success());
 }
 
 #[test]

@@ -50,6 +50,28 @@ fn an_abandoned_stream_does_not_keep_the_old_process() {
 }
 
 #[test]
+fn a_stream_that_moves_outlasts_the_grace_period() {
+    let mut old = with_grace("1500ms");
+    let executor = old.executor("app", "1");
+    executor.write_map(0, 0, &["block"; 30_000]);
+    let mut moving = old.connect();
+    let (stream, count) = moving.open(&executor.blocks(0, 0, 0..30_000)).unwrap();
+    let _abandoned = Job::on(&old, "2").half_fetch(&old);
+    let mut chunks = 0..count;
+    let mut read = |chunk| assert_eq!(moving.chunk(stream, chunk).unwrap(), b"block");
+    read(chunks.next().unwrap());
+    let _new = old.successor();
+    wait_until("the grace period to end", || {
+        read(chunks.next().unwrap());
+        old.log().contains("grace")
+    });
+    read(chunks.next().unwrap());
+    assert!(old.is_running());
+    drop(moving);
+    assert!(old.wait().success());
+}
+
+#[test]
 fn a_slow_stream_may_span_several_takeovers() {
     let mut first = with_grace("1h");
     let job = Job::on(&first, "1");

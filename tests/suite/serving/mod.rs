@@ -3,6 +3,7 @@
 mod bad_files;
 mod bad_input;
 mod bytes;
+mod changing_files;
 mod control;
 mod fallback;
 mod ring;

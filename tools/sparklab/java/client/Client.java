@@ -53,6 +53,9 @@ public final class Client implements DownloadFileManager {
     if (op.equals("remove")) {
       return remove(arguments);
     }
+    if (op.equals("local_dirs")) {
+      return localDirs(arguments);
+    }
     return op.equals("fetch") ? fetch(arguments) : register(arguments);
   }
 
@@ -61,6 +64,13 @@ public final class Client implements DownloadFileManager {
     String[] blocks = strings(arguments.get("blocks"));
     Object count = call("removeBlocks", HOST, port, arguments.get("executor").asText(), blocks);
     return Collections.singletonMap("removed", ((Future<?>) count).get());
+  }
+
+  private Map<String, ?> localDirs(JsonNode arguments) throws Exception {
+    CompletableFuture<Map<String, String[]>> dirs = new CompletableFuture<>();
+    String[] executors = strings(arguments.get("executors"));
+    call("getHostLocalDirs", HOST, arguments.get("port").asInt(), executors, dirs);
+    return dirs.get();
   }
 
   private Map<String, ?> register(JsonNode arguments) throws Exception {
