@@ -16,12 +16,19 @@ use tokio::task::coop::consume_budget;
 
 use super::content::Content;
 use super::layout::{Layout, SHUFFLE_ID};
-use super::{Cache, Data, Result, Workload, progress_bar, units};
+use super::{Cache, Result, Workload, progress_bar, units};
 use crate::client::Registration;
 use crate::shuffle::placement::{FileName, Placement};
 
 const EXECUTOR_DIR: &str = "blockmgr";
 const MERGE_DIR: &str = "merge_manager";
+
+pub enum Data {
+    /// Written beneath these roots.
+    New { roots: Vec<PathBuf>, keep: bool },
+    /// The directories of a data set that was kept, as the server sees them.
+    Kept(Vec<PathBuf>),
+}
 
 pub struct DataSet {
     pub layout: Arc<Layout>,

@@ -1,7 +1,5 @@
 //! HdrHistogram's interval log: a compressed histogram for each second of a run.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
@@ -12,6 +10,7 @@ use hdrhistogram::serialization::interval_log::{
 use hdrhistogram::serialization::{Deserializer, V2DeflateSerializer};
 
 use super::{Histogram, Result, new_histogram};
+use crate::conf::read_bounded;
 use crate::limits::client::BENCH_LOG_BYTES_MAX;
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -78,12 +77,7 @@ pub fn read(path: &Path) -> Result<Histogram> {
 
 fn sum_intervals(path: &Path) -> Result<Histogram> {
     const NOT_A_LOG: &str = "it is not an HdrHistogram log, such as --hdr-log writes";
-    let mut text = Vec::new();
-    if File::open(path)?.take(BENCH_LOG_BYTES_MAX + 1).read_to_end(&mut text)? as u64
-        > BENCH_LOG_BYTES_MAX
-    {
-        return Err(format!("it is larger than {BENCH_LOG_BYTES_MAX} bytes").into());
-    }
+    let text = read_bounded(path, BENCH_LOG_BYTES_MAX as usize)?;
     let mut sum = new_histogram();
     for entry in IntervalLogIterator::new(&text) {
         if let LogEntry::Interval(interval) = entry.map_err(|_| NOT_A_LOG)? {

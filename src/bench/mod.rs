@@ -1,5 +1,6 @@
 //! `faro bench`: a data set in Spark's layout, a load on it, and reports of what that cost.
 
+mod common;
 mod content;
 mod data_set;
 mod device;
@@ -16,16 +17,16 @@ pub mod units;
 mod usage;
 mod workload;
 
-use std::io;
-use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use nix::sched::{CpuSet, sched_setaffinity};
+use nix::sched::CpuSet;
 use nix::unistd::Pid;
 
+pub use self::common::Error;
+use self::common::{Histogram, Result, new_histogram, pin_thread, progress_bar};
+pub use self::data_set::Data;
 use self::data_set::DataSet;
 use self::layout::Layout;
 use self::load::Load;
@@ -36,11 +37,6 @@ use self::server::OwnServer;
 use self::usage::Process;
 pub use self::workload::{Cache, Sizes, Workload};
 use crate::client::{self, Client};
-
-/// Nothing recovers from an error here, so it is only a line for the user.
-pub type Error = Box<dyn std::error::Error + Send + Sync>;
-type Result<T, E = Error> = std::result::Result<T, E>;
-type Histogram = hdrhistogram::Histogram<u64>;
 
 pub struct Bench<'a> {
     pub workload: Workload,
@@ -62,13 +58,6 @@ pub enum Server {
         address: String,
         pid: Option<i32>,
     },
-}
-
-pub enum Data {
-    /// Written beneath these roots.
-    New { roots: Vec<PathBuf>, keep: bool },
-    /// The directories of a data set that was kept, as the server sees them.
-    Kept(Vec<PathBuf>),
 }
 
 impl Bench<'_> {
@@ -127,22 +116,23 @@ async fn measure(
         totals = Totals::default();
         totals.local_dirs = is_cold.then(|| LocalDirs::new(data_set));
         let bar = progress_bar(name, duration.as_millis() as u64, "{msg}");
-        while totals.elapsed < duration {
+        while totals.all.elapsed < duration {
             if let Some(dirs) = &mut totals.local_dirs {
                 data_set.evict().await?;
                 dirs.start_pass();
             }
             let first_fetch = load.next_fetch();
             let before = (client.usage()?, server.map(Process::usage).transpose()?);
-            let mut round = load.start(duration - totals.elapsed, pass);
+            let mut round = load.start(duration - totals.all.elapsed, pass);
             loop {
                 let ended = tokio::time::timeout(TICK, round.finish()).await.ok().transpose()?;
                 totals.add(round.take_tally());
                 if let Some(server) = server {
                     totals.resident_bytes = totals.resident_bytes.max(server.resident_bytes()?);
                 }
-                bar.set_position(totals.elapsed.as_millis() as u64);
-                bar.set_message(terminal::throughput(totals.blocks, totals.bytes, totals.elapsed));
+                let all = &totals.all;
+                bar.set_position(all.elapsed.as_millis() as u64);
+                bar.set_message(terminal::throughput(all.blocks, all.bytes, all.elapsed));
                 if ended.is_some() {
                     break;
                 }
@@ -167,23 +157,4 @@ async fn measure(
         }
     }
     Ok(totals)
-}
-
-/// Drawn only on a terminal, and gone when dropped.
-fn progress_bar(name: &str, len: u64, detail: &str) -> ProgressBar {
-    let template = format!("{name:<11} {{bar:24}} {{percent:>3}}%  {detail}");
-    let style = ProgressStyle::with_template(&template).expect("the templates are fixed");
-    ProgressBar::new(len).with_style(style).with_finish(ProgressFinish::AndClear)
-}
-
-/// Confines the calling thread, and whatever it starts from now on.
-fn pin_thread(cpus: Option<CpuSet>) -> io::Result<()> {
-    let Some(cpus) = cpus else { return Ok(()) };
-    sched_setaffinity(Pid::from_raw(0), &cpus)
-        .map_err(|_| io::Error::other("none of the CPUs that were asked for is available"))
-}
-
-/// Latencies in nanoseconds, to three significant digits, growing to fit any value.
-fn new_histogram() -> Histogram {
-    Histogram::new(3).expect("three digits are within the library's range")
 }

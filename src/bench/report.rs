@@ -11,22 +11,18 @@ use super::hdr_log::Log;
 use super::load::Tally;
 use super::local_dirs::{Limit, LocalDirReport, LocalDirs, SATURATED};
 use super::usage::Usage;
-use super::{Histogram, Workload, new_histogram};
+use super::{Histogram, Workload};
 
 /// The sums of a run in progress.
+#[derive(Default)]
 pub struct Totals {
-    pub elapsed: Duration,
-    pub fetches: u64,
-    pub blocks: u64,
-    pub bytes: u64,
-    pub unsent: u64,
+    pub all: Tally,
     pub merged_blocks: Option<u64>,
     pub client: Usage,
     pub server: Option<Usage>,
     pub resident_bytes: u64,
     /// Only in a cold run.
     pub local_dirs: Option<LocalDirs>,
-    latency: Histogram,
     log: Log,
 }
 
@@ -100,39 +96,20 @@ pub struct Cpu {
     pub cpu_seconds_per_gib: f64,
 }
 
-impl Default for Totals {
-    fn default() -> Self {
-        Self {
-            elapsed: Duration::ZERO,
-            fetches: 0,
-            blocks: 0,
-            bytes: 0,
-            unsent: 0,
-            merged_blocks: None,
-            client: Usage::default(),
-            server: None,
-            resident_bytes: 0,
-            local_dirs: None,
-            latency: new_histogram(),
-            log: Log::default(),
-        }
-    }
-}
-
 impl Totals {
     pub fn add(&mut self, tally: Tally) {
-        self.elapsed += tally.elapsed;
-        self.fetches += tally.fetches;
-        self.blocks += tally.blocks;
-        self.bytes += tally.bytes;
-        self.unsent += tally.unsent;
-        self.latency += &tally.latency;
+        self.all.elapsed += tally.elapsed;
+        self.all.fetches += tally.fetches;
+        self.all.blocks += tally.blocks;
+        self.all.bytes += tally.bytes;
+        self.all.unsent += tally.unsent;
+        self.all.latency += &tally.latency;
         self.log.add(&tally.latency, tally.elapsed);
     }
 
     /// What held the run back, if it was not a disk.
     fn limit(&self, workload: &Workload, on: &Processors) -> Option<Limit> {
-        let seconds = self.elapsed.as_secs_f64();
+        let seconds = self.all.elapsed.as_secs_f64();
         let uses_up = |used: f64, each_second: f64| used >= SATURATED * each_second * seconds;
         let is_busy =
             |used: Duration, cpus: usize| cpus > 0 && uses_up(used.as_secs_f64(), cpus as f64);
@@ -144,8 +121,8 @@ impl Totals {
         let readers = workload.connections as f64;
         let read_rate = workload.reader_bytes_per_second.map(|each| each as f64 * readers);
         let is_at_rate =
-            workload.rate.is_some_and(|rate| uses_up(self.fetches as f64, rate as f64))
-                || read_rate.is_some_and(|rate| uses_up(self.bytes as f64, rate));
+            workload.rate.is_some_and(|rate| uses_up(self.all.fetches as f64, rate as f64))
+                || read_rate.is_some_and(|rate| uses_up(self.all.bytes as f64, rate));
         let limits = [
             (is_at_rate, Limit::Rate),
             (is_busy(server, count(&[on.server])), Limit::ServerCpu),
@@ -159,8 +136,8 @@ impl Totals {
         let cpu_seconds = usage.cpu.as_secs_f64();
         Cpu {
             cpu_seconds,
-            cpu_us_per_block: cpu_seconds * 1e6 / self.blocks as f64,
-            cpu_seconds_per_gib: cpu_seconds * f64::from(1 << 30) / self.bytes as f64,
+            cpu_us_per_block: cpu_seconds * 1e6 / self.all.blocks as f64,
+            cpu_seconds_per_gib: cpu_seconds * f64::from(1 << 30) / self.all.bytes as f64,
         }
     }
 }
@@ -175,8 +152,8 @@ impl Report {
         totals: Totals,
         kept: Vec<PathBuf>,
     ) -> Self {
-        let seconds = totals.elapsed.as_secs_f64();
-        let at = |quantile| totals.latency.value_at_quantile(quantile) as f64 / 1e3;
+        let seconds = totals.all.elapsed.as_secs_f64();
+        let at = |quantile| totals.all.latency.value_at_quantile(quantile) as f64 / 1e3;
         let (layout, limit) = (&data_set.layout, totals.limit(&workload, processors));
         let report = |dirs: &LocalDirs| dirs.report(seconds, processors.server_pid, limit);
         Self {
@@ -190,17 +167,17 @@ impl Report {
                 kept,
             },
             seconds,
-            fetches: totals.fetches,
-            blocks: totals.blocks,
-            bytes: totals.bytes,
-            unsent_fetches: totals.unsent,
+            fetches: totals.all.fetches,
+            blocks: totals.all.blocks,
+            bytes: totals.all.bytes,
+            unsent_fetches: totals.all.unsent,
             merged_blocks: totals.merged_blocks,
-            fetches_per_second: totals.fetches as f64 / seconds,
-            blocks_per_second: totals.blocks as f64 / seconds,
-            bytes_per_second: totals.bytes as f64 / seconds,
+            fetches_per_second: totals.all.fetches as f64 / seconds,
+            blocks_per_second: totals.all.blocks as f64 / seconds,
+            bytes_per_second: totals.all.bytes as f64 / seconds,
             latency_us: Latency {
                 min: at(0.0),
-                mean: totals.latency.mean() / 1e3,
+                mean: totals.all.latency.mean() / 1e3,
                 p50: at(0.5),
                 p90: at(0.9),
                 p99: at(0.99),
@@ -214,7 +191,7 @@ impl Report {
                 disk_read_bytes: usage.disk_read_bytes,
             }),
             client: totals.cpu(totals.client),
-            histogram: totals.latency,
+            histogram: totals.all.latency,
             log: totals.log,
             started,
         }

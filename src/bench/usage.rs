@@ -7,6 +7,7 @@ use nix::time::{ClockId, clock_getcpuclockid};
 use nix::unistd::Pid;
 
 use super::Result;
+use crate::metrics::process::number_in;
 
 pub struct Process {
     pid: Pid,
@@ -44,9 +45,7 @@ impl Process {
     }
 
     fn number(&self, file: &str, label: &str) -> Option<u64> {
-        let text = std::fs::read_to_string(format!("/proc/{}/{file}", self.pid)).ok()?;
-        let value = text.lines().find_map(|line| line.strip_prefix(label))?;
-        value.split_whitespace().next()?.parse().ok()
+        number_in(&format!("/proc/{}/{file}", self.pid), label)
     }
 }
 

@@ -1,20 +1,17 @@
 //! `faro apps`: who has files here, and `faro apps remove`.
 
 use std::process::ExitCode;
-use std::time::{Duration, UNIX_EPOCH};
 
 use serde::Deserialize;
 
 use super::cluster::{self, NodeArgs};
-use super::output::{Format, Table, answer, bytes, count, counted, shorten, span};
+use super::output::{Format, Table, ago, alive, answer, bytes, count, counted};
 use super::shuffles::{self, ShufflesArgs};
 use super::{ControlArgs, Outcome, block_on};
 use crate::metrics::printable;
 use crate::operator::control::Request;
 use crate::operator::reports::{AppReport, AppsReport};
 use crate::retention::removal::Removal;
-
-const SIGN_WIDTH_MAX: usize = 12;
 
 #[derive(clap::Args)]
 pub struct AppsArgs {
@@ -75,16 +72,6 @@ async fn list(control: &ControlArgs, nodes: &NodeArgs, format: Format) -> Outcom
         [table(report.apps.iter()), vec![String::new(), total], problems(&report)].concat()
     })?;
     Ok(answer(report.problems.is_empty()))
-}
-
-/// How long it is since a moment, which is in seconds since the Unix epoch.
-pub fn ago(moment: Option<u64>) -> String {
-    let now = UNIX_EPOCH.elapsed().unwrap_or_default();
-    moment.map_or("-".into(), |at| span(now.saturating_sub(Duration::from_secs(at))) + " ago")
-}
-
-pub fn alive(sign: Option<&str>) -> String {
-    sign.map_or("?".into(), |sign| format!("yes ({})", shorten(&printable(sign), SIGN_WIDTH_MAX)))
 }
 
 pub fn table<'a>(apps: impl Iterator<Item = &'a AppReport>) -> Vec<String> {

@@ -4,7 +4,8 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::{ControlArgs, Outcome, block_on, one_line};
+use super::{ControlArgs, Outcome, block_on};
+use crate::metrics::printable;
 use crate::operator::control::Request;
 
 #[derive(clap::Args)]
@@ -32,7 +33,7 @@ pub fn run(FenceArgs { dir, undo, control }: FenceArgs) -> Outcome {
         } else {
             "is fenced: reads that it leaves unanswered now fail"
         };
-        writeln!(io::stdout(), "{} {state}", one_line(&dir.to_string_lossy()))?;
+        writeln!(io::stdout(), "{} {state}", printable(&dir.to_string_lossy()))?;
         Ok(ExitCode::SUCCESS)
     })
 }

@@ -3,30 +3,30 @@
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{Command, CommandFactory};
+use clap::Command;
 use clap_complete::Shell;
 use clap_mangen::Man;
 
+use super::Outcome;
 use super::output::print;
-use super::{Cli, EXIT_STATUS, Outcome};
 
-pub fn completions(shell: Shell) -> Outcome {
+pub fn completions(shell: Shell, mut faro: Command) -> Outcome {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Cli::command(), "faro", &mut script);
+    clap_complete::generate(shell, &mut faro, "faro", &mut script);
     print(&script)?;
     Ok(ExitCode::SUCCESS)
 }
 
 /// One page for all subcommands, so that there is one file to install.
-pub fn man() -> Outcome {
-    let (faro, mut page) = (Cli::command(), Vec::new());
+pub fn man(faro: Command) -> Outcome {
+    let mut page = Vec::new();
     let top = Man::new(faro.clone()).manual("faro manual").date("\"\"");
     top.render_title(&mut page)?;
     top.render_name_section(&mut page)?;
     top.render_synopsis_section(&mut page)?;
     top.render_options_section(&mut page)?;
     faro.get_subcommands().try_for_each(|command| describe(command, "faro", &mut page))?;
-    writeln!(page, ".SH \"EXIT STATUS\"\n{EXIT_STATUS}")?;
+    writeln!(page, ".SH \"EXIT STATUS\"\n{}", faro.get_after_help().unwrap_or_default())?;
     print(&page)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -1,6 +1,7 @@
 //! The `faro` command: a file per subcommand.
 
 mod apps;
+mod args;
 mod bench;
 mod cluster;
 mod decommission;
@@ -11,6 +12,7 @@ mod fence;
 mod fetch;
 mod logging;
 mod manual;
+mod outcome;
 mod output;
 mod register;
 mod remote;
@@ -22,18 +24,13 @@ mod why;
 mod yarn;
 
 use std::io::Write;
-use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
-use serde::de::DeserializeOwned;
+use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::conf::{ConfError, SparkConf};
-use crate::metrics::printable as one_line;
-use crate::operator::control::{self, ControlError, Request};
-
-/// How a subcommand ends. An error is printed on one line, so its message must hold its cause.
-type Outcome = Result<ExitCode, Box<dyn std::error::Error + Send + Sync>>;
+use self::args::{ConfArgs, ControlArgs};
+use self::outcome::{Outcome, block_on};
+use crate::metrics::printable;
 
 const EXIT_STATUS: &str = "faro exits with 0 on success, 1 on a failure and 2 on wrong usage. With \
     3 the command worked and its answer is no: status, doctor or why found a problem, a node did \
@@ -106,8 +103,8 @@ impl Command {
             Self::Register(args) => register::run(args),
             Self::Fetch(args) => fetch::run(args),
             Self::Bench(args) => bench::run(*args),
-            Self::Completions { shell } => manual::completions(shell),
-            Self::Man => manual::man(),
+            Self::Completions { shell } => manual::completions(shell, Cli::command()),
+            Self::Man => manual::man(Cli::command()),
         }
     }
 }
@@ -120,7 +117,7 @@ pub fn main() -> ExitCode {
     };
     let outcome = cli.log.install().map_err(Into::into).and_then(|_log| cli.command.run());
     outcome.unwrap_or_else(|error| {
-        let _ = writeln!(std::io::stderr(), "faro: {}", one_line(&error.to_string()));
+        let _ = writeln!(std::io::stderr(), "faro: {}", printable(&error.to_string()));
         ExitCode::FAILURE
     })
 }
@@ -132,77 +129,7 @@ fn report_usage(error: &clap::Error) -> ExitCode {
     let is_footer = |line: &&str| line.starts_with("Usage:") || line.starts_with("For more");
     let lines = mistake.lines().take_while(|line| !is_footer(line));
     let line = lines.flat_map(str::split_whitespace).collect::<Vec<_>>().join(" ");
-    let line = one_line(&line.replace(" tip: ", "; "));
+    let line = printable(&line.replace(" tip: ", "; "));
     let _ = writeln!(std::io::stderr(), "faro: {line} (see --help)");
     ExitCode::from(2)
-}
-
-/// Runs a subcommand's future on a plain, single-threaded tokio runtime.
-fn block_on(command: impl Future<Output = Outcome>) -> Outcome {
-    let runtime = crate::daemon::runtime()?;
-    let outcome = runtime.block_on(command);
-    // Dropping the runtime would wait for any blocking call that is stuck on a disk.
-    runtime.shutdown_background();
-    outcome
-}
-
-/// The flags that pick the running faro whose control socket a command uses.
-#[derive(Args)]
-struct ControlArgs {
-    /// The running faro's state directory [default: where faro serve or the package puts it]
-    #[arg(long, global = true, value_name = "DIR")]
-    state_dir: Option<PathBuf>,
-    /// The port on which it serves Spark [default: 7337, else the packaged service's]
-    #[arg(long, global = true, conflicts_with = "state_dir")]
-    port: Option<u16>,
-}
-
-impl ControlArgs {
-    async fn state_dir(&self) -> Result<PathBuf, ControlError> {
-        match &self.state_dir {
-            Some(dir) => Ok(dir.clone()),
-            None => control::find_state_dir(self.port).await,
-        }
-    }
-
-    async fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T, ControlError> {
-        control::ask(&self.state_dir().await?, request).await
-    }
-}
-
-/// The flags that take Spark's own settings.
-#[derive(Args, Clone, Default)]
-#[command(next_help_heading = "Spark settings")]
-pub struct ConfArgs {
-    /// A file of Spark settings, such as spark-defaults.conf
-    #[arg(long, value_name = "FILE")]
-    properties_file: Option<PathBuf>,
-    /// A Spark setting; it beats the file. May be repeated
-    #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
-    conf: Vec<(String, String)>,
-}
-
-impl ConfArgs {
-    pub fn load(&self) -> Result<SparkConf, ConfError> {
-        let mut conf = match &self.properties_file {
-            Some(path) => SparkConf::from_file(path)?,
-            None => SparkConf::default(),
-        };
-        self.conf.iter().for_each(|(key, value)| conf.set(key, value));
-        Ok(conf)
-    }
-
-    /// For a client. The service names its near misses when it starts.
-    pub fn load_and_warn(&self) -> Result<SparkConf, ConfError> {
-        let conf = self.load()?;
-        conf.near_misses().for_each(|miss| tracing::warn!("{miss}"));
-        Ok(conf)
-    }
-}
-
-fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
-    match text.split_once('=') {
-        Some((key, value)) if !key.trim().is_empty() => Ok((key.into(), value.into())),
-        _ => Err("write it as KEY=VALUE"),
-    }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::args::time;
 use super::{ConfArgs, Outcome, block_on};
 use crate::conf::ConfError;
 use crate::copies::PeerOptions;
@@ -140,11 +141,6 @@ fn host_and_port(text: &str) -> Result<SocketAddr, String> {
 
 fn host(text: &str) -> Result<IpAddr, String> {
     text.parse().or_else(|_| Ok(host_and_port(&format!("{text}:0"))?.ip()))
-}
-
-/// A bare number counts seconds, as it does in Spark.
-pub(super) fn time(text: &str) -> Result<Duration, humantime::DurationError> {
-    text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))
 }
 
 pub fn options(args: ServeArgs) -> Result<Options, ConfError> {

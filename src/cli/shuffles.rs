@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::apps::ago;
-use super::cluster::{Answer, Answers, NodeArgs, Silent, clip, sum};
-use super::output::{Format, Table, answer, bytes, counted};
+use super::cluster::{Answer, Answers, NodeArgs, Silent};
+use super::output::{Format, Table, ago, answer, bytes, clip, counted, sum};
 use super::{ControlArgs, Outcome};
 use crate::limits::cluster::NODE_PROBLEMS_SHOWN_MAX;
 use crate::limits::operations::COUNT_DEADLINE;

@@ -1,9 +1,7 @@
 //! `faro status`: the running faro at a glance.
 
-use std::time::Duration;
-
 use super::cluster::{self, NodeArgs};
-use super::output::{Format, Table, answer, bytes, count, counted, mean_time, span};
+use super::output::{Format, Table, answer, bytes, count, counted, mean_time, uptime};
 use super::{ControlArgs, Outcome, block_on};
 use crate::operator::checkup::user_name;
 use crate::operator::control::Request;
@@ -28,10 +26,6 @@ pub fn run(StatusArgs { control, format, nodes }: StatusArgs) -> Outcome {
         format.print(&report, || describe(&report))?;
         Ok(answer(report.problems.is_empty()))
     })
-}
-
-pub fn uptime(report: &NodeReport) -> String {
-    span(Duration::from_secs(report.uptime_seconds as u64))
 }
 
 fn describe(r: &NodeReport) -> Vec<String> {

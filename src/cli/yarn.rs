@@ -9,8 +9,9 @@ use serde::Serialize;
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Outcome, block_on, one_line};
+use super::{Outcome, block_on};
 use crate::limits::service::{YARN_CALL_DEADLINE, YARN_CHECK_INTERVAL};
+use crate::metrics::printable;
 use crate::operator::control::{self, ControlError, Request};
 
 #[derive(clap::Args)]
@@ -27,7 +28,7 @@ enum Command {
     /// Succeed if faro runs and accepts the NodeManager
     Check {
         /// How long to keep trying, so that a restart of faro does not count as an outage
-        #[arg(long, value_name = "TIME", default_value = "30s", value_parser = super::serve::time)]
+        #[arg(long, value_name = "TIME", default_value = "30s", value_parser = super::args::time)]
         wait: Duration,
     },
     /// Carry the auxiliary service's reports from standard input to the control socket
@@ -67,7 +68,7 @@ async fn relay(state_dir: &Path) -> Outcome {
             Err(Failure::Refused(why)) => format!("refused {why}"),
             Err(Failure::Down(why)) => format!("down {why}"),
         };
-        writeln!(io::stdout(), "{}", one_line(&answer))?;
+        writeln!(io::stdout(), "{}", printable(&answer))?;
     }
     Ok(ExitCode::SUCCESS)
 }

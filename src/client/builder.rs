@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::Client;
 use super::error::Error;
+use super::transport::Settings;
 use crate::auth::ClientAuth;
 use crate::conf::{ConfError, SparkConf};
 use crate::limits::client::CONNECTIONS_MAX;
@@ -28,25 +29,14 @@ pub struct Builder {
     read_bytes_per_second: Option<u64>,
 }
 
-pub struct Settings {
-    pub address: String,
-    pub app_id: String,
-    pub connections: usize,
-    pub auth: ClientAuth,
-    pub connect_timeout: Duration,
-    pub handshake_timeout: Duration,
-    pub timeout: Duration,
-    pub max_retries: u32,
-    pub retry_wait: Duration,
-    pub old_protocol: bool,
-    pub read_bytes_per_second: Option<u64>,
+impl Client {
+    /// Starts on a client for the service at `address`, which is `host:port`.
+    pub fn builder(address: impl Into<String>, app_id: impl Into<String>) -> Builder {
+        Builder { address: address.into(), app_id: app_id.into(), ..Builder::default() }
+    }
 }
 
 impl Builder {
-    pub(super) fn new(address: String, app_id: String) -> Self {
-        Self { address, app_id, ..Self::default() }
-    }
-
     /// Reads Spark settings from a file such as `spark-defaults.conf`.
     pub fn properties_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.properties_file = Some(path.into());

@@ -8,10 +8,9 @@ use tokio::sync::mpsc::error::TrySendError;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep};
 
-use super::builder::Settings;
 use super::error::Error;
 use super::router::{Delivery, Request, Router, Waiter};
-use super::transport::{Progress, Transport};
+use super::transport::{Progress, Settings, Transport};
 
 enum State {
     Connecting,

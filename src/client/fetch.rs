@@ -8,12 +8,12 @@ use bytes::{Buf, Bytes};
 use tokio::sync::mpsc;
 use tokio::time::{Sleep, sleep};
 
+use super::Client;
 use super::connection::Connection;
 use super::error::{Error, ErrorKind};
 use super::router::{Event, Request, Waiter};
-use super::{Client, merge};
 use crate::limits::client::{BLOCKS_PER_REQUEST_MAX, QUEUED_PIECES_MAX};
-use crate::wire::{BlockId, FetchShuffleBlocks, Message};
+use crate::wire::{BlockId, FetchChunks, FetchShuffleBlocks, Message, PushMessage};
 
 /// Some bytes of one block.
 #[derive(Debug, Clone)]
@@ -82,12 +82,18 @@ struct Begun {
     repeated: crc32fast::Hasher,
 }
 
-impl Fetch {
-    pub(super) fn new(client: Client, exec_id: String, blocks: Vec<BlockId>) -> Self {
-        Self {
-            old_protocol: client.settings().old_protocol,
-            client,
-            exec_id,
+impl Client {
+    /// Prepares a fetch of blocks that the executor wrote. Nothing is sent until it is read.
+    pub fn fetch(
+        &self,
+        exec_id: impl Into<String>,
+        blocks: impl IntoIterator<Item = BlockId>,
+    ) -> Fetch {
+        let blocks = Vec::from_iter(blocks);
+        Fetch {
+            old_protocol: self.settings().old_protocol,
+            client: self.clone(),
+            exec_id: exec_id.into(),
             complete: vec![false; blocks.len()],
             blocks,
             stream_mode: false,
@@ -97,7 +103,9 @@ impl Fetch {
             state: State::Idle,
         }
     }
+}
 
+impl Fetch {
     /// Uses stream requests in place of chunk requests, as Spark does when it fetches to disk.
     /// Blocks of 2 GiB and more can travel only this way.
     pub fn stream_mode(mut self, on: bool) -> Self {
@@ -180,36 +188,28 @@ impl Fetch {
 
     fn request(&self, first: BlockId, blocks: impl Iterator<Item = BlockId>) -> Message {
         let (app_id, exec_id) = (self.client.app_id(), self.exec_id.clone());
-        let (shuffle_id, batch) = match first {
+        match first {
             BlockId::ShuffleChunk { shuffle_id, merge_id, .. } if !self.old_protocol => {
-                return merge::chunks_request(app_id, shuffle_id, merge_id, blocks);
+                let (reduce_ids, chunk_ids) = grouped(blocks);
+                let reduce_ids = reduce_ids.into_iter().map(|id| id as i32).collect();
+                let request =
+                    FetchChunks { app_id, exec_id, shuffle_id, merge_id, reduce_ids, chunk_ids };
+                Message::Push(PushMessage::FetchChunks(request))
             }
-            BlockId::Shuffle { shuffle_id, .. } if !self.old_protocol => (shuffle_id, false),
-            BlockId::ShuffleBatch { shuffle_id, .. } if !self.old_protocol => (shuffle_id, true),
+            BlockId::Shuffle { shuffle_id, .. } | BlockId::ShuffleBatch { shuffle_id, .. }
+                if !self.old_protocol =>
+            {
+                let (map_ids, reduce_ids) = grouped(blocks);
+                let batch = matches!(first, BlockId::ShuffleBatch { .. });
+                let request =
+                    FetchShuffleBlocks { app_id, exec_id, shuffle_id, map_ids, reduce_ids, batch };
+                Message::FetchShuffleBlocks(request)
+            }
             _ => {
                 let block_ids = blocks.map(|block| block.to_string()).collect();
-                return Message::OpenBlocks { app_id, exec_id, block_ids };
+                Message::OpenBlocks { app_id, exec_id, block_ids }
             }
-        };
-        let (mut map_ids, mut reduce_ids) = (Vec::new(), Vec::<Vec<i32>>::new());
-        for block in blocks {
-            let (map_id, ids) = match (block, reduce_ids.last_mut()) {
-                (BlockId::Shuffle { map_id, reduce_id, .. }, Some(ids))
-                    if map_ids.last() == Some(&map_id) =>
-                {
-                    ids.push(reduce_id);
-                    continue;
-                }
-                (BlockId::Shuffle { map_id, reduce_id, .. }, _) => (map_id, vec![reduce_id]),
-                (BlockId::ShuffleBatch { map_id, start, end, .. }, _) => (map_id, vec![start, end]),
-                _ => unreachable!("the blocks of a request are of one kind"),
-            };
-            map_ids.push(map_id);
-            reduce_ids.push(ids);
         }
-        let request =
-            FetchShuffleBlocks { app_id, exec_id, shuffle_id, map_ids, reduce_ids, batch };
-        Message::FetchShuffleBlocks(request)
     }
 
     /// Records a piece, less any bytes that an earlier attempt handed out.
@@ -286,6 +286,27 @@ impl Begun {
         piece.offset < self.handed_out
             || self.repeated.clone().finalize() == self.checksum.clone().finalize()
     }
+}
+
+/// The maps or merged partitions that the blocks lie in, and what is wanted of each.
+fn grouped(blocks: impl Iterator<Item = BlockId>) -> (Vec<i64>, Vec<Vec<i32>>) {
+    let (mut files, mut parts) = (Vec::new(), Vec::<Vec<i32>>::new());
+    for block in blocks {
+        let (file, part, end) = match block {
+            BlockId::Shuffle { map_id, reduce_id, .. } => (map_id, reduce_id, None),
+            BlockId::ShuffleBatch { map_id, start, end, .. } => (map_id, start, Some(end)),
+            BlockId::ShuffleChunk { reduce_id, chunk, .. } => (reduce_id.into(), chunk, None),
+            _ => unreachable!("the blocks of a request are of one kind"),
+        };
+        match parts.last_mut() {
+            Some(ids) if end.is_none() && files.last() == Some(&file) => ids.push(part),
+            _ => {
+                files.push(file);
+                parts.push([part].into_iter().chain(end).collect());
+            }
+        }
+    }
+    (files, parts)
 }
 
 fn share_a_request(a: BlockId, b: BlockId) -> bool {

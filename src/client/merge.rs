@@ -8,8 +8,7 @@ use roaring::RoaringBitmap;
 use super::router::Request;
 use super::{BlockId, Client, Error, Fetch, PushCode};
 use crate::wire::{
-    FetchChunks, MERGER_ID, MergeRef, MergeStatus, Message, PushBlock, PushMessage,
-    decode_chunk_maps,
+    MERGER_ID, MergeRef, MergeStatus, Message, PushBlock, PushMessage, decode_chunk_maps,
 };
 
 /// One merge of one shuffle on the service. Made by [`Client::merge`].
@@ -144,27 +143,4 @@ impl Merge {
     async fn send(&self, request: Request) -> Result<Bytes, Error> {
         self.client.connection().call(request, self.client.settings().timeout).await
     }
-}
-
-/// The request for chunks that all belong to this merge.
-pub(super) fn chunks_request(
-    app_id: String,
-    shuffle_id: i32,
-    merge_id: i32,
-    blocks: impl Iterator<Item = BlockId>,
-) -> Message {
-    let (mut reduce_ids, mut chunk_ids) = (Vec::new(), Vec::<Vec<i32>>::new());
-    for block in blocks {
-        let BlockId::ShuffleChunk { reduce_id, chunk, .. } = block else { continue };
-        match chunk_ids.last_mut() {
-            Some(ids) if reduce_ids.last() == Some(&reduce_id) => ids.push(chunk),
-            _ => {
-                reduce_ids.push(reduce_id);
-                chunk_ids.push(vec![chunk]);
-            }
-        }
-    }
-    let exec_id = MERGER_ID.into();
-    let request = FetchChunks { app_id, exec_id, shuffle_id, merge_id, reduce_ids, chunk_ids };
-    Message::Push(PushMessage::FetchChunks(request))
 }

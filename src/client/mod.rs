@@ -39,12 +39,12 @@ use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 
 pub use self::builder::Builder;
-use self::builder::Settings;
 use self::connection::Connection;
 pub use self::error::{Error, ErrorKind};
 pub use self::fetch::{Fetch, Piece};
 pub use self::merge::{MapSet, Merge, MergedPartition};
 use self::router::Request;
+use self::transport::Settings;
 pub use crate::wire::{BlockId, CorruptionCause, ParseBlockIdError, PushCode};
 use crate::wire::{DiagnoseCorruption, MergeDir, Message, RegisterExecutor};
 
@@ -63,11 +63,6 @@ struct Pool {
 }
 
 impl Client {
-    /// Starts on a client for the service at `address`, which is `host:port`.
-    pub fn builder(address: impl Into<String>, app_id: impl Into<String>) -> Builder {
-        Builder::new(address.into(), app_id.into())
-    }
-
     fn new(settings: Arc<Settings>) -> Self {
         let slots = (0..settings.connections).map(|_| Mutex::default()).collect();
         Self(Arc::new(Pool { settings, slots, turn: AtomicUsize::new(0) }))
@@ -106,15 +101,6 @@ impl Client {
                 }
             }
         }
-    }
-
-    /// Prepares a fetch of blocks that the executor wrote. Nothing is sent until it is read.
-    pub fn fetch(
-        &self,
-        exec_id: impl Into<String>,
-        blocks: impl IntoIterator<Item = BlockId>,
-    ) -> Fetch {
-        Fetch::new(self.clone(), exec_id.into(), blocks.into_iter().collect())
     }
 
     /// Deletes an executor's files by name, such as `shuffle_3_7_0.data` or `rdd_4_0`, and returns

@@ -1,5 +1,7 @@
 //! A connected and authenticated socket, its cipher and its buffers.
 
+use std::time::Duration;
+
 use bytes::BytesMut;
 use futures_util::FutureExt;
 use socket2::SockRef;
@@ -7,12 +9,25 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::builder::Settings;
 use super::error::{Error, ErrorKind, quote};
 use super::pace::Pace;
-use crate::auth::{Cipher, ClientStep};
+use crate::auth::{Cipher, ClientAuth, ClientStep};
 use crate::limits::client::{PACED_SOCKET_BYTES, READ_BYTES, REPLY_FRAME_BYTES_MAX};
 use crate::wire::Frame;
+
+pub struct Settings {
+    pub address: String,
+    pub app_id: String,
+    pub connections: usize,
+    pub auth: ClientAuth,
+    pub connect_timeout: Duration,
+    pub handshake_timeout: Duration,
+    pub timeout: Duration,
+    pub max_retries: u32,
+    pub retry_wait: Duration,
+    pub old_protocol: bool,
+    pub read_bytes_per_second: Option<u64>,
+}
 
 pub struct Transport {
     /// Plain bytes, received and not yet consumed.

@@ -7,7 +7,7 @@ use super::MIB;
 /// All are asked at once, if there are descriptors enough, so that those that are down cost one
 /// timeout together.
 pub const NODES_MAX: usize = 10_000;
-pub const NODES_FILE_BYTES_MAX: u64 = 4 << 20;
+pub const NODES_FILE_BYTES_MAX: usize = 4 * MIB;
 
 /// For a node's whole answer, from the lookup of its name on, without its wait for other nodes.
 pub const NODE_DEADLINE: Duration = Duration::from_secs(3);

@@ -7,12 +7,10 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::family::Family;
-use prometheus_client::registry::Registry;
 
 use super::histogram::{Histogram, Reading, Seconds};
+use super::series::{ByText, SecondsByCause, Served, printable, series, set_micros};
 use super::waits::{CAUSES, WaitMeter, WaitTimes};
-use super::{ByText, SecondsCounter, Served, add_metric, printable};
 use crate::limits::operations::{APP_LABEL_CHARS_MAX, APP_LABELS_MAX};
 
 /// The label of all applications that have none of their own.
@@ -114,14 +112,17 @@ impl Counts {
     }
 }
 
-/// Gives the labels to the applications that have lately failed, waited or fetched the most.
-pub(super) struct AppSeries {
-    blocks: ByText<Counter>,
-    bytes: ByText<Counter>,
-    errors: ByText<Counter>,
-    waits: Family<[(&'static str, String); 2], SecondsCounter>,
-    fetch_time: ByText<Histogram<Seconds>>,
-    state: Mutex<State>,
+series! {
+    /// Gives the labels to the applications that have lately failed, waited or fetched the most.
+    pub(super) struct AppSeries {
+        blocks: ByText<Counter> = "served_blocks" "Blocks sent, by application",
+        bytes: ByText<Counter> = "served_bytes" "Block bytes sent, by application",
+        errors: ByText<Counter> = "errors" "Failure replies and closes, by application",
+        waits: SecondsByCause = "wait_seconds" "Time that its connections waited, by cause",
+        fetch_time: ByText<Histogram<Seconds>> = "fetch_duration_seconds"
+            "Time that its fetches took",
+        state: Mutex<State>,
+    }
 }
 
 #[derive(Default)]
@@ -175,18 +176,6 @@ fn choose(mut candidates: Vec<(Score, &String)>) -> Vec<(Score, &String)> {
 }
 
 impl AppSeries {
-    pub fn register(registry: &mut Registry) -> Self {
-        let app = registry.sub_registry_with_prefix("app");
-        Self {
-            blocks: add_metric(app, "served_blocks", "Blocks sent, by application"),
-            bytes: add_metric(app, "served_bytes", "Block bytes sent, by application"),
-            errors: add_metric(app, "errors", "Failure replies and closes, by application"),
-            waits: add_metric(app, "wait_seconds", "Time that its connections waited, by cause"),
-            fetch_time: add_metric(app, "fetch_duration_seconds", "Time that its fetches took"),
-            state: Mutex::default(),
-        }
-    }
-
     /// `totals` are the node's, read before `apps`. What no label accounts for goes to `OTHER`, the
     /// last traffic of applications that have ended included.
     pub fn update<'a>(&self, totals: Counts, apps: impl Iterator<Item = (&'a str, &'a AppMeter)>) {
@@ -223,7 +212,7 @@ impl AppSeries {
         self.fetch_time.get_or_create(&label).write(&counts.fetch_time);
         for (cause, micros) in CAUSES.into_iter().zip(counts.wait_micros) {
             let labels = [("app", app.to_owned()), ("cause", cause.to_owned())];
-            super::set_micros(&self.waits.get_or_create(&labels), micros);
+            set_micros(&self.waits.get_or_create(&labels), micros);
         }
     }
 
@@ -245,7 +234,7 @@ mod tests {
 
     #[test]
     fn an_application_that_only_waits_or_fails_gets_a_label_among_busy_ones() {
-        let series = AppSeries::register(&mut Registry::default());
+        let series = AppSeries::default();
         let waiting =
             |seconds| WaitTimes { disk: Duration::from_secs(seconds), ..Default::default() };
         let mut apps = HashMap::<String, AppMeter>::new();

@@ -4,36 +4,31 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-use super::Labelled;
+use super::series::{series, split};
 
 /// Bytes that io_uring moved, by operation.
+#[derive(Default)]
 pub struct RingBytes {
     pub read: Counter,
     pub splice: Counter,
     pub send: Counter,
 }
 
-pub struct DataPathMetrics {
-    pub ring_bytes: RingBytes,
-    pub loaded_bytes: Counter,
-    pub read_ahead_unused_bytes: Gauge,
-    pub stuck_loops: Gauge,
+series! {
+    pub struct DataPathMetrics {
+        pub ring_bytes: RingBytes,
+        pub loaded_bytes: Counter = "loaded_bytes"
+            "Block bytes put into a batch, counted again if it is taken back and loaded anew",
+        pub read_ahead_unused_bytes: Gauge = "read_ahead_unused_bytes"
+            "Bytes that were read ahead and not yet asked for",
+        pub stuck_loops: Gauge = "stuck_loops" "Core loops that do not answer",
+    }
 }
 
 impl DataPathMetrics {
-    pub(super) fn register(registry: &mut Registry) -> Self {
-        let (ring, loaded_bytes) = (Labelled::default(), Counter::default());
-        registry.register("ring_bytes", "Bytes that io_uring moved, by operation", ring.clone());
-        let help =
-            "Block bytes put into a batch, counted again if it is taken back and loaded anew";
-        registry.register("loaded_bytes", help, loaded_bytes.clone());
-        let (read_ahead_unused_bytes, stuck_loops) = (Gauge::default(), Gauge::default());
-        let help = "Bytes that were read ahead and not yet asked for";
-        registry.register("read_ahead_unused_bytes", help, read_ahead_unused_bytes.clone());
-        registry.register("stuck_loops", "Core loops that do not answer", stuck_loops.clone());
-        let [read, splice, send] =
-            ["read", "splice", "send"].map(|op| ring.get_or_create(&[("op", op)]).clone());
-        let ring_bytes = RingBytes { read, splice, send };
-        Self { ring_bytes, loaded_bytes, read_ahead_unused_bytes, stuck_loops }
+    pub(super) fn new(registry: &mut Registry) -> Self {
+        let ring = ["ring_bytes", "Bytes that io_uring moved, by operation", "op"];
+        let [read, splice, send] = split(registry, ring, ["read", "splice", "send"]);
+        Self { ring_bytes: RingBytes { read, splice, send }, ..Self::registered(registry) }
     }
 }

@@ -6,13 +6,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
-use prometheus_client::registry::Registry;
 
 use super::histogram::{Histogram, Seconds};
+use super::series::{ByText, SecondsByCause, Served, printable, series, set_micros};
 use super::waits::WaitMeter;
-use super::{ByText, SecondsCounter, Served, add_metric, printable, set_micros};
 
 /// What one disk has done. The disk owns it, so recording needs no lookup.
 #[derive(Debug, Default)]
@@ -50,58 +48,26 @@ pub struct DiskSample<'a> {
     pub fenced: bool,
 }
 
-pub(super) struct DiskSeries {
-    bytes: ByText<Counter>,
-    blocks: ByText<Counter>,
-    misses: ByText<Counter>,
-    read_ahead: ByText<Counter>,
-    read_ahead_used: ByText<Counter>,
-    queue_wait: ByText<Histogram<Seconds>>,
-    job_time: ByText<Histogram<Seconds>>,
-    waits: Family<[(&'static str, String); 2], SecondsCounter>,
-    queued: ByText<Gauge>,
-    longest_job: ByText<Gauge<f64, AtomicU64>>,
-    fenced: ByText<Gauge>,
+series! {
+    pub(super) struct DiskSeries {
+        bytes: ByText<Counter> = "served_bytes" "Block bytes sent, by disk",
+        blocks: ByText<Counter> = "served_blocks" "Blocks sent, by disk",
+        misses: ByText<Counter> = "misses" "Blocks that were not cached, and started a read",
+        read_ahead: ByText<Counter> = "read_ahead_bytes"
+            "Bytes read around them for later reducers",
+        read_ahead_used: ByText<Counter> = "read_ahead_used_bytes" "Of those, the bytes asked for",
+        queue_wait: ByText<Histogram<Seconds>> = "queue_wait_seconds"
+            "Time that a trip to the disk waited its turn",
+        job_time: ByText<Histogram<Seconds>> = "job_seconds" "Time that a trip to the disk took",
+        waits: SecondsByCause = "wait_seconds" "Time that connections waited for it, by cause",
+        queued: ByText<Gauge> = "queued_jobs" "Trips to the disk that wait their turn",
+        longest_job: ByText<Gauge<f64, AtomicU64>> = "longest_job_seconds"
+            "Age of the oldest trip under way",
+        fenced: ByText<Gauge> = "fenced" "1 while the disk is fenced",
+    }
 }
 
 impl DiskSeries {
-    pub fn register(registry: &mut Registry) -> Self {
-        let disk = registry.sub_registry_with_prefix("disk");
-        Self {
-            bytes: add_metric(disk, "served_bytes", "Block bytes sent, by disk"),
-            blocks: add_metric(disk, "served_blocks", "Blocks sent, by disk"),
-            misses: add_metric(disk, "misses", "Blocks that were not cached, and started a read"),
-            read_ahead: add_metric(
-                disk,
-                "read_ahead_bytes",
-                "Bytes read around them for later reducers",
-            ),
-            read_ahead_used: add_metric(
-                disk,
-                "read_ahead_used_bytes",
-                "Of those, the bytes asked for",
-            ),
-            queue_wait: add_metric(
-                disk,
-                "queue_wait_seconds",
-                "Time that a trip to the disk waited its turn",
-            ),
-            job_time: add_metric(disk, "job_seconds", "Time that a trip to the disk took"),
-            waits: add_metric(
-                disk,
-                "wait_seconds",
-                "Time that connections waited for it, by cause",
-            ),
-            queued: add_metric(disk, "queued_jobs", "Trips to the disk that wait their turn"),
-            longest_job: add_metric(
-                disk,
-                "longest_job_seconds",
-                "Age of the oldest trip under way",
-            ),
-            fenced: add_metric(disk, "fenced", "1 while the disk is fenced"),
-        }
-    }
-
     pub fn update(&self, DiskSample { root, meter, queued, longest_job, fenced }: DiskSample) {
         let label = [("disk", printable(&root.to_string_lossy()))];
         self.bytes.get_or_create(&label).inner().store(meter.served.bytes(), Relaxed);

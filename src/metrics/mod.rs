@@ -11,21 +11,21 @@ mod evacuation;
 mod histogram;
 pub mod process;
 mod push;
+mod series;
 mod space;
 mod waits;
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use prometheus_client::encoding::prometheus_text;
 pub use prometheus_client::encoding::prometheus_text::CONTENT_TYPE;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
-use prometheus_client::registry::{Metric, Registry};
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
 
 pub use self::apps::AppMeter;
 use self::apps::{AppSeries, Counts};
@@ -36,6 +36,8 @@ pub use self::disks::{DiskMeter, DiskSample};
 use self::evacuation::EvacuationMetrics;
 use self::histogram::{Bytes, Histogram, Seconds, Tally};
 pub use self::push::{PushMetrics, PushOutcome};
+pub use self::series::printable;
+use self::series::{Labelled, SecondsCounter, series, set_micros, split};
 pub use self::space::{DiskSpace, SpaceSeries};
 pub use self::waits::{WaitMeter, WaitTimes};
 use crate::limits::memory_limit_bytes;
@@ -55,41 +57,6 @@ const ALERTED_CAUSES: [&str; 8] = [
     "unauthenticated",
 ];
 
-/// A client's text as a label or a terminal may show it: line breaks, terminal codes and other
-/// invisible characters are escaped.
-pub fn printable(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for character in text.chars() {
-        match character {
-            '"' | '\'' | '\\' => shown.push(character),
-            _ => shown.extend(character.escape_debug()),
-        }
-    }
-    shown
-}
-
-/// Blocks and bytes sent so far.
-#[derive(Debug, Default)]
-pub struct Served {
-    blocks: AtomicU64,
-    bytes: AtomicU64,
-}
-
-impl Served {
-    pub fn add(&self, blocks: u64, bytes: u64) {
-        self.blocks.fetch_add(blocks, Relaxed);
-        self.bytes.fetch_add(bytes, Relaxed);
-    }
-
-    pub fn blocks(&self) -> u64 {
-        self.blocks.load(Relaxed)
-    }
-
-    pub fn bytes(&self) -> u64 {
-        self.bytes.load(Relaxed)
-    }
-}
-
 /// The sizes of the blocks that one send completed.
 pub type BlockSizes = Tally<Bytes>;
 
@@ -101,64 +68,54 @@ pub enum TransferPath {
     Sendfile,
 }
 
-impl TransferPath {
-    const LABELS: [&str; 3] = ["gather", "splice", "sendfile"];
-}
-
-type Labelled = Family<[(&'static str, &'static str); 1], Counter>;
-type ByText<M> = Family<[(&'static str, String); 1], M>;
-type SecondsCounter = Counter<f64, AtomicU64>;
 type Sampler = Box<dyn Fn(&Metrics) + Send>;
 
-fn add_metric<M: Metric + Clone + Default>(to: &mut Registry, name: &str, help: &str) -> M {
-    let metric = M::default();
-    to.register(name, help, metric.clone());
-    metric
-}
-
-fn set_micros(counter: &SecondsCounter, micros: u64) {
-    counter.inner().store((micros as f64 / 1e6).to_bits(), Relaxed);
-}
-
-pub struct Metrics {
-    registry: Registry,
-    samplers: Mutex<Vec<Sampler>>,
-    served_bytes: [Counter; 3],
-    served_blocks: [Counter; 3],
-    errors: Labelled,
-    /// The same counts, since a family cannot be listed.
-    errors_by_cause: Mutex<BTreeMap<&'static str, u64>>,
-    block_size: Histogram<Bytes>,
-    wait_series: Family<[(&'static str, &'static str); 1], SecondsCounter>,
-    apps: AppSeries,
-    disks: DiskSeries,
-    phase: Family<[(&'static str, &'static str); 1], Gauge>,
-    info: Family<[(&'static str, &'static str); 2], Gauge>,
-    pub push: PushMetrics,
-    pub evacuation: EvacuationMetrics,
-    pub budgets: BudgetSeries,
-    pub space: SpaceSeries,
-    pub data_path: DataPathMetrics,
-    pub started: SystemTime,
-    pub fetch_time: Histogram<Seconds>,
-    pub waits: WaitMeter,
-    pub index_cache_loads: Counter,
-    pub removed_applications: Counter,
-    pub removed_bytes: Counter,
-    pub sweeper_blocked: Gauge,
-    pub connections_max: Gauge,
-    pub pipes_max: Gauge,
-    pub index_cache_max_bytes: Gauge,
-    pub applications: Gauge,
-    pub connections: Gauge,
-    pub open_streams: Gauge,
-    pub open_blocks: Gauge,
-    pub pipes_in_use: Gauge,
-    pub buffer_bytes: Gauge,
-    pub open_files: Gauge,
-    pub executors: Gauge,
-    pub index_cache_bytes: Gauge,
-    pub store_degraded: Gauge,
+series! {
+    pub struct Metrics {
+        registry: Registry,
+        samplers: Mutex<Vec<Sampler>>,
+        served_bytes: [Counter; 3],
+        served_blocks: [Counter; 3],
+        errors: Labelled<Counter> = "errors" "Failure replies and closes, by cause",
+        /// The same counts, since a family cannot be listed.
+        errors_by_cause: Mutex<BTreeMap<&'static str, u64>>,
+        block_size: Histogram<Bytes> = "block_size_bytes" "Sizes of the blocks sent",
+        wait_series: Labelled<SecondsCounter> = "wait_seconds"
+            "Time that connections with a fetch under way waited, by cause",
+        phase: Labelled<Gauge> = "phase" "1 for the phase that faro is in",
+        info: Family<[(&'static str, &'static str); 2], Gauge> = "build_info"
+            "The version and the I/O back end",
+        memory_limit: Gauge = "memory_limit_bytes" "The control group's memory, or the host's",
+        apps: AppSeries,
+        disks: DiskSeries,
+        pub push: PushMetrics,
+        pub evacuation: EvacuationMetrics,
+        pub budgets: BudgetSeries,
+        pub space: SpaceSeries,
+        pub data_path: DataPathMetrics,
+        started: Option<SystemTime>,
+        pub waits: WaitMeter,
+        pub fetch_time: Histogram<Seconds> = "fetch_duration_seconds"
+            "Time from a fetch's request to the end of its last block",
+        pub index_cache_loads: Counter = "index_cache_loads" "Index files read into the cache",
+        pub removed_applications: Counter = "removed_applications"
+            "Applications removed by the operator or the sweeper",
+        pub removed_bytes: Counter = "removed_bytes" "Bytes of their files deleted",
+        pub sweeper_blocked: Gauge = "sweeper_blocked" "1 while the sweeper cannot do its work",
+        pub connections_max: Gauge = "connections_max" "Connections beyond which new ones wait",
+        pub pipes_max: Gauge = "pipes_max" "Pipes beyond which batches are copied",
+        pub index_cache_max_bytes: Gauge = "index_cache_max_bytes" "The index cache's budget",
+        pub applications: Gauge = "applications" "Applications with a registered executor",
+        pub connections: Gauge = "connections" "Open connections",
+        pub open_streams: Gauge = "open_streams" "Streams with chunks not yet sent",
+        pub open_blocks: Gauge = "open_blocks" "Blocks that the open streams name",
+        pub pipes_in_use: Gauge = "pipes_in_use" "Pipes that hold a batch",
+        pub buffer_bytes: Gauge = "buffer_bytes" "Bytes of the buffers that hold a batch",
+        pub open_files: Gauge = "open_files" "Open data files",
+        pub executors: Gauge = "executors" "Registered executors",
+        pub index_cache_bytes: Gauge = "index_cache_bytes" "Memory held by cached indexes",
+        pub store_degraded: Gauge = "store_degraded" "1 while the state store is damaged or behind",
+    }
 }
 
 impl Metrics {
@@ -166,91 +123,31 @@ impl Metrics {
         let (mut root, started) = (Registry::default(), SystemTime::now());
         root.register_collector(Box::new(process::Process { started }));
         let registry = root.sub_registry_with_prefix("faro");
-        let mut family = |name, help| {
-            let family = Labelled::default();
-            registry.register(name, help, family.clone());
-            family
-        };
-        let by_path = |family: Labelled| {
-            TransferPath::LABELS.map(|path| family.get_or_create(&[("path", path)]).clone())
-        };
-        let served_bytes = by_path(family("served_bytes", "Block bytes sent"));
-        let served_blocks = by_path(family("served_blocks", "Blocks sent to their end"));
-        let errors = family("errors", "Failure replies and closes, by cause");
-        ALERTED_CAUSES.iter().for_each(|cause| drop(errors.get_or_create(&[("cause", *cause)])));
-        let (block_size, fetch_time) = (Histogram::default(), Histogram::default());
-        registry.register("block_size_bytes", "Sizes of the blocks sent", block_size.clone());
-        let help = "Time from a fetch's request to the end of its last block";
-        registry.register("fetch_duration_seconds", help, fetch_time.clone());
-        let (index_cache_loads, dropped) = (Counter::default(), LOG_LINES_DROPPED.clone());
-        let help = "Index files read into the cache";
-        registry.register("index_cache_loads", help, index_cache_loads.clone());
+        let dropped = LOG_LINES_DROPPED.clone();
         registry.register("log_lines_dropped", "Log lines lost to a stalled reader", dropped);
-        let (removed_applications, removed_bytes) = (Counter::default(), Counter::default());
-        let help = "Applications removed by the operator or the sweeper";
-        registry.register("removed_applications", help, removed_applications.clone());
-        registry.register("removed_bytes", "Bytes of their files deleted", removed_bytes.clone());
-        let memory = ConstGauge::new(memory_limit_bytes() as i64);
-        registry.register(
-            "memory_limit_bytes",
-            "The control group's memory, or the host's",
-            memory,
-        );
-        let (phase, info) = (Family::default(), Family::default());
-        registry.register("phase", "1 for the phase that faro is in", phase.clone());
-        registry.register("build_info", "The version and the I/O back end", info.clone());
-        let (apps, disks) = (AppSeries::register(registry), DiskSeries::register(registry));
-        let help = "Time that connections with a fetch under way waited, by cause";
-        let wait_series = add_metric(registry, "wait_seconds", help);
-        let data_path = DataPathMetrics::register(registry);
-        let push = PushMetrics::register(registry);
-        let evacuation = EvacuationMetrics::register(registry);
-        let budgets = BudgetSeries::register(registry);
-        let space = SpaceSeries::register(registry);
-        let mut gauge = |name, help| {
-            let gauge = Gauge::default();
-            registry.register(name, help, gauge.clone());
-            gauge
+        let mut by_path =
+            |name, help| split(registry, [name, help, "path"], ["gather", "splice", "sendfile"]);
+        let metrics = Self {
+            served_bytes: by_path("served_bytes", "Block bytes sent"),
+            served_blocks: by_path("served_blocks", "Blocks sent to their end"),
+            apps: AppSeries::registered(registry.sub_registry_with_prefix("app")),
+            disks: DiskSeries::registered(registry.sub_registry_with_prefix("disk")),
+            push: PushMetrics::new(registry),
+            evacuation: EvacuationMetrics::registered(registry),
+            budgets: BudgetSeries::registered(registry),
+            space: SpaceSeries::registered(registry),
+            data_path: DataPathMetrics::new(registry),
+            ..Self::registered(registry)
         };
-        Arc::new(Self {
-            served_bytes,
-            served_blocks,
-            errors,
-            errors_by_cause: Mutex::default(),
-            block_size,
-            wait_series,
-            apps,
-            disks,
-            phase,
-            info,
-            push,
-            evacuation,
-            budgets,
-            space,
-            data_path,
-            started,
-            fetch_time,
-            waits: WaitMeter::default(),
-            index_cache_loads,
-            removed_applications,
-            removed_bytes,
-            sweeper_blocked: gauge("sweeper_blocked", "1 while the sweeper cannot do its work"),
-            connections_max: gauge("connections_max", "Connections beyond which new ones wait"),
-            pipes_max: gauge("pipes_max", "Pipes beyond which batches are copied"),
-            index_cache_max_bytes: gauge("index_cache_max_bytes", "The index cache's budget"),
-            applications: gauge("applications", "Applications with a registered executor"),
-            connections: gauge("connections", "Open connections"),
-            open_streams: gauge("open_streams", "Streams with chunks not yet sent"),
-            open_blocks: gauge("open_blocks", "Blocks that the open streams name"),
-            pipes_in_use: gauge("pipes_in_use", "Pipes that hold a batch"),
-            buffer_bytes: gauge("buffer_bytes", "Bytes of the buffers that hold a batch"),
-            open_files: gauge("open_files", "Open data files"),
-            executors: gauge("executors", "Registered executors"),
-            index_cache_bytes: gauge("index_cache_bytes", "Memory held by cached indexes"),
-            store_degraded: gauge("store_degraded", "1 while the state store is damaged or behind"),
-            samplers: Mutex::default(),
-            registry: root,
-        })
+        metrics.memory_limit.set(memory_limit_bytes() as i64);
+        for cause in ALERTED_CAUSES {
+            drop(metrics.errors.get_or_create(&[("cause", cause)]));
+        }
+        Arc::new(Self { registry: root, started: Some(started), ..metrics })
+    }
+
+    pub fn uptime(&self) -> Duration {
+        self.started.and_then(|started| started.elapsed().ok()).unwrap_or_default()
     }
 
     pub fn served(&self, path: TransferPath, sizes: &BlockSizes, bytes: u64) {
@@ -266,11 +163,8 @@ impl Metrics {
 
     /// Only the causes that have occurred.
     pub fn errors_by_cause(&self) -> BTreeMap<String, u64> {
-        self.errors_by_cause
-            .lock()
-            .iter()
-            .map(|(cause, count)| (cause.to_string(), *count))
-            .collect()
+        let counts = self.errors_by_cause.lock();
+        counts.iter().map(|(cause, count)| (cause.to_string(), *count)).collect()
     }
 
     pub fn error(&self, cause: &'static str) {

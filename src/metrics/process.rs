@@ -3,7 +3,7 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 use std::{fmt, fs};
 
-use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::time::{ClockId, clock_gettime};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};
@@ -26,13 +26,29 @@ pub fn available_bytes() -> Option<u64> {
 }
 
 fn size_in(path: &str, label: &str) -> Option<u64> {
+    Some(number_in(path, label)? << 10)
+}
+
+/// From a file of `/proc` that has a label and a number on each line.
+pub fn number_in(path: &str, label: &str) -> Option<u64> {
     let text = fs::read_to_string(path).ok()?;
     let line = text.lines().find_map(|line| line.strip_prefix(label))?;
-    Some(line.split_whitespace().next()?.parse::<u64>().ok()? << 10)
+    line.split_whitespace().next()?.parse().ok()
 }
 
 pub fn descriptors_max() -> Option<u64> {
     getrlimit(Resource::RLIMIT_NOFILE).ok().map(|(soft, _)| soft)
+}
+
+/// Returns the limit that holds afterwards. The usual soft limit of 1,024 exists for `select`,
+/// which faro does not use.
+pub fn raise_descriptor_limit() -> u64 {
+    let limits = getrlimit(Resource::RLIMIT_NOFILE);
+    if let Err(error) = limits.and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard))
+    {
+        tracing::warn!(%error, "cannot raise the limit on open files");
+    }
+    descriptors_max().unwrap_or_default()
 }
 
 #[derive(Debug)]
@@ -46,11 +62,8 @@ impl Collector for Process {
             metric.encode(encoder.encode_descriptor(name, help, None, metric.metric_type())?)
         };
         if let Some(seconds) = cpu_seconds() {
-            encode(
-                "process_cpu_seconds",
-                "User and system CPU time.",
-                &ConstCounter::new(seconds),
-            )?;
+            let help = "User and system CPU time.";
+            encode("process_cpu_seconds", help, &ConstCounter::new(seconds))?;
         }
         let started = self.started.duration_since(UNIX_EPOCH).ok().map(|time| time.as_secs());
         let open = fs::read_dir("/proc/self/fd").ok().map(|entries| entries.count() as u64);

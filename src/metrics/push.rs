@@ -1,11 +1,11 @@
 //! The merger's metrics.
 
 use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
 use super::histogram::{Histogram, Seconds};
+use super::series::{series, split};
 
 /// What became of a pushed block.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -23,58 +23,29 @@ pub enum PushOutcome {
     Failed,
 }
 
-pub struct PushMetrics {
-    blocks: [Counter; 6],
-    merged_bytes: Counter,
-    pub reported_partitions: Counter,
-    pub dropped_partitions: Counter,
-    pub finalize_time: Histogram<Seconds>,
-    pub buffer_bytes: Gauge,
-    pub state_bytes: Gauge,
-    pub open_partitions: Gauge,
-}
-
-fn by_outcome<const N: usize>(
-    registry: &mut Registry,
-    name: &str,
-    help: &str,
-    outcomes: [&'static str; N],
-) -> [Counter; N] {
-    let family = Family::<[(&str, &str); 1], Counter>::default();
-    registry.register(name, help, family.clone());
-    outcomes.map(|outcome| family.get_or_create(&[("outcome", outcome)]).clone())
+series! {
+    pub struct PushMetrics {
+        blocks: [Counter; 6],
+        pub reported_partitions: Counter,
+        pub dropped_partitions: Counter,
+        merged_bytes: Counter = "merged_bytes" "Bytes appended to merged files",
+        pub finalize_time: Histogram<Seconds> = "finalize_duration_seconds"
+            "Time from a request to finalize a shuffle to its reply",
+        pub buffer_bytes: Gauge = "push_buffer_bytes" "Pushed bytes that are not yet written",
+        pub state_bytes: Gauge = "merge_state_bytes" "Memory held by merges and their marks",
+        pub open_partitions: Gauge = "merge_open_partitions" "Partitions that are being merged",
+    }
 }
 
 impl PushMetrics {
-    pub(super) fn register(registry: &mut Registry) -> Self {
+    pub(super) fn new(registry: &mut Registry) -> Self {
         let outcomes = ["merged", "duplicate", "late", "stale", "shed", "failed"];
-        let blocks = by_outcome(registry, "pushed_blocks", "Pushed blocks, by outcome", outcomes);
-        let [reported_partitions, dropped_partitions] = by_outcome(
-            registry,
-            "finalized_partitions",
-            "Partitions of finalized shuffles, by whether the driver was told of them",
-            ["reported", "dropped"],
-        );
-        let merged_bytes = Counter::default();
-        registry.register("merged_bytes", "Bytes appended to merged files", merged_bytes.clone());
-        let finalize_time = Histogram::default();
-        let help = "Time from a request to finalize a shuffle to its reply";
-        registry.register("finalize_duration_seconds", help, finalize_time.clone());
-        let mut gauge = |name, help| {
-            let gauge = Gauge::default();
-            registry.register(name, help, gauge.clone());
-            gauge
-        };
-        Self {
-            blocks,
-            merged_bytes,
-            reported_partitions,
-            dropped_partitions,
-            finalize_time,
-            buffer_bytes: gauge("push_buffer_bytes", "Pushed bytes that are not yet written"),
-            state_bytes: gauge("merge_state_bytes", "Memory held by merges and their marks"),
-            open_partitions: gauge("merge_open_partitions", "Partitions that are being merged"),
-        }
+        let help = "Pushed blocks, by outcome";
+        let blocks = split(registry, ["pushed_blocks", help, "outcome"], outcomes);
+        let help = "Partitions of finalized shuffles, by whether the driver was told of them";
+        let [reported_partitions, dropped_partitions] =
+            split(registry, ["finalized_partitions", help, "outcome"], ["reported", "dropped"]);
+        Self { blocks, reported_partitions, dropped_partitions, ..Self::registered(registry) }
     }
 
     pub fn pushed(&self, outcome: PushOutcome, bytes: u64) {

@@ -5,10 +5,9 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use prometheus_client::metrics::gauge::Gauge;
-use prometheus_client::registry::Registry;
 
 use super::apps::{OTHER, label_of};
-use super::{ByText, add_metric, printable};
+use super::series::{ByText, printable, series};
 use crate::limits::operations::APP_LABELS_MAX;
 
 /// Of the file system that a root is on.
@@ -19,10 +18,12 @@ pub struct DiskSpace {
     pub size_bytes: u64,
 }
 
-pub struct SpaceSeries {
-    free: ByText<Gauge>,
-    size: ByText<Gauge>,
-    held: ByText<Gauge>,
+series! {
+    pub struct SpaceSeries {
+        free: ByText<Gauge> = "disk_free_bytes" "Free bytes of the disk's file system",
+        size: ByText<Gauge> = "disk_size_bytes" "The size of the disk's file system",
+        held: ByText<Gauge> = "app_held_bytes" "Bytes on the disks, by application",
+    }
 }
 
 fn set(family: &ByText<Gauge>, label: &[(&'static str, String); 1], bytes: u64) {
@@ -30,14 +31,6 @@ fn set(family: &ByText<Gauge>, label: &[(&'static str, String); 1], bytes: u64) 
 }
 
 impl SpaceSeries {
-    pub(super) fn register(registry: &mut Registry) -> Self {
-        Self {
-            free: add_metric(registry, "disk_free_bytes", "Free bytes of the disk's file system"),
-            size: add_metric(registry, "disk_size_bytes", "The size of the disk's file system"),
-            held: add_metric(registry, "app_held_bytes", "Bytes on the disks, by application"),
-        }
-    }
-
     /// A root that faro cannot enter has no series, since zero would mean that it is full.
     pub fn set_disk(&self, root: &Path, space: Option<DiskSpace>) {
         let label = [("disk", printable(&root.to_string_lossy()))];

@@ -4,7 +4,6 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::time::{sleep, timeout};
@@ -20,7 +19,7 @@ use crate::engine::{Engine, EngineOptions, Parts};
 use crate::lanes::Lanes;
 use crate::limits::ROOT_RESOLVE_DEADLINE;
 use crate::limits::service::{ROOT_RETRY_INTERVAL, STOP_STAGE_DEADLINE, STORE_CLOSE_DEADLINE};
-use crate::metrics::Metrics;
+use crate::metrics::{Metrics, process};
 use crate::retention::{self, Leftovers, Retention};
 use crate::shuffle::{Shuffle, ShuffleOptions};
 use crate::state::{Change, Store};
@@ -108,7 +107,7 @@ impl Node {
             "loaded the state"
         );
 
-        raise_descriptor_limit();
+        process::raise_descriptor_limit();
         let metrics = Metrics::new();
         let sampled = store.clone();
         metrics.on_scrape(move |m| _ = m.store_degraded.set(sampled.degraded().is_some().into()));
@@ -200,14 +199,5 @@ impl Node {
         if timeout(STORE_CLOSE_DEADLINE, self.store.idle()).await.is_err() {
             warn!("the state store did not close in time");
         }
-    }
-}
-
-/// The usual soft limit of 1,024 exists for `select`, which faro does not use.
-fn raise_descriptor_limit() {
-    let limits = getrlimit(Resource::RLIMIT_NOFILE);
-    if let Err(error) = limits.and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard))
-    {
-        warn!(%error, "cannot raise the limit on open files");
     }
 }

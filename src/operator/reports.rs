@@ -185,7 +185,7 @@ impl NodeReport {
             phase: status.phase.name().into(),
             problems: Vec::new(),
             is_leaving: copies::is_leaving(&node.evacuation),
-            uptime_seconds: metrics.started.elapsed().unwrap_or_default().as_secs_f64(),
+            uptime_seconds: metrics.uptime().as_secs_f64(),
             io: node.engine.io().name().into(),
             settings: EffectiveSettings::of(node),
             shuffle_address,

@@ -10,7 +10,6 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand};
 use nix::sched::CpuSet;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::output::{OutputArgs, plot};
@@ -20,6 +19,7 @@ use super::{ConfArgs, Outcome, block_on};
 use crate::bench::{Bench, Data, Error, Server};
 use crate::client::Client;
 use crate::limits::DISKS_MAX;
+use crate::metrics::process::raise_descriptor_limit;
 use crate::shuffle::merge::{IMPLEMENTATION_KEY, MERGING_IMPLEMENTATION};
 
 #[derive(Args)]
@@ -140,8 +140,7 @@ pub fn run(args: BenchArgs) -> Outcome {
         client: &client,
     };
     args.output.check()?;
-    let (_, descriptors_max) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, descriptors_max, descriptors_max)?;
+    raise_descriptor_limit();
 
     block_on(async {
         let mut interrupt = signal(SignalKind::interrupt())?;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use clap::builder::RangedU64ValueParser;
 use nix::sched::CpuSet;
 
+use crate::cli::args;
 use crate::conf::SparkConf;
 
 pub fn up_to(max: u64) -> RangedU64ValueParser {
@@ -20,8 +21,10 @@ pub fn size(text: &str) -> Result<u64, &'static str> {
 
 pub fn time(text: &str) -> Result<Duration, &'static str> {
     const YEAR: Duration = Duration::from_secs(365 * 86_400);
-    let time = text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text));
-    time.ok().filter(|&time| time <= YEAR).ok_or("write a time such as 500ms, 5s or 2min")
+    args::time(text)
+        .ok()
+        .filter(|&time| time <= YEAR)
+        .ok_or("write a time such as 500ms, 5s or 2min")
 }
 
 pub fn cpu_list(text: &str) -> Result<CpuSet, &'static str> {

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::status::problems;
-use super::{Answer, Answers, Cluster, clip, sum};
+use super::{Answer, Answers, Cluster};
 use crate::cli::Outcome;
-use crate::cli::apps::{ago, alive};
-use crate::cli::output::{Format, Table, answer, bytes, count};
+use crate::cli::output::{
+    Format, Table, ago, alive, answer, bytes, clip, count, node_problems, sum,
+};
 use crate::limits::operations::COUNT_DEADLINE;
 use crate::operator::reports::AppsReport;
 
@@ -94,7 +94,7 @@ fn describe(ClusterApps { apps, answers }: &ClusterApps) -> Vec<String> {
     }
     let mut by_node = Table::new(&["NODE", "APPLICATIONS", "HELD"]);
     for Answer { node, page } in &answers.nodes {
-        lines.extend(problems(node, &page.problems));
+        lines.extend(node_problems(node, &page.problems));
         by_node.push([node.clone(), count(page.apps.len() as u64), bytes(held_bytes(page))]);
     }
     if !answers.nodes.is_empty() {

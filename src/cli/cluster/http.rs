@@ -1,8 +1,7 @@
 //! One page from one node's admin port.
 
 use std::error::Error;
-use std::fs::File;
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::time::Duration;
 
@@ -15,12 +14,12 @@ use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::nodes::Address;
+use crate::conf::read_bounded;
 use crate::limits::cluster::{
     PAGE_BYTES_MAX, PAGE_COMMAS_MAX, PAGE_CONTAINERS_MAX, PAGE_ENTRIES_MAX, PAGES_BYTES_MAX,
 };
+use crate::limits::service::ADMIN_REQUEST_BYTES_MAX;
 use crate::operator::control::not_understood;
-
-const TOKEN_BYTES_MAX: u64 = 32 << 10;
 
 pub struct PageReader {
     client: Client,
@@ -155,8 +154,7 @@ fn has_too_many_values(page: &[u8]) -> bool {
 }
 
 fn authorization(path: &Path) -> io::Result<HeaderValue> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(TOKEN_BYTES_MAX).read_to_end(&mut bytes)?;
+    let bytes = read_bounded(path, ADMIN_REQUEST_BYTES_MAX)?;
     let text = encoding_rs::UTF_8.decode(&bytes).0;
     let value = HeaderValue::try_from(format!("Bearer {}", text.trim()));
     let mut value = value.map_err(|_| io::Error::other("a token is one line of text"))?;

@@ -11,16 +11,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 
 use self::http::PageReader;
 use self::nodes::Address;
-use super::output::{count, counted, shorten};
-use crate::limits::cluster::{NODE_DEADLINE, NODES_MAX, TEXT_WIDTH_MAX};
-use crate::metrics::printable;
+use super::output::{clip, count, counted};
+use crate::limits::cluster::{NODE_DEADLINE, NODES_MAX};
+use crate::metrics::process::raise_descriptor_limit;
 
 const LOCAL_FLAGS: [&str; 2] = ["state_dir", "port"];
 
@@ -46,7 +45,7 @@ pub struct NodeArgs {
     #[arg(long, global = true, value_name = "FILE")]
     admin_token_file: Option<PathBuf>,
     /// How long each node may take to answer [default: 3s, or 13s to count its files]
-    #[arg(long, global = true, value_name = "TIME", value_parser = super::serve::time)]
+    #[arg(long, global = true, value_name = "TIME", value_parser = super::args::time)]
     node_timeout: Option<Duration>,
 }
 
@@ -72,20 +71,15 @@ impl NodeArgs {
             let count = addresses.len();
             return Err(format!("that is {count} nodes, and the limit is {NODES_MAX}").into());
         }
+        // A node takes a socket, and the lookup of its name may take another descriptor or two.
+        let at_once = raise_descriptor_limit().saturating_sub(32) as usize / 3;
         Ok(Some(Cluster {
             addresses,
             reader: PageReader::new(self.admin_port, self.admin_token_file.as_deref())?,
-            turns: Semaphore::new(nodes_at_once()),
+            turns: Semaphore::new(at_once.clamp(1, NODES_MAX)),
             timeout: self.node_timeout,
         }))
     }
-}
-
-/// A node takes a socket, and the lookup of its name may take another descriptor or two.
-fn nodes_at_once() -> usize {
-    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or_default();
-    let limit = setrlimit(Resource::RLIMIT_NOFILE, hard, hard).map_or(soft, |()| hard);
-    (limit.saturating_sub(32) as usize / 3).clamp(1, NODES_MAX)
 }
 
 pub struct Cluster {
@@ -161,14 +155,4 @@ impl<T> Answers<T> {
         let describe = |Silent { node, error }: &Silent| format!("NOT ANSWERING: {node}: {error}");
         self.not_answering.iter().map(describe)
     }
-}
-
-/// Text that a node or a client chose, at a length that leaves the rest of a view readable.
-pub fn clip(text: &str) -> String {
-    shorten(&printable(text), TEXT_WIDTH_MAX)
-}
-
-/// A node may report any number at all.
-pub fn sum(numbers: impl IntoIterator<Item = u64>) -> u64 {
-    numbers.into_iter().fold(0, u64::saturating_add)
 }

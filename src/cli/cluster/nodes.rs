@@ -2,12 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::fs::File;
-use std::io::Read;
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 
-use super::clip;
+use crate::cli::output::clip;
+use crate::conf::read_bounded;
 use crate::limits::cluster::NODES_FILE_BYTES_MAX;
 
 const HOST_BYTES_MAX: usize = 254;
@@ -58,13 +57,9 @@ pub fn distinct(addresses: Vec<Address>, default_port: u16) -> Vec<Address> {
 }
 
 pub fn from_file(path: &Path) -> Result<Vec<Address>, String> {
-    let (name, mut bytes) = (path.display(), Vec::new());
-    File::open(path)
-        .and_then(|file| file.take(NODES_FILE_BYTES_MAX + 1).read_to_end(&mut bytes))
+    let name = path.display();
+    let bytes = read_bounded(path, NODES_FILE_BYTES_MAX)
         .map_err(|error| format!("cannot read {name}: {error}"))?;
-    if bytes.len() as u64 > NODES_FILE_BYTES_MAX {
-        return Err(format!("{name} is larger than the limit of {NODES_FILE_BYTES_MAX} bytes"));
-    }
     parse_list(&bytes).map_err(|problem| format!("{name} {problem}"))
 }
 

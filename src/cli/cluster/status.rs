@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::{Answer, Answers, Cluster, clip, sum};
+use super::{Answer, Answers, Cluster};
 use crate::cli::Outcome;
-use crate::cli::output::{Format, Table, answer, bytes, count, mean_time, shorten};
-use crate::cli::status::uptime;
-use crate::limits::cluster::NODE_PROBLEMS_SHOWN_MAX;
+use crate::cli::output::{
+    Format, Table, answer, bytes, clip, count, mean_time, node_problems, shorten, sum, uptime,
+};
 use crate::operator::reports::NodeReport;
 
 pub async fn run(cluster: &Cluster, format: Format) -> Outcome {
@@ -21,19 +21,13 @@ pub async fn run(cluster: &Cluster, format: Format) -> Outcome {
     Ok(answer(all_well && answers.not_answering.is_empty()))
 }
 
-/// Each with the name of its node.
-pub fn problems<'a>(node: &'a str, problems: &'a [String]) -> impl Iterator<Item = String> + 'a {
-    let shown = problems.iter().take(NODE_PROBLEMS_SHOWN_MAX);
-    shown.map(move |problem| format!("PROBLEM: {node}: {}", clip(problem)))
-}
-
 fn describe(answers: &Answers<NodeReport>) -> Vec<String> {
     let mut lines: Vec<_> = [answers.headline()].into_iter().chain(answers.silences()).collect();
     let titles =
         ["NODE", "STATE", "VERSION", "UP", "APPS", "SERVED", "MEAN FETCH", "ERRORS", "LEAST FREE"];
     let mut table = Table::new(&titles);
     for Answer { node, page } in &answers.nodes {
-        lines.extend(problems(node, &page.problems));
+        lines.extend(node_problems(node, &page.problems));
         table.push([
             node.clone(),
             match page.problems.is_empty() {

@@ -5,17 +5,20 @@ mod table;
 use std::fmt::Write as _;
 use std::io::{self, Write};
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use serde::Serialize;
 
 pub use self::table::{Table, shorten};
 use crate::bench::units;
 pub use crate::bench::units::counted;
+use crate::limits::cluster::{NODE_PROBLEMS_SHOWN_MAX, TEXT_WIDTH_MAX};
 use crate::metrics::printable;
+use crate::operator::reports::NodeReport;
 
 /// The command worked, and its answer is no.
 const NO: u8 = 3;
+const SIGN_WIDTH_MAX: usize = 12;
 
 pub fn answer(is_yes: bool) -> ExitCode {
     if is_yes { ExitCode::SUCCESS } else { ExitCode::from(NO) }
@@ -88,4 +91,37 @@ pub fn span(time: Duration) -> String {
         seconds @ ..86_400 => format!("{}h {}m", seconds / 3600, seconds / 60 % 60),
         seconds => format!("{}d {}h", seconds / 86_400, seconds / 3600 % 24),
     }
+}
+
+/// How long it is since a moment, which is in seconds since the Unix epoch.
+pub fn ago(moment: Option<u64>) -> String {
+    let now = UNIX_EPOCH.elapsed().unwrap_or_default();
+    moment.map_or("-".into(), |at| span(now.saturating_sub(Duration::from_secs(at))) + " ago")
+}
+
+pub fn alive(sign: Option<&str>) -> String {
+    sign.map_or("?".into(), |sign| format!("yes ({})", shorten(&printable(sign), SIGN_WIDTH_MAX)))
+}
+
+pub fn uptime(report: &NodeReport) -> String {
+    span(Duration::from_secs(report.uptime_seconds as u64))
+}
+
+/// Text that a node or a client chose, at a length that leaves the rest of a view readable.
+pub fn clip(text: &str) -> String {
+    shorten(&printable(text), TEXT_WIDTH_MAX)
+}
+
+/// A node may report any number at all.
+pub fn sum(numbers: impl IntoIterator<Item = u64>) -> u64 {
+    numbers.into_iter().fold(0, u64::saturating_add)
+}
+
+/// Each with the name of its node.
+pub fn node_problems<'a>(
+    node: &'a str,
+    problems: &'a [String],
+) -> impl Iterator<Item = String> + 'a {
+    let shown = problems.iter().take(NODE_PROBLEMS_SHOWN_MAX);
+    shown.map(move |problem| format!("PROBLEM: {node}: {}", clip(problem)))
 }

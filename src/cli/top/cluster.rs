@@ -11,8 +11,8 @@ use super::rates::Rates;
 use super::view::{Line, byte_rate, cause, flow, padded, section, styled, time};
 use super::waiting::Waiting;
 use crate::bench::units;
-use crate::cli::cluster::{Answer, Answers, Cluster, clip, status};
-use crate::cli::output::{Table, count, shorten};
+use crate::cli::cluster::{Answer, Answers, Cluster};
+use crate::cli::output::{Table, clip, count, node_problems, shorten};
 use crate::operator::reports::Activity;
 
 /// Of a name that is not the first of its row.
@@ -115,8 +115,7 @@ pub fn render(rates: &ClusterRates, width: usize, height: usize) -> Vec<Line> {
         units::count(sum(|rates| rates.errors_per_second)) + " errors/s",
     ];
     let mut lines: Vec<_> = flow(title, "  ", width).map(styled(Attribute::Bold)).collect();
-    let of_nodes =
-        answers.nodes.iter().flat_map(|a| status::problems(&a.node, &a.page.node.problems));
+    let of_nodes = answers.nodes.iter().flat_map(|a| node_problems(&a.node, &a.page.node.problems));
     let mut problems: Vec<_> = answers.silences().chain(of_nodes).collect();
     let (all, shown) = (problems.len(), (height / PROBLEM_SHARE).max(2));
     if all > shown {

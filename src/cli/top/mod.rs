@@ -25,6 +25,7 @@ pub use self::rates::{AppRates, Rates};
 use self::view::Line;
 pub use self::view::flow;
 pub use self::waiting::{Cause, Waiting};
+use super::args::time_from;
 use super::cluster::{Cluster, NodeArgs};
 use super::output::{Format, answer};
 use super::{ControlArgs, Outcome, block_on};
@@ -36,7 +37,8 @@ const INTERVAL_MIN: Duration = Duration::from_millis(100);
 #[derive(clap::Args)]
 pub struct TopArgs {
     /// The time that rates are taken over
-    #[arg(long, value_name = "TIME", value_parser = interval, default_value = "1s")]
+    #[arg(long, value_name = "TIME", default_value = "1s")]
+    #[arg(value_parser = |text: &str| time_from(INTERVAL_MIN, text))]
     interval: Duration,
     /// Print one view and exit, as it does with --json or without a terminal
     #[arg(long)]
@@ -47,17 +49,6 @@ pub struct TopArgs {
     format: Format,
     #[command(flatten)]
     nodes: NodeArgs,
-}
-
-fn interval(text: &str) -> Result<Duration, String> {
-    time_from(INTERVAL_MIN, text)
-}
-
-pub fn time_from(shortest: Duration, text: &str) -> Result<Duration, String> {
-    match super::serve::time(text).map_err(|error| error.to_string())? {
-        time if time < shortest => Err(format!("it must be at least {shortest:?}")),
-        time => Ok(time),
-    }
 }
 
 async fn sample(dir: &Path) -> Result<Activity, ControlError> {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::Serialize;
 
 use super::waiting::{Waiting, growth, waits_between};
-use crate::cli::cluster::sum;
+use crate::cli::output::sum;
 use crate::operator::reports::{Activity, AppReport, DiskReport, NodeReport};
 use crate::operator::waits::DiskWaits;
 

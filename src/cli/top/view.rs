@@ -6,8 +6,7 @@ use unicode_width::UnicodeWidthStr;
 use super::rates::Rates;
 use super::waiting::{Cause, Waiting};
 use crate::bench::units;
-use crate::cli::output::{Table, bytes, count, counted, mean_time, shorten};
-use crate::cli::status::uptime;
+use crate::cli::output::{Table, bytes, count, counted, mean_time, shorten, uptime};
 use crate::metrics::printable;
 
 const BAR_WIDTH: usize = 10;

@@ -8,6 +8,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use self::diagnosis::{Diagnosis, Verdict};
+use super::args::time_from;
 use super::cluster::{Answer, Answers, NodeArgs};
 use super::output::{Format, answer};
 use super::top::{Rates, Sampler};
@@ -22,7 +23,8 @@ pub struct WhyArgs {
     /// The application's id, as Spark's UI and faro apps show it
     app: String,
     /// How long to watch its fetches
-    #[arg(long, value_name = "TIME", value_parser = interval, default_value = "5s")]
+    #[arg(long, value_name = "TIME", default_value = "5s")]
+    #[arg(value_parser = |text: &str| time_from(INTERVAL_MIN, text))]
     interval: Duration,
     #[command(flatten)]
     control: ControlArgs,
@@ -30,10 +32,6 @@ pub struct WhyArgs {
     format: Format,
     #[command(flatten)]
     nodes: NodeArgs,
-}
-
-fn interval(text: &str) -> Result<Duration, String> {
-    super::top::time_from(INTERVAL_MIN, text)
 }
 
 pub fn run(WhyArgs { app, interval, control, format, nodes }: WhyArgs) -> Outcome {

@@ -2,8 +2,7 @@
 
 use super::diagnosis::{Diagnosis, History, SlowDisk, SlowNode, Verdict};
 use crate::bench::units;
-use crate::cli::cluster::{clip, status, sum};
-use crate::cli::output::{counted, mean_time};
+use crate::cli::output::{clip, counted, mean_time, node_problems, sum};
 use crate::cli::top::{Cause, flow};
 
 const WIDTH: usize = 100;
@@ -194,7 +193,7 @@ fn problems(Diagnosis { problems, .. }: &Diagnosis) -> impl Iterator<Item = Stri
     let (shown, rest) = problems.split_at(problems.len().min(PARAGRAPHS_MAX));
     let names = list(rest.iter().map(|each| each.node.clone()));
     let more = (!rest.is_empty()).then(|| format!("There are also problems on {names}."));
-    shown.iter().flat_map(|each| status::problems(&each.node, &each.problems)).chain(more)
+    shown.iter().flat_map(|each| node_problems(&each.node, &each.problems)).chain(more)
 }
 
 fn silences(Diagnosis { not_answering, .. }: &Diagnosis) -> Option<String> {

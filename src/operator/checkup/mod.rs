@@ -1,14 +1,15 @@
 //! Whether faro can serve on this host with these settings. It creates and changes nothing.
 
+mod check;
 mod host;
 mod local_dirs;
 mod places;
 
 use std::path::PathBuf;
 
-use nix::unistd::{Uid, User, geteuid};
-use serde::Serialize;
+use nix::unistd::geteuid;
 
+pub use self::check::{Check, Verdict, user_name};
 use super::control::{self, ControlError, Request};
 use super::reports::NodeReport;
 use crate::auth::idle_encryption;
@@ -18,42 +19,6 @@ use crate::node::settings::Settings;
 use crate::node::{DEFAULT_PORT, Options, ServiceError};
 use crate::retention::LiveList;
 use crate::state::dir::planned;
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Verdict {
-    Ok,
-    /// faro serves, at more cost or with less room.
-    Warn,
-    Fail,
-}
-
-#[derive(Serialize)]
-pub struct Check {
-    pub name: &'static str,
-    pub verdict: Verdict,
-    pub found: String,
-    pub fix: Option<String>,
-}
-
-impl Check {
-    fn ok(name: &'static str, found: impl ToString) -> Self {
-        Self { name, verdict: Verdict::Ok, found: found.to_string(), fix: None }
-    }
-
-    fn warn(name: &'static str, found: impl ToString, fix: impl ToString) -> Self {
-        Self { verdict: Verdict::Warn, fix: Some(fix.to_string()), ..Self::ok(name, found) }
-    }
-
-    fn fail(name: &'static str, found: impl ToString, fix: impl ToString) -> Self {
-        Self { verdict: Verdict::Fail, ..Self::warn(name, found, fix) }
-    }
-}
-
-/// Its name, or else its number.
-pub fn user_name(uid: u32) -> String {
-    User::from_uid(Uid::from_raw(uid)).ok().flatten().map_or_else(|| uid.to_string(), |u| u.name)
-}
 
 /// Where a faro already runs with these settings' state, what the flags leave open is taken from it.
 pub async fn run(options: Options) -> Vec<Check> {
