@@ -66,7 +66,7 @@ impl ClientAuth {
         // No host name is sent or checked, as in Spark, and an address stands for that.
         let anonymous = ServerName::from(IpAddr::from(Ipv4Addr::UNSPECIFIED));
         match ClientConnection::new(config.current(), anonymous) {
-            Ok(session) => Ok(Some(Tls::cipher(session))),
+            Ok(session) => Ok(Some(Tls::client(session).into())),
             Err(error) => Err(CipherError::Tls(error.to_string())),
         }
     }

@@ -7,6 +7,7 @@ mod certificates;
 mod cipher;
 mod client;
 mod ctr;
+mod error;
 pub mod exchange;
 mod gate;
 pub mod gcm;
@@ -22,10 +23,11 @@ mod tls;
 mod tls_config;
 mod tls_records;
 
-pub use cipher::{Cipher, CipherError};
+pub use cipher::Cipher;
 pub use client::{ClientAuth, ClientStep};
 #[cfg(feature = "internals")]
 pub use client::{ClientHandshake, HandshakeError};
+pub use error::CipherError;
 pub use gate::{Gate, Step, is_handshake};
 pub use peer::PEER_ID;
 pub use secret::Secret;

@@ -161,7 +161,7 @@ impl ServerAuth {
 
     /// The TLS session for a new connection, when TLS is on.
     pub fn tls(&self) -> Option<Cipher> {
-        Some(Tls::server(&self.tls.as_ref()?.current()))
+        Some(Tls::server(&self.tls.as_ref()?.current()).into())
     }
 
     /// Reads the certificate and key again for new connections, so it blocks. Returns whether TLS is

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use bytes::BytesMut;
 use rustls::{Connection, Error, InvalidMessage, KeyLog, ServerConfig, ServerConnection};
 
-use super::cipher::{Cipher, CipherError, Kind};
+use super::CipherError;
 use super::tls_records::{Direction, TlsRecords};
 
 /// rustls encrypts each record in a buffer of its own. Collecting them one at a time keeps that
@@ -47,21 +47,21 @@ pub struct Tls {
 }
 
 impl Tls {
-    pub fn cipher(session: impl Into<Connection>) -> Cipher {
+    pub fn client(session: impl Into<Connection>) -> Self {
         Self::start(session.into(), Arc::default())
     }
 
-    pub fn server(config: &ServerConfig) -> Cipher {
+    pub fn server(config: &ServerConfig) -> Self {
         let (mut config, secrets) = (config.clone(), Arc::new(TrafficSecrets::default()));
         (config.enable_secret_extraction, config.key_log) = (true, secrets.clone());
         let session = ServerConnection::new(config.into()).expect("the record size is the default");
         Self::start(session.into(), secrets)
     }
 
-    fn start(mut session: Connection, secrets: Arc<TrafficSecrets>) -> Cipher {
+    fn start(mut session: Connection, secrets: Arc<TrafficSecrets>) -> Self {
         // Each call hands over all that it produced, so the caller's own bounds apply.
         session.set_buffer_limit(None);
-        Cipher::new(Kind::Tls(Box::new(Self { session, has_heard_peer: false, secrets })))
+        Self { session, has_heard_peer: false, secrets }
     }
 
     pub fn is_server(&self) -> bool {
