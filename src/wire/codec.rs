@@ -54,11 +54,6 @@ impl<'a> Reader<'a> {
         self.fixed(field).map(i64::from_be_bytes)
     }
 
-    /// An `i64` that counts bytes.
-    pub fn byte_count(&mut self, field: &'static str) -> Result<u64, DecodeError> {
-        u64::try_from(self.i64(field)?).map_err(|_| DecodeError::NegativeLength(field))
-    }
-
     fn count(&mut self, field: &'static str) -> Result<usize, DecodeError> {
         usize::try_from(self.i32(field)?).map_err(|_| DecodeError::NegativeLength(field))
     }
@@ -91,19 +86,6 @@ impl<'a> Reader<'a> {
             self.elements_left.checked_sub(count).ok_or(DecodeError::TooManyElements(field))?;
         Ok(count)
     }
-
-    pub fn array<T>(
-        &mut self,
-        field: &'static str,
-        mut element: impl FnMut(&mut Self, &'static str) -> Result<T, DecodeError>,
-    ) -> Result<Vec<T>, DecodeError> {
-        let count = self.element_count(field)?;
-        let mut elements = Vec::with_capacity(count);
-        for _ in 0..count {
-            elements.push(element(self, field)?);
-        }
-        Ok(elements)
-    }
 }
 
 /// The writing side of [`Reader`].
@@ -122,21 +104,8 @@ pub trait Writer: BufMut + Sized {
         self.put_byte_array(text.as_bytes());
     }
 
-    fn put_array<T>(&mut self, elements: &[T], mut element: impl FnMut(&mut Self, &T)) {
-        self.put_count(elements.len());
-        elements.iter().for_each(|each| element(self, each));
-    }
-
     fn put_bitmap(&mut self, bitmap: &RoaringBitmap) {
         bitmap.serialize_into(self.writer()).expect("the buffer grows to fit");
-    }
-
-    fn put_strings(&mut self, texts: &[String]) {
-        self.put_array(texts, |out, text| out.put_string(text));
-    }
-
-    fn put_i32s(&mut self, values: &[i32]) {
-        self.put_array(values, |out, value| out.put_i32(*value));
     }
 }
 

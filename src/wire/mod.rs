@@ -8,6 +8,7 @@ mod message;
 mod names;
 mod plugin;
 mod push;
+mod schema;
 
 pub use block_id::{BlockId, ParseBlockIdError};
 pub use codec::{DecodeError, Reader, Writer};

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 
 use super::codec::{DecodeError, Reader, Writer};
+use super::schema::Field;
 
 /// A request may hold millions, and a `String` for each would take ten times the request's size.
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -13,18 +14,20 @@ pub struct Names {
     encoded: Vec<u8>,
 }
 
-impl Names {
-    pub(super) fn decode(r: &mut Reader, field: &'static str) -> Result<Self, DecodeError> {
+impl Field for Names {
+    fn read(r: &mut Reader, field: &'static str) -> Result<Self, DecodeError> {
         let (count, start) = (r.element_count(field)?, r.rest());
         (0..count).try_for_each(|_| r.bytes(field).map(drop))?;
         Ok(Self { count, encoded: start[..start.len() - r.rest().len()].into() })
     }
 
-    pub(super) fn encode(&self, out: &mut Vec<u8>) {
+    fn write(&self, out: &mut Vec<u8>) {
         out.put_count(self.count);
         out.extend_from_slice(&self.encoded);
     }
+}
 
+impl Names {
     pub fn push(&mut self, name: &str) {
         self.count += 1;
         self.encoded.put_string(name);

@@ -137,12 +137,12 @@ fn a_malformed_frame_names_its_fault() {
     assert_eq!(decode(100, &[13]), Err(FrameError::UnknownType(13)));
     assert_eq!(decode(100, &[255]), Err(FrameError::UnknownType(255)));
     for (fields, error) in [
-        (&[0, 1, 2][..], Truncated("streamId")),
-        (&[1, 0, 0, 0, 0, 0, 0, 0, 0, 0], Truncated("chunkIndex")),
-        (&[3, 0, 0, 0, 0, 0, 0, 0, 0], Truncated("bodyLength")),
-        (&[6, 0, 0, 0, 2, b'x'], Truncated("streamId")),
-        (&[6, 255, 255, 255, 255], NegativeLength("streamId")),
-        (&[7, 0, 0, 0, 0, 255, 0, 0, 0, 0, 0, 0, 0], NegativeLength("byteCount")),
+        (&[0, 1, 2][..], Truncated("stream_id")),
+        (&[1, 0, 0, 0, 0, 0, 0, 0, 0, 0], Truncated("chunk_index")),
+        (&[3, 0, 0, 0, 0, 0, 0, 0, 0], Truncated("body")),
+        (&[6, 0, 0, 0, 2, b'x'], Truncated("stream_id")),
+        (&[6, 255, 255, 255, 255], NegativeLength("stream_id")),
+        (&[7, 0, 0, 0, 0, 255, 0, 0, 0, 0, 0, 0, 0], NegativeLength("body_len")),
     ] {
         assert_eq!(decode_whole(fields), Err(FrameError::Malformed(error)));
     }
@@ -174,15 +174,15 @@ fn a_malformed_message_names_its_fault() {
     let local_dirs = |count: i32, filler: usize| {
         Message::decode(&[&[10, 0, 0, 0, 0][..], &count.to_be_bytes(), &vec![0; filler]].concat())
     };
-    assert_eq!(local_dirs(-1, 0), Err(DecodeError::NegativeLength("execIds")));
-    assert_eq!(local_dirs(i32::MAX, 64), Err(DecodeError::Truncated("execIds")));
+    assert_eq!(local_dirs(-1, 0), Err(DecodeError::NegativeLength("exec_ids")));
+    assert_eq!(local_dirs(i32::MAX, 64), Err(DecodeError::Truncated("exec_ids")));
     let too_many = ARRAY_ELEMENTS_MAX + 1;
     assert_eq!(
         local_dirs(too_many as i32, 4 * too_many),
-        Err(DecodeError::TooManyElements("execIds"))
+        Err(DecodeError::TooManyElements("exec_ids"))
     );
     assert_eq!(Message::decode(&[20]), Err(DecodeError::UnknownMessage(20)));
-    assert_eq!(Message::decode(&[17, 5]), Err(DecodeError::Invalid("cause")));
+    assert_eq!(Message::decode(&[17, 5]), Err(DecodeError::Invalid("CorruptionCause")));
 }
 
 #[test]
