@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::verdict::End;
 use crate::limits::Reservation;
 use crate::shuffle::{DiskId, Place, RegisterError, Registry};
-use crate::state::{Change, Record};
+use crate::state::{Change, record};
 
 /// Committed together with the removal of the directory's owner, so that a fence or a crash can
 /// neither lose the directory nor keep the owner's id and secret in use.
@@ -22,13 +22,7 @@ pub struct EndRecord {
     pub by: End,
 }
 
-impl Record for EndRecord {
-    const KIND: &str = "ended";
-
-    fn key(&self) -> String {
-        self.dir.clone()
-    }
-}
+record!(EndRecord, "ended", key: |r| r.dir.clone());
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Standing {

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::limits::evacuation::UNFINISHED_COPY_AGE_MAX;
-use crate::state::{Change, Record};
+use crate::state::{Change, record};
 use crate::wire::{Offer, RegisterExecutor};
 
 /// Stored before the copy's directories are made, so that none is ever left behind. It outlasts its
@@ -26,13 +26,7 @@ pub struct AdoptionRecord {
     pub brought_secret: bool,
 }
 
-impl Record for AdoptionRecord {
-    const KIND: &str = "adoption";
-
-    fn key(&self) -> String {
-        self.name.clone()
-    }
-}
+record!(AdoptionRecord, "adoption", key: |r| r.name.clone());
 
 impl AdoptionRecord {
     pub fn registration(&self) -> RegisterExecutor {

@@ -14,7 +14,7 @@ use super::layout::{is_app_dir, tenant_of};
 use super::registry::{RegisterError, Registry};
 use crate::limits::leases::LEASE_BYTES;
 use crate::limits::{Budget, Reservation};
-use crate::state::{Change, Record};
+use crate::state::{Change, record};
 use crate::wire::{MergeDir, Proof, RegisterExecutor};
 
 /// The time that is left is not stored: every start of faro gives each lease its whole length.
@@ -30,13 +30,7 @@ pub struct LeaseRecord {
     pub token: String,
 }
 
-impl Record for LeaseRecord {
-    const KIND: &str = "lease";
-
-    fn app(&self) -> Option<&str> {
-        Some(&self.app)
-    }
-}
+record!(LeaseRecord, "lease", app: app);
 
 /// One directory that an application has proved, with all that is in it.
 #[derive(Serialize, Deserialize)]
@@ -45,17 +39,7 @@ pub struct ClaimRecord {
     pub dir: String,
 }
 
-impl Record for ClaimRecord {
-    const KIND: &str = "claim";
-
-    fn app(&self) -> Option<&str> {
-        Some(&self.app)
-    }
-
-    fn key(&self) -> String {
-        self.dir.clone()
-    }
-}
+record!(ClaimRecord, "claim", app: app, key: |r| r.dir.clone());
 
 #[derive(Default)]
 struct Lease {

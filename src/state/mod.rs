@@ -24,6 +24,7 @@ use tokio::sync::Notify;
 
 pub use self::database::import;
 use self::queue::{Queue, Ticket};
+pub(crate) use self::record::record;
 pub use self::record::{Change, ExecutorRecord, FenceRecord, Marks, Record, SecretRecord};
 pub use self::records::Snapshot;
 use self::writer::{Rewrite, Writer};

@@ -22,6 +22,19 @@ pub trait Record: Serialize + DeserializeOwned {
     }
 }
 
+/// Makes a struct a [`Record`] of the named kind, given the field with its application and its key.
+macro_rules! record {
+    ($type:ty, $kind:literal $(, app: $app:ident)? $(, key: |$record:ident| $key:expr)?) => {
+        impl $crate::state::Record for $type {
+            const KIND: &str = $kind;
+            $(fn app(&self) -> Option<&str> { Some(&self.$app) })?
+            $(fn key(&self) -> String { let $record = self; $key })?
+        }
+    };
+}
+
+pub(crate) use record;
+
 /// Names one record. An application's records sort next to each other.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct RowId {
@@ -129,17 +142,7 @@ pub struct Marks {
     pub seen_from: Option<(u64, u32)>,
 }
 
-impl Record for ExecutorRecord {
-    const KIND: &str = "executor";
-
-    fn app(&self) -> Option<&str> {
-        Some(&self.app)
-    }
-
-    fn key(&self) -> String {
-        self.exec.clone()
-    }
-}
+record!(ExecutorRecord, "executor", app: app, key: |r| r.exec.clone());
 
 impl From<&RegisterExecutor> for ExecutorRecord {
     fn from(registration: &RegisterExecutor) -> Self {
@@ -173,13 +176,7 @@ pub struct SecretRecord {
     pub secret: String,
 }
 
-impl Record for SecretRecord {
-    const KIND: &str = "secret";
-
-    fn app(&self) -> Option<&str> {
-        Some(&self.app)
-    }
-}
+record!(SecretRecord, "secret", app: app);
 
 /// A local root that the operator gave up on.
 #[derive(Serialize, Deserialize)]
@@ -187,10 +184,4 @@ pub struct FenceRecord {
     pub dir: PathBuf,
 }
 
-impl Record for FenceRecord {
-    const KIND: &str = "fence";
-
-    fn key(&self) -> String {
-        self.dir.to_string_lossy().into_owned()
-    }
-}
+record!(FenceRecord, "fence", key: |r| r.dir.to_string_lossy().into_owned());

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::state::Record;
+use crate::state::record;
 
 /// One of the NodeManager's local directories.
 #[derive(Serialize, Deserialize)]
@@ -12,13 +12,7 @@ pub struct RootRecord {
     pub dir: PathBuf,
 }
 
-impl Record for RootRecord {
-    const KIND: &str = "yarn_root";
-
-    fn key(&self) -> String {
-        self.dir.to_string_lossy().into_owned()
-    }
-}
+record!(RootRecord, "yarn_root", key: |r| r.dir.to_string_lossy().into_owned());
 
 /// The protections that the NodeManager demanded in the last report that faro accepted.
 #[derive(Serialize, Deserialize)]
@@ -26,9 +20,7 @@ pub struct DemandsRecord {
     pub demands: Vec<String>,
 }
 
-impl Record for DemandsRecord {
-    const KIND: &str = "yarn_demands";
-}
+record!(DemandsRecord, "yarn_demands");
 
 /// An application that the NodeManager announced. Written once, before any of its executors.
 #[derive(Serialize, Deserialize)]
@@ -38,10 +30,4 @@ pub struct AppRecord {
     pub demands: Vec<String>,
 }
 
-impl Record for AppRecord {
-    const KIND: &str = "yarn_app";
-
-    fn app(&self) -> Option<&str> {
-        Some(&self.app)
-    }
-}
+record!(AppRecord, "yarn_app", app: app);

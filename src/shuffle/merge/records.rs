@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::AppMerger;
 use super::app::{End, Phase};
 use crate::shuffle::Shuffle;
-use crate::state::{Change, Record};
+use crate::state::{Change, record};
 use crate::wire::{Reader, Writer};
 
 /// An application attempt's merge directories.
@@ -20,13 +20,7 @@ pub struct MergerRecord {
     pub sub_dirs: i32,
 }
 
-impl Record for MergerRecord {
-    const KIND: &str = "merger";
-
-    fn app(&self) -> Option<&str> {
-        Some(&self.app)
-    }
-}
+record!(MergerRecord, "merger", app: app);
 
 /// A shuffle that takes no more blocks under this merge id.
 #[derive(Serialize, Deserialize, PartialEq)]
@@ -39,17 +33,7 @@ pub struct FinalizedRecord {
     partitions: String,
 }
 
-impl Record for FinalizedRecord {
-    const KIND: &str = "finalized";
-
-    fn app(&self) -> Option<&str> {
-        Some(&self.app)
-    }
-
-    fn key(&self) -> String {
-        format!("{}/{}", self.attempt, self.shuffle)
-    }
-}
+record!(FinalizedRecord, "finalized", app: app, key: |r| format!("{}/{}", r.attempt, r.shuffle));
 
 impl AppMerger {
     /// What to commit so that it ends, and its files go.
