@@ -2,14 +2,9 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::requests::Next;
+use super::call::{EvacuationCall, Next};
 use super::{Call, CloseReason, Connection, Failure, Mode};
 use crate::wire::{PeerRequest, Watch};
-
-pub enum EvacuationCall {
-    Watch(Watch),
-    Peer(PeerRequest),
-}
 
 impl Connection {
     pub(super) fn handle_watch(&mut self, watch: Watch) -> Next {

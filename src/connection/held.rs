@@ -2,23 +2,10 @@
 
 use std::sync::Arc;
 
+use super::call::{Held, Wait};
 use super::{CloseReason, Connection, Mode, Request};
 use crate::limits::{Holding, Reservation, SMALL_FRAME_BYTES_MAX, USUAL_HELD_REQUESTS_MAX};
 use crate::wire::{Message, PushMessage};
-
-/// What a request waits for.
-#[derive(Clone, Copy)]
-pub(super) enum Wait {
-    Successor,
-    StreamRoom(usize),
-    ReplyRoom(usize),
-}
-
-pub(super) struct Held {
-    pub request: Request,
-    wait: Wait,
-    _memory: Reservation,
-}
 
 /// What a request is to a process that is on its way out.
 enum Kind {

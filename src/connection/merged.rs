@@ -5,35 +5,12 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::blocks::Blocks;
-use super::requests::Next;
-use super::{Action, Call, ChunkRequest, Connection, Failure, Fetch, Push, Request};
+use super::call::{MergeCall, Next};
+use super::{Action, Call, ChunkRequest, Connection, Failure, Fetch, Request};
 use crate::limits::push::META_BYTES_MAX;
-use crate::shuffle::merge::{AppMerger, MergeError};
-use crate::shuffle::{Block, DiskId, Executor};
+use crate::shuffle::merge::MergeError;
+use crate::shuffle::{Block, Executor};
 use crate::wire::{Frame, MERGER_ID, PushMessage};
-
-/// What the merger needs a disk or the state store for.
-pub enum MergeCall {
-    /// Answered by [`super::CallOutcome::Appended`].
-    Append(DiskId, Vec<Push>),
-    Finalize {
-        app: Arc<AppMerger>,
-        shuffle_id: i32,
-        merge_id: i32,
-    },
-    Remove {
-        app: Arc<AppMerger>,
-        shuffle_id: i32,
-        merge_id: i32,
-    },
-    /// Answered by [`super::CallOutcome::Meta`].
-    Meta {
-        app: Arc<AppMerger>,
-        shuffle_id: i32,
-        merge_id: i32,
-        reduce_id: i32,
-    },
-}
 
 impl From<MergeError> for Failure {
     fn from(error: MergeError) -> Self {

@@ -6,6 +6,7 @@
 
 mod backlog;
 pub mod blocks;
+mod call;
 mod channel;
 mod chunk;
 mod close;
@@ -19,6 +20,7 @@ mod merged;
 mod node;
 mod plugin;
 mod push;
+mod push_queue;
 mod requests;
 mod shortage;
 pub mod streams;
@@ -29,29 +31,25 @@ use std::time::Instant;
 
 use bytes::Bytes;
 
-pub use channel::Channel;
-pub use chunk::ChunkRequest;
-pub use close::CloseReason;
-pub use evacuation::EvacuationCall;
-pub use failure::{Failure, clip};
-use fetch::Fetch;
-pub use handover::Handover;
-use held::Held;
-pub use merged::MergeCall;
-use node::Accounts;
-pub use node::Node;
-pub use push::Push;
-use push::Pushes;
-pub use requests::{Call, CallOutcome, Pending};
-use shortage::Usage;
-use streams::StreamTable;
-
+pub use self::call::{Call, CallOutcome, EvacuationCall, MergeCall, Pending};
+pub use self::push_queue::Push;
 use crate::auth::{Cipher, Gate, Step};
 use crate::limits::{
     Budget, CALL_BYTES, CONNECTION_CALL_BYTES_MAX, CONNECTION_REPLY_BYTES_MAX, FAILURE_BYTES_MAX,
     Reservation,
 };
 use crate::wire::{Frame, PluginMessage};
+use call::{Held, Request};
+pub use channel::Channel;
+pub use chunk::ChunkRequest;
+pub use close::CloseReason;
+pub use failure::{Failure, clip};
+use fetch::Fetch;
+pub use handover::Handover;
+pub use node::Node;
+use node::{Accounts, Usage};
+use push_queue::Pushes;
+use streams::StreamTable;
 
 /// A connection's first failures are logged as warnings, and the rest only when debugging.
 const WARNINGS_MAX: u8 = 8;
@@ -69,22 +67,6 @@ pub enum Action {
     Serve(ChunkRequest),
     /// Carry it out, then give the outcome to [`Connection::handle_outcome`].
     Call(Call, Pending),
-}
-
-/// An RPC or a one-way message.
-#[derive(Clone)]
-struct Request {
-    id: Option<i64>,
-    body: Bytes,
-}
-
-impl Request {
-    fn into_frame(self) -> Frame {
-        match self.id {
-            Some(request_id) => Frame::RpcRequest { request_id, body: self.body },
-            None => Frame::OneWayMessage { body: self.body },
-        }
-    }
 }
 
 pub struct Connection {

@@ -2,17 +2,15 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use super::Connection;
 use crate::auth::ServerAuth;
-use crate::limits::{Budget, Holding, ID_BYTES_MAX};
+use crate::limits::{Budget, Holding};
 use crate::metrics::Metrics;
-use crate::shuffle::{App, Shuffle};
+use crate::shuffle::Shuffle;
 
 /// The budgets are separate so that none waits on another: an open stream is freed only by further
 /// requests, which must have room to be read.
@@ -137,28 +135,14 @@ impl Drop for Accounts {
     }
 }
 
-impl Connection {
-    /// The application whose shares it draws on, if that has an executor here.
-    pub fn app(&self) -> Option<Arc<App>> {
-        self.node.shuffle.registry.app(self.accounts.app_id.as_deref()?)
-    }
-
-    pub fn count_error(&self, cause: &'static str) {
-        self.node.metrics.error(cause);
-        if let Some(app) = self.app() {
-            app.meter.errors.fetch_add(1, Relaxed);
-        }
-    }
-
-    /// A connection draws on the shares of the application that it authenticated as, or else of the
-    /// first that it names. An address would not do: executors of many applications share a host.
-    pub(super) fn charge_to(&mut self, named_app_id: &str) {
-        let app_id = self.gate.app_id().unwrap_or(named_app_id);
-        if self.accounts.app_id.is_none() && app_id.len() <= ID_BYTES_MAX {
-            self.accounts = Accounts::open(&self.node, Some(app_id));
-            self.channel.charge_to(&self.accounts);
-            self.stream_table_memory = self.accounts.streams.reserve(0);
-            self.backlog_memory = self.accounts.streams.reserve(0);
-        }
-    }
+/// What a connection noted at earlier rounds.
+#[derive(Default)]
+pub(super) struct Usage {
+    pub round: u64,
+    /// For each account, a moment, and what `returned` will be once all that it then held is back.
+    pub turnovers: [Option<(Instant, usize)>; 4],
+    /// When it was first seen with nothing outstanding.
+    pub idle_since: Option<Instant>,
+    /// When it was first seen to have finished this much of its streams.
+    pub fetched: Option<(Instant, usize)>,
 }

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::requests::Next;
+use super::call::Next;
 use super::{Call, Connection, Failure};
 use crate::wire::{PluginMessage, Writer};
 

@@ -3,67 +3,13 @@
 use std::collections::HashSet;
 use std::sync::{Arc, OnceLock};
 
-use bytes::Bytes;
-
 use super::blocks::{Blocks, BlocksError};
-use super::held::Wait;
-use super::{
-    Action, ChunkRequest, CloseReason, Connection, EvacuationCall, Failure, Fetch, MergeCall, Mode,
-    Request, Reservation,
-};
+use super::call::{Call, CallOutcome, Next, Pending, Wait};
+use super::{Action, ChunkRequest, CloseReason, Connection, Failure, Fetch, Mode, Request};
 use crate::auth::is_handshake;
 use crate::limits::{CALL_BYTES, CONNECTION_ALLOWANCE_BYTES, Holding, ID_BYTES_MAX};
-use crate::metrics::PushOutcome;
-use crate::shuffle::{DiskId, Executor};
-use crate::wire::{DiagnoseCorruption, Frame, Message, Names, RegisterExecutor};
-
-/// A request that needs a disk or the state store.
-pub enum Call {
-    /// `is_repeat` if its connection has sent one before, as no executor does.
-    Register {
-        registration: RegisterExecutor,
-        is_repeat: bool,
-    },
-    Remove(Arc<Executor>, Names),
-    Diagnose(Arc<Executor>, DiagnoseCorruption),
-    Merge(MergeCall),
-    /// Names a directory that holds a proof.
-    Claim(String),
-    /// With what the connection offers as proof, unless it has authenticated.
-    EndLease {
-        app_id: String,
-        token: Option<String>,
-    },
-    Evacuation(EvacuationCall),
-}
-
-/// The request behind a [`Call`].
-pub struct Pending {
-    request: Request,
-    _memory: [Reservation; 2],
-}
-
-pub enum CallOutcome {
-    Reply(Bytes),
-    Failed(Failure),
-    /// This process may no longer write, so the request is held for the next.
-    ForSuccessor,
-    /// It was carried out, and Spark's service sends no reply.
-    Unanswered,
-    /// What became of each pushed block, unless the disk did not take them.
-    Appended(DiskId, Option<Vec<PushOutcome>>),
-    Meta {
-        chunks: i32,
-        bitmaps: Bytes,
-    },
-}
-
-/// What a message leads to, unless it fails.
-pub(super) enum Next {
-    Reply(Bytes),
-    Call(Call),
-    Hold(Wait),
-}
+use crate::shuffle::Executor;
+use crate::wire::{Frame, Message};
 
 fn unsupported(what: &str) -> Failure {
     Failure::new("unsupported", what)

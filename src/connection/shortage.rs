@@ -4,29 +4,20 @@
 //! node is short of something, it holds a round at each [`Node::review_shortages`]. Every connection
 //! then looks at what it holds, and a few of those that make no use of it close. Spark reconnects.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
+use super::node::Accounts;
 use super::{CloseReason, Connection, Node};
 use crate::limits::{
     ACTIVE_HOARDING_PATIENCE, CONNECTION_ALLOWANCE_BYTES, CROWDED_IDLE_PATIENCE, CROWDED_PATIENCE,
-    HOARDING_PATIENCE, Holding,
+    HOARDING_PATIENCE, Holding, ID_BYTES_MAX,
 };
+use crate::shuffle::App;
 
 /// A round takes back at most one part in this many, so that no more connections close than must.
 const ROUND_FRACTION: usize = 8;
-
-/// What a connection noted at earlier rounds.
-#[derive(Default)]
-pub(super) struct Usage {
-    round: u64,
-    /// For each account, a moment, and what `returned` will be once all that it then held is back.
-    turnovers: [Option<(Instant, usize)>; 4],
-    /// When it was first seen with nothing outstanding.
-    idle_since: Option<Instant>,
-    /// When it was first seen to have finished this much of its streams.
-    fetched: Option<(Instant, usize)>,
-}
 
 impl Node {
     /// Call it regularly, and say whether new connections wait for lack of room. If it returns true,
@@ -113,5 +104,31 @@ impl Connection {
         };
         round.connections_to_free = round.connections_to_free.checked_sub(1)?;
         Some(reason)
+    }
+}
+
+impl Connection {
+    /// The application whose shares it draws on, if that has an executor here.
+    pub fn app(&self) -> Option<Arc<App>> {
+        self.node.shuffle.registry.app(self.accounts.app_id.as_deref()?)
+    }
+
+    pub fn count_error(&self, cause: &'static str) {
+        self.node.metrics.error(cause);
+        if let Some(app) = self.app() {
+            app.meter.errors.fetch_add(1, Relaxed);
+        }
+    }
+
+    /// A connection draws on the shares of the application that it authenticated as, or else of the
+    /// first that it names. An address would not do: executors of many applications share a host.
+    pub(super) fn charge_to(&mut self, named_app_id: &str) {
+        let app_id = self.gate.app_id().unwrap_or(named_app_id);
+        if self.accounts.app_id.is_none() && app_id.len() <= ID_BYTES_MAX {
+            self.accounts = Accounts::open(&self.node, Some(app_id));
+            self.channel.charge_to(&self.accounts);
+            self.stream_table_memory = self.accounts.streams.reserve(0);
+            self.backlog_memory = self.accounts.streams.reserve(0);
+        }
     }
 }

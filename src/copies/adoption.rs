@@ -1,16 +1,15 @@
 //! A peer's answers to a node that is leaving.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fmt::Display;
 use std::sync::Arc;
 
 use futures_util::future::{join_all, try_join_all};
 use tokio::time::timeout;
 use tracing::info;
 
-use super::Evacuation;
+use super::pull::Refusal;
 use super::turn::copy_on;
-use super::{Peering, is_leaving, pull};
+use super::{Evacuation, Peering, is_leaving, pull};
 use crate::auth::{PEER_ID, Secret};
 use crate::connection::Failure;
 use crate::engine::crash_point;
@@ -24,41 +23,9 @@ use crate::shuffle::adoptions::AdoptionRecord;
 use crate::shuffle::copies::Room;
 use crate::shuffle::layout::ADOPTED_DIR;
 use crate::shuffle::placement::FileName;
-use crate::shuffle::{DiskId, Executor, ReadError, Shuffle};
+use crate::shuffle::{DiskId, Executor, Shuffle};
 use crate::state::{Change, ExecutorRecord, SecretRecord, StoreClosed};
 use crate::wire::{MapVersion, Offer, PeerReply, PeerRequest};
-
-pub(super) enum Refusal {
-    /// The leaving node should ask another peer.
-    Decline(String),
-    /// It may ask again.
-    Fail(Failure),
-}
-
-impl Refusal {
-    pub fn decline(why: impl Display) -> Self {
-        Self::Decline(why.to_string())
-    }
-
-    pub fn fail(why: impl Display) -> Self {
-        Self::Fail(Failure::new("copy_failed", why))
-    }
-}
-
-impl From<StoreClosed> for Refusal {
-    fn from(_: StoreClosed) -> Self {
-        Self::Fail(Failure::restarting())
-    }
-}
-
-impl From<ReadError> for Refusal {
-    fn from(error: ReadError) -> Self {
-        match error {
-            ReadError::Scarce | ReadError::Missing(_) => Self::fail(error),
-            _ => Self::decline(error),
-        }
-    }
-}
 
 pub(super) async fn answer(node: &Evacuation, request: PeerRequest) -> Result<PeerReply, Failure> {
     let is_step = !matches!(request, PeerRequest::Ping { .. });

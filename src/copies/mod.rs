@@ -6,8 +6,10 @@
 
 mod adoption;
 mod board;
+mod calls;
 mod departure;
 mod link;
+mod order;
 mod pull;
 mod report;
 mod transfer;
@@ -15,71 +17,24 @@ mod turn;
 mod watch;
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
-use futures_util::StreamExt;
-use futures_util::stream::poll_fn;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, Semaphore};
 
 use self::board::Board;
+pub use self::calls::run;
+pub use self::order::{Order, PeerOptions, Peering};
 pub use self::report::{EvacuationReport, ExecutorReport, State};
-use crate::auth::{ClientAuth, Secret, ServerAuth};
-use crate::conf::SparkConf;
-use crate::connection::EvacuationCall;
+use crate::auth::{ClientAuth, ServerAuth};
 use crate::engine::Engine;
-use crate::limits::evacuation::{PEER_SECRET_BYTES_MIN, PEERS_MAX, PULLS_MAX};
+use crate::limits::evacuation::{PEERS_MAX, PULLS_MAX};
 use crate::metrics::Metrics;
 use crate::retention::Retention;
-use crate::rpc::Forwarded;
 use crate::shuffle::Shuffle;
 use crate::state::Store;
-
-#[derive(Clone)]
-pub struct PeerOptions {
-    pub secret_file: PathBuf,
-    pub free_percent_min: u8,
-}
-
-/// What a node needs in order to deal with others.
-pub struct Peering {
-    pub secret: Secret,
-    /// Tells this process from its peers.
-    id: u64,
-    auth: ClientAuth,
-    free_percent_min: u8,
-}
-
-impl Peering {
-    /// Reads files, so it blocks.
-    pub fn load(options: &PeerOptions, conf: &SparkConf) -> Result<Self, String> {
-        let PeerOptions { secret_file, free_percent_min } = options;
-        let unusable =
-            |why: String| format!("cannot use --peer-secret-file {secret_file:?}: {why}");
-        let secret = Secret::read(secret_file).map_err(|error| unusable(error.to_string()))?;
-        if secret.expose().len() < PEER_SECRET_BYTES_MIN {
-            return Err(unusable(format!("it has fewer than {PEER_SECRET_BYTES_MIN} characters")));
-        }
-        let auth = ClientAuth::between_nodes(conf).map_err(|error| error.to_string())?;
-        Ok(Self { secret, id: fastrand::u64(..), auth, free_percent_min: *free_percent_min })
-    }
-}
-
-/// What `faro evacuate` asks for, again and again until the evacuation is over. So a successor or a
-/// restarted faro takes it up, and goes on with what the peers already have.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Order {
-    /// Tells an evacuation that has just ended from a repetition.
-    pub id: String,
-    pub peers: Vec<SocketAddr>,
-    pub millis_left: u32,
-    #[serde(default)]
-    pub dry_run: bool,
-}
 
 pub struct Evacuation {
     engine: Engine,
@@ -160,25 +115,4 @@ impl Evacuation {
 
 pub fn is_leaving(node: &Evacuation) -> bool {
     node.engine.node().is_leaving.load(SeqCst)
-}
-
-/// Never returns.
-pub async fn run(node: &Evacuation) {
-    let answering = async {
-        let Some(mut calls) = node.engine.shared().mailbox.take_receiver() else { return };
-        let calls = poll_fn(|context| calls.poll_recv(context));
-        calls.for_each_concurrent(None, |call| answer(node, call)).await;
-    };
-    tokio::join!(answering, departure::run(node));
-}
-
-async fn answer(node: &Evacuation, (call, mut answer): Forwarded) {
-    let reply = match call {
-        EvacuationCall::Watch(watch) => watch::answer(node, watch).await,
-        EvacuationCall::Peer(request) => tokio::select! {
-            reply = adoption::answer(node, request) => reply.map(|reply| reply.encode()),
-            () = answer.closed() => return,
-        },
-    };
-    let _ = answer.send(reply);
 }

@@ -1,6 +1,7 @@
 //! Fetches a batch of map outputs from the node that is leaving, as their application would, and
 //! puts each in place once it is verified.
 
+use std::fmt::Display;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -9,18 +10,50 @@ use tokio::runtime::Builder;
 use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
 
-use super::Evacuation;
-use super::adoption::Refusal;
 use super::turn::copy_on;
-use super::{Peering, link};
+use super::{Evacuation, Peering, link};
 use crate::client::{BlockId, Client, Fetch};
+use crate::connection::Failure;
 use crate::engine::Engine;
 use crate::limits::evacuation::{COPY_TURN_BYTES, PEER_REQUEST_PATIENCE};
 use crate::shuffle::checksum::Algorithm;
 use crate::shuffle::copies::UnfinishedFile;
 use crate::shuffle::placement::FileName;
 use crate::shuffle::{Executor, ReadError, Shuffle};
+use crate::state::StoreClosed;
 use crate::wire::{CHUNK_BODY_BYTES_MAX, MapDigest, MapVersion};
+
+pub(super) enum Refusal {
+    /// The leaving node should ask another peer.
+    Decline(String),
+    /// It may ask again.
+    Fail(Failure),
+}
+
+impl Refusal {
+    pub fn decline(why: impl Display) -> Self {
+        Self::Decline(why.to_string())
+    }
+
+    pub fn fail(why: impl Display) -> Self {
+        Self::Fail(Failure::new("copy_failed", why))
+    }
+}
+
+impl From<StoreClosed> for Refusal {
+    fn from(_: StoreClosed) -> Self {
+        Self::Fail(Failure::restarting())
+    }
+}
+
+impl From<ReadError> for Refusal {
+    fn from(error: ReadError) -> Self {
+        match error {
+            ReadError::Scarce | ReadError::Missing(_) => Self::fail(error),
+            _ => Self::decline(error),
+        }
+    }
+}
 
 /// The work is on a thread of its own, since this one also accepts connections. It stops when the
 /// future is dropped.

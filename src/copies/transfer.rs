@@ -4,8 +4,6 @@ use std::fs::File;
 use std::io;
 use std::net::{SocketAddr, UdpSocket};
 use std::os::unix::fs::FileExt;
-use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -13,10 +11,10 @@ use tokio::sync::Semaphore;
 use tokio::time::sleep;
 use tracing::warn;
 
-use super::Evacuation;
-use super::Peering;
 use super::link::{Link, Setback, misfit};
+use super::order::{Goal, Transfer};
 use super::turn::copy_on;
+use super::{Evacuation, Peering};
 use crate::limits::evacuation::{
     BATCH_BYTES, BATCH_INDEX_BYTES, BATCH_MAPS, BATCHES_IN_FLIGHT, COMPARED_MAPS_MAX,
     COPY_TURN_BYTES,
@@ -26,30 +24,6 @@ use crate::shuffle::listing::MapOutput;
 use crate::shuffle::placement::FileName;
 use crate::shuffle::{Executor, ReadError, Shuffle};
 use crate::wire::{MapDigest, MapVersion, Offer, PeerReply, PeerRequest};
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Goal {
-    /// Only to learn whether the peer has room for so many bytes.
-    Room(u64),
-    /// The executor still writes, so the peer does not serve its copy yet.
-    CatchUp,
-    Adoption,
-}
-
-pub struct Transfer {
-    pub executor: Arc<Executor>,
-    pub maps: Arc<[MapOutput]>,
-    pub lease_seconds: u32,
-    pub goal: Goal,
-    /// Where this faro listens.
-    pub source: SocketAddr,
-    pub peer: SocketAddr,
-    pub bytes_on_peer: Arc<AtomicU64>,
-    /// Outputs that were left out, since this node could not serve them either.
-    pub damaged_maps: Arc<AtomicU64>,
-    /// For the whole evacuation.
-    pub copied_bytes: Arc<AtomicU64>,
-}
 
 impl Transfer {
     pub(super) async fn run(&self, node: &Evacuation, peering: &Peering) -> Result<Goal, Setback> {

@@ -13,7 +13,7 @@ use tokio::time::{Sleep, sleep, timeout};
 use tracing::{info, warn};
 
 use super::command::Command;
-use super::start::Daemon;
+use super::parts::Daemon;
 use super::takeover::{Outcome, StopNotice, Successor};
 use crate::engine::PassedConnection;
 use crate::limits::service::{ADMIN_LINGER, STOP_STAGE_DEADLINE, TAKEOVER_OVERTIME};

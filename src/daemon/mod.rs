@@ -3,6 +3,7 @@
 mod command;
 mod control;
 mod lifecycle;
+mod parts;
 mod runtime;
 mod start;
 mod supervisor;

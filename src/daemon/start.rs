@@ -7,7 +7,6 @@ use std::sync::Arc;
 use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::SelectAll;
-use tokio::net::{TcpListener, UnixListener};
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
@@ -16,6 +15,7 @@ use tracing::{info, warn};
 use super::command::Command;
 use super::control::Control;
 use super::lifecycle::Running;
+use super::parts::Daemon;
 use super::supervisor::Supervisor;
 use super::takeover::{Offer, Predecessor};
 use crate::limits::RETRY_DELAY;
@@ -23,28 +23,18 @@ use crate::limits::service::LOCK_DEADLINE;
 use crate::node::effective::EffectiveSettings;
 use crate::node::listen::{Activated, ConnectionLimit, Listeners};
 use crate::node::settings::{Options, Settings};
-use crate::node::{Node, Phase, ServiceError, Status};
-use crate::operator::admin::{self, AdminPort};
+use crate::node::{Node, ServiceError, Status};
+use crate::operator::admin;
+use crate::operator::admin::AdminPort;
 use crate::operator::control::Shares;
+use crate::state::StoreError;
 use crate::state::dir::StateDir;
-use crate::state::{Change, StoreError};
 
 /// A faro that has not started yet.
 pub struct Service {
     daemon: Daemon,
     commands: mpsc::UnboundedReceiver<Command>,
     http: BoxFuture<'static, io::Result<()>>,
-}
-
-/// What lasts as long as the process, whichever node runs.
-pub(super) struct Daemon {
-    pub settings: Arc<Settings>,
-    pub state_dir: Arc<StateDir>,
-    pub supervisor: Supervisor,
-    pub status: watch::Sender<Status>,
-    pub admin_port: AdminPort,
-    control_limit: ConnectionLimit,
-    control: Arc<Control>,
 }
 
 impl Service {
@@ -225,39 +215,6 @@ impl Daemon {
             arrivals: SelectAll::new(),
             stop_notice: None,
         }
-    }
-
-    /// With the records of a predecessor, or else with those in the store's file.
-    pub async fn start_node(
-        &self,
-        records: Option<Vec<Change>>,
-    ) -> Result<Arc<Node>, ServiceError> {
-        let (settings, state_dir) = (self.settings.clone(), self.state_dir.path.clone());
-        let start = move || Node::start(&settings, &state_dir, records);
-        Ok(Arc::new(tokio::task::spawn_blocking(start).await.map_err(io::Error::other)??))
-    }
-
-    /// Accepts on the admin port and the control socket until the result is dropped.
-    pub fn spawn_acceptors(&self, listeners: &Listeners) -> Result<JoinSet<()>, ServiceError> {
-        let mut acceptors = JoinSet::new();
-        let listener = TcpListener::from_std(listeners.admin.try_clone()?)?;
-        acceptors.spawn(self.admin_port.clone().accept(listener));
-        if let Some(listener) = &listeners.control {
-            self.state_dir.share_control(self.settings.access.names_anyone());
-            listener.set_nonblocking(true)?;
-            let listener = UnixListener::from_std(listener.try_clone()?)?;
-            let (limit, control) = (self.control_limit.clone(), self.control.clone());
-            acceptors.spawn(async move {
-                limit
-                    .serve(|| async { Ok(control.clone().serve(listener.accept().await?.0)) })
-                    .await;
-            });
-        }
-        Ok(acceptors)
-    }
-
-    pub fn enter(&self, phase: Phase) {
-        self.status.send_modify(|status| status.phase = phase);
     }
 }
 

@@ -1,21 +1,21 @@
 //! The thread that, every few seconds, lets go of what is idle and looks for what is stuck.
 
 use std::io;
-use std::sync::{Weak, mpsc};
+use std::sync::mpsc;
 
-use super::core::Command;
-use super::{Running, sys};
+use super::core::{Command, CoreHandle};
+use super::sys;
 use crate::limits::SWEEP_INTERVAL;
+use crate::rpc::Shared;
 
-/// It runs until the sender is dropped.
-pub fn spawn(engine: Weak<Running>) -> io::Result<mpsc::Sender<()>> {
+/// It runs until the sender is dropped, or `round` returns `None`.
+pub fn spawn(round: impl Fn() -> Option<()> + Send + 'static) -> io::Result<mpsc::Sender<()>> {
     sys::map_large_allocations();
     let (running, stopped) = mpsc::channel();
     std::thread::Builder::new().name("faro-house".into()).spawn(move || {
         while stopped.recv_timeout(SWEEP_INTERVAL) == Err(mpsc::RecvTimeoutError::Timeout)
-            && let Some(engine) = engine.upgrade()
+            && round().is_some()
         {
-            go_round(&engine);
             // Evicted indexes and finished requests leave holes in their threads' arenas.
             sys::release_free_memory();
         }
@@ -23,7 +23,7 @@ pub fn spawn(engine: Weak<Running>) -> io::Result<mpsc::Sender<()>> {
     Ok(running)
 }
 
-fn go_round(Running { shared, cores, .. }: &Running) {
+pub fn go_round(shared: &Shared, cores: &[CoreHandle]) {
     shared.resources.release_idle();
     shared.lanes.tidy_files();
     shared.lanes.drop_withdrawn();

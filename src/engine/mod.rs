@@ -173,7 +173,9 @@ impl Engine {
             housekeeping: Mutex::default(),
             shared,
         });
-        *engine.housekeeping.lock() = Some(housekeeping::spawn(Arc::downgrade(&engine))?);
+        let weak = Arc::downgrade(&engine);
+        let round = move || weak.upgrade().map(|e| housekeeping::go_round(&e.shared, &e.cores));
+        *engine.housekeeping.lock() = Some(housekeeping::spawn(round)?);
         let (weak, metrics) = (Arc::downgrade(&engine), engine.shared.metrics());
         metrics.set_io(io.name());
         metrics.connections_max.set(descriptors.connections as i64);

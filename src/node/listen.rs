@@ -10,7 +10,7 @@ use tokio::sync::Semaphore;
 use tracing::{info, warn};
 
 use super::ServiceError;
-use super::settings::{DEFAULT_PORT, Options, Settings};
+use super::settings::{DEFAULT_PORT, Options, PORT, Settings};
 use crate::limits::service::{LISTEN_BACKLOG, OPERATOR_ACCEPT_RETRY, OPERATOR_CONNECTIONS_MAX};
 
 pub struct Listeners {
@@ -169,6 +169,34 @@ impl ConnectionLimit {
                 connection.await;
                 drop(permit);
             });
+        }
+    }
+}
+
+impl Settings {
+    /// Says which addresses of the settings gave way to a socket that systemd passed.
+    pub fn log_ignored_addresses(&self, activated: &Activated) {
+        let Options { bind, port, admin, conf, .. } = &self.options;
+        let address = |socket: &Option<TcpListener>| socket.as_ref()?.local_addr().ok();
+        let ignore = |setting: &str, actual: SocketAddr| {
+            tracing::warn!(
+                "ignoring {setting}, since systemd passed a socket on {actual}; to change that, \
+                 set ListenStream= in the socket unit"
+            );
+        };
+        if let Some(actual) = address(&activated.shuffle) {
+            let source = port.map(|_| "--port").or(conf.get(PORT).map(|_| PORT));
+            if let Some(source) = source.filter(|_| ![0, actual.port()].contains(&self.port)) {
+                ignore(source, actual);
+            }
+            if bind.is_some_and(|ip| ip != actual.ip()) {
+                ignore("--bind", actual);
+            }
+        }
+        if let Some(actual) = address(&activated.admin)
+            && admin.is_some_and(|asked| asked != actual)
+        {
+            ignore("--admin", actual);
         }
     }
 }

@@ -2,13 +2,12 @@
 
 use std::env;
 use std::fmt::Display;
-use std::net::{IpAddr, SocketAddr, TcpListener};
+use std::net::{IpAddr, SocketAddr};
 use std::num::NonZero;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use super::access::Access;
-use super::listen::Activated;
 use super::{Promise, ServiceError};
 use crate::auth::{Secret, ServerAuth};
 use crate::conf::{ConfError, SparkConf};
@@ -20,7 +19,7 @@ use crate::state::dir::from_systemd;
 
 pub const DEFAULT_PORT: u16 = 7337;
 
-const PORT: &str = "spark.shuffle.service.port";
+pub(super) const PORT: &str = "spark.shuffle.service.port";
 const LOCAL_DIR: &str = "spark.local.dir";
 const INDEX_CACHE_SIZE: &str = "spark.shuffle.service.index.cache.size";
 const IDLE_TIMEOUTS: [&str; 2] = ["spark.shuffle.io.connectionTimeout", "spark.network.timeout"];
@@ -144,32 +143,6 @@ impl Settings {
             })
         };
         self.options.admin_token_file.as_ref().map(read).transpose()
-    }
-
-    /// Says which addresses of the settings gave way to a socket that systemd passed.
-    pub fn log_ignored_addresses(&self, activated: &Activated) {
-        let Options { bind, port, admin, conf, .. } = &self.options;
-        let address = |socket: &Option<TcpListener>| socket.as_ref()?.local_addr().ok();
-        let ignore = |setting: &str, actual: SocketAddr| {
-            tracing::warn!(
-                "ignoring {setting}, since systemd passed a socket on {actual}; to change that, \
-                 set ListenStream= in the socket unit"
-            );
-        };
-        if let Some(actual) = address(&activated.shuffle) {
-            let source = port.map(|_| "--port").or(conf.get(PORT).map(|_| PORT));
-            if let Some(source) = source.filter(|_| ![0, actual.port()].contains(&self.port)) {
-                ignore(source, actual);
-            }
-            if bind.is_some_and(|ip| ip != actual.ip()) {
-                ignore("--bind", actual);
-            }
-        }
-        if let Some(actual) = address(&activated.admin)
-            && admin.is_some_and(|asked| asked != actual)
-        {
-            ignore("--admin", actual);
-        }
     }
 
     /// Call this once every component has read its keys.

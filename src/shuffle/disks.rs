@@ -11,20 +11,12 @@ use parking_lot::Mutex;
 
 use super::ReadError;
 use super::open_files::{FileCount, OpenFiles};
+use super::placement::DiskId;
 use crate::limits::DISKS_MAX;
 use crate::metrics::DiskMeter;
 
 /// A disk, and a path from its root.
 pub type Place = (DiskId, PathBuf);
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct DiskId(u16);
-
-impl DiskId {
-    pub fn index(self) -> usize {
-        self.0.into()
-    }
-}
 
 pub struct Disk {
     id: DiskId,

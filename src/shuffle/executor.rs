@@ -7,10 +7,10 @@ use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 
-use super::disks::{DiskId, Disks, Place};
+use super::disks::{Disks, Place};
 use super::error::ReadError;
 use super::layout::is_adopted_dir;
-use super::placement::Placement;
+use super::placement::{DiskId, Placement};
 use crate::limits::{Budget, Reservation};
 use crate::metrics::AppMeter;
 use crate::state::{Change, ExecutorRecord, Marks};

@@ -1,6 +1,7 @@
 //! Where Spark's block manager puts a file: a function of the file's name alone.
 
-use std::fmt::{self, Display, Write};
+use std::fmt;
+use std::fmt::{Display, Write};
 use std::path::{Path, PathBuf};
 
 use crate::wire::BlockId;
@@ -103,4 +104,13 @@ pub fn java_hash(name: &impl Display) -> i32 {
     let mut hash = Hash(0);
     let _ = write!(hash, "{name}");
     hash.0
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct DiskId(pub(super) u16);
+
+impl DiskId {
+    pub fn index(self) -> usize {
+        self.0.into()
+    }
 }

@@ -1,16 +1,16 @@
 //! The SQLite file: its format, and writing to it. Only the holder of the lock may call this.
 
 use std::borrow::Borrow;
-use std::fs::{self, File};
-use std::io;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
+use std::{fs, io};
 
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, MAIN_DB, params};
 
-use super::StoreError;
 use super::commit_count::CommitCount;
 use super::record::{Change, RowId};
 use crate::limits::service::DAMAGED_STORES_MAX;
@@ -30,6 +30,27 @@ const MIGRATIONS: &[&str] = &["
     )"];
 
 pub const FORMAT: u32 = MIGRATIONS.len() as u32;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error(
+        "{} has format {format}, and this faro reads up to {}: run the release that wrote it, or \
+         move the file away to start empty",
+        path.display(),
+        FORMAT
+    )]
+    NewerFormat { path: PathBuf, format: u32 },
+    #[error("cannot open {}: {cause}", path.display())]
+    Unreadable { path: PathBuf, cause: String },
+    #[error("cannot use the state directory {}: {error}; see --state-dir", path.display())]
+    Dir { path: PathBuf, error: std::io::Error },
+    #[error(
+        "another faro holds the state directory {}: replace it with --takeover, or give this one \
+         its own --state-dir",
+        .0.display()
+    )]
+    Locked(PathBuf),
+}
 
 const APP_PREFIX: &str = "app:";
 

@@ -19,36 +19,15 @@ mod writing;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use parking_lot::{Condvar, Mutex};
-use tokio::sync::Notify;
+use parking_lot::Mutex;
 
+pub use self::database::StoreError;
 pub use self::database::import;
 use self::queue::{Queue, Ticket};
 pub(crate) use self::record::record;
 pub use self::record::{Change, ExecutorRecord, FenceRecord, Marks, Record, SecretRecord};
 pub use self::records::Snapshot;
-use self::writer::{Rewrite, Writer};
-
-#[derive(Debug, thiserror::Error)]
-pub enum StoreError {
-    #[error(
-        "{} has format {format}, and this faro reads up to {}: run the release that wrote it, or \
-         move the file away to start empty",
-        path.display(),
-        database::FORMAT
-    )]
-    NewerFormat { path: PathBuf, format: u32 },
-    #[error("cannot open {}: {cause}", path.display())]
-    Unreadable { path: PathBuf, cause: String },
-    #[error("cannot use the state directory {}: {error}; see --state-dir", path.display())]
-    Dir { path: PathBuf, error: std::io::Error },
-    #[error(
-        "another faro holds the state directory {}: replace it with --takeover, or give this one \
-         its own --state-dir",
-        .0.display()
-    )]
-    Locked(PathBuf),
-}
+use self::writer::{Mode, Rewrite, Shared, State, Writer};
 
 /// The store was closed for a takeover or a stop, and the change was not taken.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -58,47 +37,6 @@ pub struct StoreClosed;
 /// A handle to the store. Its writer thread ends at [`Store::close`].
 #[derive(Clone)]
 pub struct Store(Arc<Shared>);
-
-type Follower = Box<dyn Fn(&Change) + Send>;
-
-#[derive(Default)]
-struct Shared {
-    /// Held for a commit and for a change of mode. It holds what applies changes to memory.
-    turn: Mutex<Option<Follower>>,
-    state: Mutex<State>,
-    /// Wakes the writer.
-    work: Condvar,
-    /// Wakes those who wait for the writer or for another mode.
-    progress: Notify,
-}
-
-#[derive(Default)]
-struct State {
-    mode: Mode,
-    queue: Queue,
-    /// Whether the writer has the file open, or may be about to.
-    is_writer_active: bool,
-    /// How many hold a [`Writing`].
-    writings: usize,
-    is_slow: bool,
-    /// Why the last write failed.
-    failure: Option<String>,
-    /// Whether the file may lack more than the queued changes.
-    may_lack_records: bool,
-    /// The device and inode of the directory that this process has locked, once it is known.
-    locked_dir: Option<(u64, u64)>,
-    /// What was wrong with the file at the start, when there was no memory to repair it from.
-    damage: Option<String>,
-}
-
-#[derive(Default, Clone, Copy, PartialEq)]
-enum Mode {
-    /// Another process may be the writer. Changes wait to learn whether this one goes on.
-    #[default]
-    Paused,
-    Open,
-    Closed,
-}
 
 impl Store {
     /// Gives the records in `dir` to `visit`, and returns the store paused. This blocks, changes

@@ -7,14 +7,56 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use parking_lot::MutexGuard;
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use tokio::sync::Notify;
 use tracing::{error, info, warn};
 
 use super::database::{Database, FILE_NAME, WriteError};
-use super::queue::Ticket;
+use super::queue::{Queue, Ticket};
 use super::records::Snapshot;
-use super::{Change, Mode, Shared, State, reader};
+use super::{Change, reader};
 use crate::limits::service::{STORE_CHECK_INTERVAL, STORE_COMPARE_INTERVAL, STORE_RETRY_INTERVAL};
+
+pub(super) type Follower = Box<dyn Fn(&Change) + Send>;
+
+#[derive(Default)]
+pub(super) struct Shared {
+    /// Held for a commit and for a change of mode. It holds what applies changes to memory.
+    pub turn: Mutex<Option<Follower>>,
+    pub state: Mutex<State>,
+    /// Wakes the writer.
+    pub work: Condvar,
+    /// Wakes those who wait for the writer or for another mode.
+    pub progress: Notify,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub mode: Mode,
+    pub queue: Queue,
+    /// Whether the writer has the file open, or may be about to.
+    pub is_writer_active: bool,
+    /// How many hold a [`Writing`].
+    pub writings: usize,
+    pub is_slow: bool,
+    /// Why the last write failed.
+    pub failure: Option<String>,
+    /// Whether the file may lack more than the queued changes.
+    pub may_lack_records: bool,
+    /// The device and inode of the directory that this process has locked, once it is known.
+    pub locked_dir: Option<(u64, u64)>,
+    /// What was wrong with the file at the start, when there was no memory to repair it from.
+    pub damage: Option<String>,
+}
+
+#[derive(Default, Clone, Copy, PartialEq)]
+pub(super) enum Mode {
+    /// Another process may be the writer. Changes wait to learn whether this one goes on.
+    #[default]
+    Paused,
+    Open,
+    Closed,
+}
 
 /// Why the file has to be written anew.
 pub enum Rewrite {

@@ -13,8 +13,8 @@ use std::time::{Duration, Instant};
 pub use self::unit::View;
 use self::unit::{Stage, Unit, Verdict};
 use super::link::Setback;
+use super::order::{Goal, Transfer};
 use super::report::PeerReport;
-use super::transfer::{Goal, Transfer};
 use super::{EvacuationReport, ExecutorReport, Order, State};
 use crate::limits::evacuation::{
     APP_OUTPUTS_MAX, CONFIRMATION_PATIENCE, HURRY_MARGIN, OUTPUTS_MAX, PEER_FAULTS_MAX, PEER_REST,

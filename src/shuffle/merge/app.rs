@@ -1,14 +1,13 @@
 //! One application attempt's shuffles, and how far each has come. No I/O.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 
-use super::tidy::DirTurn;
-use super::{Common, Finalizing, MergeError, OpenMerge};
+use super::{Common, MergeError, OpenMerge};
 use crate::limits::{Budget, Reservation};
 use crate::metrics::PushOutcome;
 use crate::shuffle::Executor;
@@ -42,6 +41,13 @@ pub(super) enum End {
 pub(super) struct State {
     pub shuffles: HashMap<i32, Merge>,
     pub end: Option<End>,
+}
+
+/// Lets one pass over a directory run, and one wait. The one that waits stands for all later ones.
+#[derive(Default)]
+pub(super) struct DirTurn {
+    pub is_awaited: AtomicBool,
+    pub running: tokio::sync::Mutex<()>,
 }
 
 pub struct AppMerger {
@@ -95,7 +101,13 @@ impl AppMerger {
     }
 
     /// Puts a shuffle in a new phase, and returns the old one.
-    fn enter(&self, state: &mut State, shuffle_id: i32, id: i32, phase: Phase) -> Option<Phase> {
+    pub(super) fn enter(
+        &self,
+        state: &mut State,
+        shuffle_id: i32,
+        id: i32,
+        phase: Phase,
+    ) -> Option<Phase> {
         let bitmap_bytes = match &phase {
             Phase::Finalized(partitions) => partitions.serialized_size(),
             _ => 0,
@@ -112,8 +124,23 @@ impl AppMerger {
         None
     }
 
-    fn has_room_for(&self, state: &State, shuffle_id: i32) -> bool {
+    pub(super) fn has_room_for(&self, state: &State, shuffle_id: i32) -> bool {
         state.shuffles.contains_key(&shuffle_id) || self.state_bytes.admits(SHUFFLE_BYTES)
+    }
+
+    pub(super) fn begin(&self, shuffle_id: i32, merge_id: i32) -> Arc<OpenMerge> {
+        Arc::new(OpenMerge {
+            common: self.common.clone(),
+            state_bytes: self.state_bytes.clone(),
+            buffer_bytes: self.buffer_bytes.clone(),
+            executor: self.executor.clone(),
+            token: self.token,
+            shuffle_id,
+            merge_id,
+            refusal: OnceLock::new(),
+            partitions: Mutex::default(),
+            has_warned: AtomicBool::new(false),
+        })
     }
 
     /// The merge that a push is for, which begins now if it is a new one.
@@ -128,35 +155,11 @@ impl AppMerger {
             },
             _ if !self.has_room_for(state, shuffle_id) => Err(PushOutcome::Shed),
             _ => {
-                let open = Arc::new(OpenMerge::new(self, shuffle_id, merge_id));
+                let open = self.begin(shuffle_id, merge_id);
                 self.enter(state, shuffle_id, merge_id, Phase::Open(open.clone()));
                 Ok(open)
             }
         }
-    }
-
-    /// From here on the merge takes no more blocks.
-    pub fn finalize(
-        self: Arc<Self>,
-        shuffle_id: i32,
-        merge_id: i32,
-    ) -> Result<Finalizing, MergeError> {
-        let mut state = self.state.lock();
-        let is_over = |merge: &Merge| {
-            merge.id > merge_id || (merge.id == merge_id && !matches!(merge.phase, Phase::Open(_)))
-        };
-        if state.shuffles.get(&shuffle_id).is_some_and(is_over) {
-            return Err(MergeError::Outdated(shuffle_id));
-        }
-        if !self.has_room_for(&state, shuffle_id) {
-            return Err(MergeError::Full);
-        }
-        let open = match self.enter(&mut state, shuffle_id, merge_id, Phase::Finalizing) {
-            Some(Phase::Open(open)) => open,
-            _ => Arc::new(OpenMerge::new(&self, shuffle_id, merge_id)),
-        };
-        drop(state);
-        Ok(Finalizing::new(self, open))
     }
 
     /// Says whether the merge was still waiting for this, rather than removed or superseded.

@@ -2,9 +2,9 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, Seek, SeekFrom};
+use std::io;
+use std::io::{Seek, SeekFrom};
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use nix::errno::Errno;
@@ -12,11 +12,7 @@ use nix::fcntl::{AtFlags, OFlag, openat};
 use nix::sys::stat::{FileStat, Mode, fchmod, fstat, fstatat};
 use nix::unistd::{UnlinkatFlags, linkat, unlinkat};
 
-use super::AppMerger;
-use crate::limits::push::META_BYTES_MAX;
-use crate::shuffle::placement::FileName;
-use crate::shuffle::{Disks, ReadError, Stamp, beneath};
-use crate::wire::decode_chunk_maps;
+use crate::shuffle::{ReadError, Stamp, beneath};
 
 /// Writes all the bytes at an offset. The simulation passes one that fails part of the way.
 pub type Write<'a> = &'a dyn Fn(&File, &[u8], u64) -> io::Result<()>;
@@ -130,38 +126,10 @@ pub(super) fn write_error(path: &Path, error: &io::Error) -> ReadError {
     ReadError::Io { path: path.into(), cause: error.to_string() }
 }
 
-fn damaged(path: &Path, why: impl ToString) -> ReadError {
+pub(super) fn damaged(path: &Path, why: impl ToString) -> ReadError {
     ReadError::Damaged { path: path.into(), why: why.to_string() }
 }
 
 pub(super) fn write_new(path: &Path, bytes: &[u8], write: Write) -> Result<(), ReadError> {
     write(&Entry::of(path)?.create()?, bytes, 0).map_err(|error| write_error(path, &error))
-}
-
-impl AppMerger {
-    /// The number of chunks, by a partition's index file.
-    pub fn count_chunks(&self, index: FileName, disks: &Disks) -> Result<usize, ReadError> {
-        let (_, stamp) = beneath::open_regular(&self.executor.path_of(&index, disks)?)?;
-        Ok((stamp.identity.len / 8).saturating_sub(1) as usize)
-    }
-
-    /// A meta file that has lost its end would lose rows silently, so its bitmaps are counted.
-    pub fn read_meta(
-        &self,
-        meta: FileName,
-        chunks: usize,
-        disks: &Disks,
-    ) -> Result<Vec<u8>, ReadError> {
-        let path = self.executor.path_of(&meta, disks)?;
-        let (file, stamp) = beneath::open_regular(&path)?;
-        if stamp.identity.len > META_BYTES_MAX as u64 {
-            return Err(damaged(&path, format_args!("it exceeds {META_BYTES_MAX} bytes")));
-        }
-        let mut bytes = vec![0; stamp.identity.len as usize];
-        file.read_exact_at(&mut bytes, 0).map_err(|error| ReadError::of(&path, error))?;
-        match decode_chunk_maps(&bytes).map_err(|error| damaged(&path, error))?.len() {
-            found if found == chunks && chunks > 0 => Ok(bytes),
-            found => Err(damaged(&path, format_args!("it has {found} of {chunks} chunks"))),
-        }
-    }
 }

@@ -1,18 +1,21 @@
 //! From an open merge to Spark's three files for each partition, one disk at a time.
 
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 
-use super::files::{Write, write_new};
+use super::app::{Merge, Phase};
+use super::files::{Write, damaged, write_new};
 use super::open::{Contents, Partition};
 use super::{AppMerger, MergeError, OpenMerge};
+use crate::limits::push::META_BYTES_MAX;
 use crate::metrics::PushMetrics;
-use crate::shuffle::placement::MergedPart;
-use crate::shuffle::{DiskId, Disks, ReadError};
-use crate::wire::{MergeStatus, MergeStatuses};
+use crate::shuffle::placement::{FileName, MergedPart};
+use crate::shuffle::{DiskId, Disks, ReadError, beneath};
+use crate::wire::{MergeStatus, MergeStatuses, decode_chunk_maps};
 
 /// A merge that takes no more blocks. Put each of its partitions through [`Sealed::write`] for
 /// every one of [`Finalizing::PARTS`] in turn, and give those that are left to `finish`.
@@ -105,5 +108,57 @@ impl Sealed {
         maps.optimize();
         let bytes = chunk_ends.last().copied().unwrap_or(0);
         MergeStatus { reduce_id: self.reduce_id, maps, bytes }
+    }
+}
+
+impl AppMerger {
+    /// From here on the merge takes no more blocks.
+    pub fn finalize(
+        self: Arc<Self>,
+        shuffle_id: i32,
+        merge_id: i32,
+    ) -> Result<Finalizing, MergeError> {
+        let mut state = self.state.lock();
+        let is_over = |merge: &Merge| {
+            merge.id > merge_id || (merge.id == merge_id && !matches!(merge.phase, Phase::Open(_)))
+        };
+        if state.shuffles.get(&shuffle_id).is_some_and(is_over) {
+            return Err(MergeError::Outdated(shuffle_id));
+        }
+        if !self.has_room_for(&state, shuffle_id) {
+            return Err(MergeError::Full);
+        }
+        let open = match self.enter(&mut state, shuffle_id, merge_id, Phase::Finalizing) {
+            Some(Phase::Open(open)) => open,
+            _ => self.begin(shuffle_id, merge_id),
+        };
+        drop(state);
+        Ok(Finalizing::new(self, open))
+    }
+
+    /// The number of chunks, by a partition's index file.
+    pub fn count_chunks(&self, index: FileName, disks: &Disks) -> Result<usize, ReadError> {
+        let (_, stamp) = beneath::open_regular(&self.executor.path_of(&index, disks)?)?;
+        Ok((stamp.identity.len / 8).saturating_sub(1) as usize)
+    }
+
+    /// A meta file that has lost its end would lose rows silently, so its bitmaps are counted.
+    pub fn read_meta(
+        &self,
+        meta: FileName,
+        chunks: usize,
+        disks: &Disks,
+    ) -> Result<Vec<u8>, ReadError> {
+        let path = self.executor.path_of(&meta, disks)?;
+        let (file, stamp) = beneath::open_regular(&path)?;
+        if stamp.identity.len > META_BYTES_MAX as u64 {
+            return Err(damaged(&path, format_args!("it exceeds {META_BYTES_MAX} bytes")));
+        }
+        let mut bytes = vec![0; stamp.identity.len as usize];
+        file.read_exact_at(&mut bytes, 0).map_err(|error| ReadError::of(&path, error))?;
+        match decode_chunk_maps(&bytes).map_err(|error| damaged(&path, error))?.len() {
+            found if found == chunks && chunks > 0 => Ok(bytes),
+            found => Err(damaged(&path, format_args!("it has {found} of {chunks} chunks"))),
+        }
     }
 }

@@ -8,6 +8,8 @@
 //! - Finalizing gives the file Spark's name unless that is taken, so nothing reported ever changes.
 
 mod app;
+mod changes;
+mod common;
 mod files;
 mod finalize;
 mod open;
@@ -15,86 +17,25 @@ mod records;
 mod tidy;
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, RwLock};
 
 pub use self::app::AppMerger;
-use self::app::End;
+use self::common::{CHUNK_SIZE_KEY, Common};
+pub use self::common::{
+    IDLE_IMPLEMENTATION, IMPLEMENTATION_KEY, MERGING_IMPLEMENTATION, MergeError,
+};
 pub use self::files::Write;
 pub use self::finalize::{Finalizing, Sealed};
 pub use self::open::OpenMerge;
-use self::records::{FinalizedRecord, MergerRecord};
-use super::{DiskId, RegisterError, Shuffle};
+use self::records::FinalizedRecord;
+use super::DiskId;
 use crate::conf::{ConfError, SparkConf};
-use crate::limits::push::{APP_ID_BYTES_MAX, DISK_BUFFER_FRACTION, OPEN_PARTITIONS_MAX};
-use crate::limits::{Budget, DISKS_MAX, Holding, MemoryPlan, Reservation};
+use crate::limits::{Budget, MemoryPlan, Reservation};
 use crate::metrics::PushMetrics;
-use crate::state::Change;
-use crate::wire::{MERGER_ID, MergeDir, MergeRef, RegisterExecutor};
-
-pub const IMPLEMENTATION_KEY: &str = "spark.shuffle.push.server.mergedShuffleFileManagerImpl";
-pub const MERGING_IMPLEMENTATION: &str = "org.apache.spark.network.shuffle.RemoteBlockPushResolver";
-pub const IDLE_IMPLEMENTATION: &str =
-    "org.apache.spark.network.shuffle.NoOpMergedShuffleFileManager";
-const CHUNK_SIZE_KEY: &str = "spark.shuffle.push.server.minChunkSizeInMergedShuffleFile";
-
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum MergeError {
-    #[error(
-        "Cannot handle shuffle block merge: to turn it on, set {IMPLEMENTATION_KEY} to \
-         {MERGING_IMPLEMENTATION}"
-    )]
-    Off,
-    #[error("application {0} is not registered for push-based shuffle")]
-    UnknownApp(String),
-    #[error("attempt {asked} is not the application's current attempt, {current}")]
-    OtherAttempt { asked: i32, current: i32 },
-    #[error("shuffle {0} is finalized already, or has a higher shuffleMergeId")]
-    Outdated(i32),
-    /// Spark's client looks for these very words, and then does not retry.
-    #[error(
-        "shuffle {0}: stale shuffle block fetch request as shuffle blocks of a higher \
-         shuffleMergeId for the shuffle is available"
-    )]
-    StaleFetch(i32),
-    #[error("partition {reduce_id} of shuffle {shuffle_id} is not merged and finalized here")]
-    NotMerged { shuffle_id: i32, reduce_id: i32 },
-    #[error("the merger has no room for more of this application's state")]
-    Full,
-}
-
-impl MergeError {
-    /// The label under which it is counted.
-    pub fn cause(&self) -> &'static str {
-        if *self == Self::Off { "unsupported" } else { "merge_refused" }
-    }
-}
-
-/// What all merges share.
-struct Common {
-    /// Set if merging is on.
-    chunk_bytes_min: OnceLock<u64>,
-    state_bytes: Arc<Budget>,
-    open_partitions: Arc<Budget>,
-    buffer_bytes: Arc<Budget>,
-    disk_buffer_bytes: Box<[Arc<Budget>]>,
-}
-
-impl Common {
-    fn new(memory: &MemoryPlan) -> Self {
-        let for_disk = |_| Budget::new(memory.pushes / DISK_BUFFER_FRACTION);
-        Self {
-            chunk_bytes_min: OnceLock::new(),
-            state_bytes: Budget::new(memory.merges),
-            open_partitions: Budget::new(OPEN_PARTITIONS_MAX),
-            buffer_bytes: Budget::new(memory.pushes),
-            disk_buffer_bytes: (0..DISKS_MAX).map(for_disk).collect(),
-        }
-    }
-}
+use crate::wire::MergeRef;
 
 /// Every application's merges. Never touches a disk. With merging off it takes nothing new, and
 /// still serves and clears away what an earlier process merged.
@@ -192,67 +133,5 @@ impl Merger {
         metrics.buffer_bytes.set(self.common.buffer_bytes.used() as i64);
         metrics.state_bytes.set(self.common.state_bytes.used() as i64);
         metrics.open_partitions.set(self.common.open_partitions.used() as i64);
-    }
-}
-
-impl Shuffle {
-    /// The record of the merge directories that a registration names, if they are news.
-    pub(super) fn merger_for(&self, r: &RegisterExecutor) -> Result<Option<Change>, RegisterError> {
-        let named =
-            self.merger.check_on().map_or(Ok(None), |()| MergeDir::parse(&r.shuffle_manager));
-        let is_news = |dir: &MergeDir| {
-            self.merger.app(&r.app_id).ok().is_none_or(|current| current.attempt < dir.attempt)
-        };
-        Ok(named.map_err(RegisterError::Push)?.filter(is_news).map(|MergeDir { name, attempt }| {
-            let sibling = |dir| Path::new(dir).with_file_name(&name).to_string_lossy().into_owned();
-            let (dirs, sub_dirs) =
-                (r.local_dirs.iter().map(sibling).collect(), r.sub_dirs_per_local_dir);
-            Change::put(&MergerRecord { app: r.app_id.clone(), attempt, dirs, sub_dirs })
-        }))
-    }
-
-    /// An attempt's first registration fixes its directories. Directories that cannot be used cost
-    /// the application its merging alone, where a refusal would stop its executors.
-    fn add_merger(&self, record: MergerRecord) -> Option<Arc<AppMerger>> {
-        let app_id = record.app.clone();
-        let added = self.try_add_merger(record);
-        added.unwrap_or_else(|cause| {
-            tracing::warn!(app = ?app_id, ?cause, "not merging for an application");
-            None
-        })
-    }
-
-    fn try_add_merger(&self, record: MergerRecord) -> Result<Option<Arc<AppMerger>>, String> {
-        let MergerRecord { app: app_id, attempt, dirs, sub_dirs } = record;
-        let (common, apps) = (&self.merger.common, &mut *self.merger.apps.write());
-        if apps.get(&app_id).is_some_and(|current| current.attempt >= attempt) {
-            return Ok(None);
-        }
-        if app_id.len() > APP_ID_BYTES_MAX || app_id.contains(['/', '\0']) {
-            return Err("its id cannot be part of a file name".into());
-        }
-        if !common.state_bytes.admits_for(Holding::Small, size_of::<AppMerger>()) {
-            return Err(MergeError::Full.to_string());
-        }
-        let registration = RegisterExecutor {
-            app_id: app_id.clone(),
-            exec_id: MERGER_ID.into(),
-            local_dirs: dirs,
-            sub_dirs_per_local_dir: sub_dirs,
-            shuffle_manager: String::new(),
-        };
-        let mut executor = self.registry.unlisted(registration).map_err(|e| e.to_string())?;
-        executor.file_prefix = format!("shuffleMerged_{app_id}");
-        let app = Arc::new(AppMerger::new(common.clone(), executor.into(), attempt));
-        if let Some(earlier) = apps.insert(app_id, app.clone()) {
-            self.retire_merger(earlier, End::Superseded);
-        }
-        Ok(Some(app))
-    }
-
-    fn retire_merger(&self, app: Arc<AppMerger>, end: End) {
-        app.retire(end);
-        self.registry.retire_unlisted(&app.executor);
-        self.merger.retired.lock().push(app);
     }
 }

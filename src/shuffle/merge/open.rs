@@ -8,8 +8,8 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 
+use super::Common;
 use super::files::{DataFile, Write, write_error};
-use super::{AppMerger, Common};
 use crate::limits::push::META_BYTES_MAX;
 use crate::limits::{Budget, Reservation};
 use crate::metrics::PushOutcome;
@@ -64,36 +64,21 @@ pub(super) struct Partition {
 }
 
 pub struct OpenMerge {
-    common: Arc<Common>,
-    state_bytes: Arc<Budget>,
+    pub(super) common: Arc<Common>,
+    pub(super) state_bytes: Arc<Budget>,
     /// Its application's share of the memory for blocks that are not yet written.
     pub buffer_bytes: Arc<Budget>,
     pub executor: Arc<Executor>,
-    token: u64,
+    pub(super) token: u64,
     pub shuffle_id: i32,
     pub merge_id: i32,
     /// What pushes get once it takes no more.
-    refusal: OnceLock<PushOutcome>,
+    pub(super) refusal: OnceLock<PushOutcome>,
     pub(super) partitions: Mutex<BTreeMap<i32, Arc<Mutex<Partition>>>>,
-    has_warned: AtomicBool,
+    pub(super) has_warned: AtomicBool,
 }
 
 impl OpenMerge {
-    pub(super) fn new(app: &AppMerger, shuffle_id: i32, merge_id: i32) -> Self {
-        Self {
-            common: app.common.clone(),
-            state_bytes: app.state_bytes.clone(),
-            buffer_bytes: app.buffer_bytes.clone(),
-            executor: app.executor.clone(),
-            token: app.token,
-            shuffle_id,
-            merge_id,
-            refusal: OnceLock::new(),
-            partitions: Mutex::default(),
-            has_warned: AtomicBool::new(false),
-        }
-    }
-
     pub(super) fn close(&self, refusal: PushOutcome) {
         let _ = self.refusal.set(refusal);
     }

@@ -1,13 +1,10 @@
 //! What the merger keeps in the state store. Open merges are not kept: they start again.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde::{Deserialize, Serialize};
 
 use super::AppMerger;
 use super::app::{End, Phase};
-use crate::shuffle::Shuffle;
 use crate::state::{Change, record};
 use crate::wire::{Reader, Writer};
 
@@ -25,8 +22,8 @@ record!(MergerRecord, "merger", app: app);
 /// A shuffle that takes no more blocks under this merge id.
 #[derive(Serialize, Deserialize, PartialEq)]
 pub struct FinalizedRecord {
-    app: String,
-    attempt: i32,
+    pub app: String,
+    pub attempt: i32,
     shuffle: i32,
     merge: i32,
     /// The reduce ids that the driver was told of: a portable Roaring bitmap, in Base64.
@@ -70,45 +67,11 @@ impl AppMerger {
     }
 
     /// A mark that cannot be read still keeps late pushes out.
-    fn restore_mark(&self, mark: &FinalizedRecord) {
+    pub(super) fn restore_mark(&self, mark: &FinalizedRecord) {
         if mark.attempt == self.attempt {
             let bitmap = BASE64_STANDARD.decode(&mark.partitions).unwrap_or_default();
             let partitions = Reader::new(&bitmap).bitmap("partitions").unwrap_or_default();
             self.restore(mark.shuffle, mark.merge, partitions);
-        }
-    }
-}
-
-impl Shuffle {
-    /// Makes a stored change take effect if it concerns the merger. Records may come in any order.
-    pub(in crate::shuffle) fn apply_to_merger(&self, change: &Change, is_inherited: bool) {
-        let early_marks = &self.merger.early_marks;
-        if let Some(record) = change.puts::<MergerRecord>() {
-            if let Some(app) = self.add_merger(record).filter(|_| is_inherited) {
-                app.is_inherited.store(true, Relaxed);
-                // The process before this one has left its open files.
-                app.is_untidy.store(true, Relaxed);
-                let marks = early_marks.lock().remove(&app.executor.app.id);
-                marks.iter().flatten().for_each(|mark| app.restore_mark(mark));
-            }
-        } else if let Some(mark) = is_inherited.then(|| change.puts::<FinalizedRecord>()).flatten()
-        {
-            // This process's own marks only record a phase, which may have moved on since.
-            match self.merger.app(&mark.app) {
-                Ok(app) if app.attempt >= mark.attempt => app.restore_mark(&mark),
-                _ => early_marks.lock().entry(mark.app.clone()).or_default().push(mark),
-            }
-        } else if let Some(app) = change.removes::<MergerRecord>().and_then(|id| id.app.as_ref()) {
-            self.remove_merger(app);
-        } else if let Change::RemoveApp { app } = change {
-            self.remove_merger(app);
-        }
-    }
-
-    fn remove_merger(&self, app_id: &str) {
-        self.merger.early_marks.lock().remove(app_id);
-        if let Some(app) = self.merger.apps.write().remove(app_id) {
-            self.retire_merger(app, End::AppEnded);
         }
     }
 }

@@ -2,9 +2,9 @@
 //!
 //! It goes by what the directories hold, so it also finds what an earlier process left behind.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
-use tokio::sync::{Mutex, MutexGuard};
+use tokio::sync::MutexGuard;
 
 use super::AppMerger;
 use super::app::{End, Phase};
@@ -12,13 +12,6 @@ use super::open::open_extension;
 use crate::shuffle::layout::name_of;
 use crate::shuffle::walk::Step;
 use crate::shuffle::{ReadError, Shuffle};
-
-/// Lets one pass over a directory run, and one wait. The one that waits stands for all later ones.
-#[derive(Default)]
-pub(super) struct DirTurn {
-    is_awaited: AtomicBool,
-    running: Mutex<()>,
-}
 
 impl AppMerger {
     /// Whether anything may have become garbage since this was last asked.
