@@ -39,10 +39,11 @@ impl Default for Settling {
 /// The files that were last seen under one index's name.
 #[derive(Clone, Copy)]
 struct Sighting {
-    /// A hash of their identities.
-    identities: u64,
-    /// A hash of what `touch` leaves as it is.
-    likeness: Option<u64>,
+    /// A hash of their identities and of the index's change time. It holds however old it is.
+    exact: u64,
+    /// A hash of what `chmod` and `touch` leave as it is. Files can leave and come back with the
+    /// same, so it holds only in a close watch.
+    likeness: u64,
     first: Instant,
     last: Instant,
 }
@@ -76,25 +77,23 @@ impl Pairing {
         data: Option<&Stamp>,
     ) -> bool {
         let Settling { together, apart, clock, steady_clock } = self.settling;
-        let changed_ns =
-            data.map_or(index.changed_ns, |data| data.changed_ns.max(index.changed_ns));
-        let age = between(
-            clock().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as i64,
-            changed_ns,
-        );
-        if age >= if self.are_together(index, data) { together } else { apart } {
+        let key = self.hasher.hash_one(path);
+        let changed_ns = data.map_or(0, |data| data.changed_ns).max(index.changed_ns);
+        let now_ns = clock().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as i64;
+        let wait = if self.are_together(index, data) { together } else { apart };
+        if between(now_ns, changed_ns) >= wait {
+            self.watched.remove(&key);
             return true;
         }
         let identities = self.hasher.hash_one((index.identity, data.map(|data| data.identity)));
-        let (key, likeness, now) =
-            (self.hasher.hash_one(path), self.likeness(file, index, data), steady_clock());
-        // Data can be rewritten without changing its likeness, so that holds only in a close watch.
+        let exact = self.hasher.hash_one((identities, index.changed_ns));
+        let likeness = self.likeness(file, index, data).unwrap_or(identities);
+        let now = steady_clock();
         let is_same = |seen: &Sighting| {
-            seen.identities == identities
-                || likeness.is_some() && seen.likeness == likeness && now < seen.last + apart
+            seen.exact == exact || seen.likeness == likeness && now < seen.last + apart
         };
         let first = self.watched.get(&key).filter(is_same).map_or(now, |seen| seen.first);
-        self.watched.insert(key, Sighting { identities, likeness, first, last: now });
+        self.watched.insert(key, Sighting { exact, likeness, first, last: now });
         now >= first + apart
     }
 

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::fs::{self, File, Permissions};
 use std::io::Read;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
@@ -98,6 +98,11 @@ fn no_change_of_times_pairs_a_new_index_with_old_data() {
         .set_modified(UNIX_EPOCH + Duration::from_secs(9))
         .unwrap();
     assert_eq!([500, 999, 1].map(look), [None, None, Some(0..2)]);
+    // The same file may have been away for as long as nobody looked.
+    let changed = || fs::metadata(dirs.path(INDEX)).unwrap().ctime_nsec();
+    let before = changed();
+    wait_until("a new change time", || (link(&dirs.path(INDEX)), changed() != before).1);
+    assert_eq!([5000, 999, 1].map(look), [None, None, Some(0..2)]);
 }
 
 #[test]
