@@ -2,8 +2,8 @@
 """Put faro through crashes, takeovers, a harmed store, crowds and a hung disk, and report on each.
 
 The trials of isolation run against Spark's own service ("stock") too. Needs an otherwise idle
-machine, a limit of 16,000 open files, and for the hung disk `bindfs` and access to FUSE. Takes
-about 7 minutes, and exits with 1 if a target is missed.
+machine, a limit of 16,000 open files, root for the trials in little memory, and for the hung disk
+`bindfs` and access to FUSE. Takes about 12 minutes, and exits with 1 if a target is missed.
 """
 
 import argparse
@@ -17,10 +17,10 @@ from pathlib import Path
 from sparklab import faro_binary
 from sparklab.command import run_command
 from sparklab.comparison import usage
-from sparklab.soak import bounds, durability, endurance, isolation, store
+from sparklab.soak import bounds, churn, durability, endurance, isolation, store
 from sparklab.soak.setting import Row, Setting
 
-TRIALS = {
+TRIALS: dict[str, Callable[[Setting], Row]] = {
     "kills": durability.kills,
     "takeovers": durability.takeovers,
     "store": store.faults_while_running,
@@ -28,6 +28,10 @@ TRIALS = {
     "restart": durability.restart,
     "streams": bounds.open_streams,
     "stalled": bounds.stalled_readers,
+    "churn": partial(churn.executors_in_turn, leases=False, stay=False),
+    "churn-leases": partial(churn.executors_in_turn, leases=True, stay=False),
+    "pile-up": partial(churn.executors_in_turn, leases=False, stay=True),
+    "pile-up-leases": partial(churn.executors_in_turn, leases=True, stay=True),
     "hung-disk": isolation.hung_disk,
     "fairness": isolation.fairness,
 }
@@ -50,7 +54,7 @@ def main() -> None:
     if arguments.long is not None and arguments.long < 1:
         parser.error("--long takes at least 1 minute")
     names = arguments.trials or ([] if arguments.long else TRIALS)
-    trials: list[Callable[[Setting], Row]] = [TRIALS[name] for name in names]
+    trials = [TRIALS[name] for name in names]
     if arguments.long:
         trials.append(partial(endurance.endure, minutes=arguments.long))
     _, descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
