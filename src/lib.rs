@@ -7,6 +7,7 @@ mod auth;
 mod bench;
 mod cli;
 pub mod client;
+mod clock;
 mod conf;
 mod connection;
 mod copies;

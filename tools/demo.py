@@ -6,11 +6,12 @@ Needs Linux, Rust, Python 3.11 with pip, and a JDK 17 or 21. Spark (450 MB) is k
 """
 
 import argparse
+import os
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from sparklab import SPARK_4, Application, Faro, Metrics, ToolError, faro_binary
+from sparklab import SPARK_4, Application, Faro, Metrics, ToolError, faro_binary, wait_until
 from sparklab.command import run_command
 
 MAPS = REDUCERS = 32
@@ -34,6 +35,10 @@ def show_counters(metrics: Metrics) -> None:
     say("io_uring moved:")
     for op in ("splice", "read", "send"):
         say(f"  {op:23}{metrics.sum('faro_ring_bytes_total', op=op):12,.0f} bytes")
+
+
+def files_on(disks: list[Path]) -> list[str]:
+    return [name for disk in disks for _, _, names in os.walk(disk) for name in names]
 
 
 def main() -> None:
@@ -79,6 +84,9 @@ def main() -> None:
         show_counters(faro.metrics())
         if not read.clean or served != written.shuffle_bytes_written:
             raise ToolError("the job did not run cleanly through faro")
+        application.stop()
+        wait_until("the application's files to go", lambda: not files_on(disks), 60)
+        say("The application has ended, and its files are gone.")
 
 
 if __name__ == "__main__":

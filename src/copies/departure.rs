@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::future::join_all;
@@ -15,6 +15,7 @@ use super::board::{Board, CANCELLED, Step};
 use super::link::{Link, Setback, WRONG_SECRET};
 use super::turn::copy_on;
 use super::{Order, Peering};
+use crate::clock;
 use crate::shuffle::listing::Listing;
 use crate::shuffle::{Executor, Shuffle};
 
@@ -32,17 +33,16 @@ pub(super) async fn run(node: &Evacuation) {
         info!(?peers, dry_run, seconds = order.millis_left / 1000, "evacuating");
         if are_all_strangers(node, peering, &order).await {
             let why = "no peer accepts this node, so nothing was changed";
-            node.with_board(id, |board| board.stop(why, Instant::now()));
+            node.with_board(id, |board| board.stop(why, clock::now()));
         }
-        if node.with_board(id, |board| board.announce(Instant::now())).is_some() {
+        if node.with_board(id, |board| board.announce(clock::now())).is_some() {
             node.engine.node().is_leaving.fetch_or(!dry_run, SeqCst);
             // Every driver that watches this node then asks again.
             node.engine.node().recalls.fetch_add(1, SeqCst);
             node.engine.wake_all();
             take_steps(node, peering, id).await;
         }
-        let report =
-            board().as_ref().filter(|b| b.order.id == *id).map(|b| b.report(Instant::now()));
+        let report = board().as_ref().filter(|b| b.order.id == *id).map(|b| b.report(clock::now()));
         let Some(report) = report.filter(|_| !dry_run) else { continue };
         let left = report.executors.iter().filter(|each| !each.state.lets_node_go()).count();
         let (bytes, stopped_by) = (report.copied_bytes, report.stopped_by);
@@ -70,7 +70,7 @@ async fn are_all_strangers(node: &Evacuation, peering: &Peering, order: &Order) 
         // One that only fails is being replaced.
         let Err(Setback::Down(why) | Setback::Declined(why)) = greeting else { return false };
         is_refused |= why == WRONG_SECRET;
-        let note = |board: &mut Board| board.handle_peer_problem(index, why, Instant::now());
+        let note = |board: &mut Board| board.handle_peer_problem(index, why, clock::now());
         node.with_board(&order.id, note);
     }
     is_refused
@@ -84,7 +84,7 @@ async fn take_steps(node: &Evacuation, peering: &Peering, id: &str) {
             _ = ticks.tick() => true,
             Some(()) = steps.next() => false,
         };
-        let now = Instant::now();
+        let now = clock::now();
         let next = node.with_board(id, |board| {
             if is_tick {
                 board.handle_executors(node.shuffle.registry.executors(), now);
@@ -106,7 +106,7 @@ async fn take(node: &Evacuation, peering: &Peering, id: &str, step: Step) {
         Step::List(executor, view) => {
             let listing = list(node, &executor).await;
             node.with_board(id, |board| {
-                board.handle_listing(executor.key, view, listing, Instant::now());
+                board.handle_listing(executor.key, view, listing, clock::now());
             });
         }
         Step::Ping(peer, address) => {
@@ -114,7 +114,7 @@ async fn take(node: &Evacuation, peering: &Peering, id: &str, step: Step) {
                 Err(Setback::Down(why)) => Some(why),
                 _ => None,
             };
-            node.with_board(id, |board| board.handle_ping(peer, problem, Instant::now()));
+            node.with_board(id, |board| board.handle_ping(peer, problem, clock::now()));
         }
         Step::Transfer(peer, transfer) => {
             let outcome = transfer.run(node, peering).await;
@@ -123,7 +123,7 @@ async fn take(node: &Evacuation, peering: &Peering, id: &str, step: Step) {
                 info!(?app, ?executor, peer = %transfer.peer, ?setback, "an executor was not copied");
             }
             node.with_board(id, |board| {
-                board.handle_transfer(transfer.executor.key, peer, outcome, Instant::now());
+                board.handle_transfer(transfer.executor.key, peer, outcome, clock::now());
             });
         }
     }

@@ -3,13 +3,13 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
 
 use bytes::Bytes;
 use tracing::info;
 
 use super::Evacuation;
 use super::board::View;
+use crate::clock;
 use crate::connection::Failure;
 use crate::engine::crash_point;
 use crate::limits::leases::LEASE_SECONDS_MAX;
@@ -43,7 +43,7 @@ pub(super) async fn answer(node: &Evacuation, watch: Watch) -> Result<Bytes, Fai
         node.shuffle.claims.renew(&app_id);
     }
 
-    let now = Instant::now();
+    let now = clock::now();
     let mut board = node.board.lock();
     let mut board = board.as_mut().filter(|board| board.is_announced() && !board.is_over());
     let shuffles =

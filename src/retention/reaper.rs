@@ -16,6 +16,7 @@ use super::owners::{Retention, Scope};
 use super::processes;
 use super::table::{Judgement, Part};
 use super::verdict::{End, Verdict};
+use crate::clock;
 use crate::lanes::Work;
 use crate::limits::retention::{REMOVAL_DEADLINE, REMOVAL_RETRY, REMOVAL_SLICE, REVIEW_INTERVAL};
 use crate::shuffle::walk::{Step, Walked};
@@ -28,10 +29,10 @@ type Doomed = HashMap<DiskId, Vec<Arc<Leftover>>>;
 pub(super) async fn run(retention: &Retention) {
     let (sender, mut rounds) = mpsc::channel(1);
     let reviewing = async {
-        let (mut last, mut last_full, mut spared) =
-            (Instant::now(), Instant::now(), HashSet::new());
+        let (mut last, mut last_full, mut spared) = (clock::now(), clock::now(), HashSet::new());
         loop {
-            retention.table.lock().advance(std::mem::replace(&mut last, Instant::now()).elapsed());
+            let before = std::mem::replace(&mut last, clock::now());
+            retention.table.lock().advance(last - before);
             let mut ids = retention.restless_ids();
             if retention.has_news.swap(false, Relaxed)
                 || last - last_full >= retention.options.interval
@@ -41,7 +42,7 @@ pub(super) async fn run(retention: &Retention) {
                 spared.retain(|id| ids.contains(id));
             }
             let _ = sender.send(review(retention, ids, &mut spared).await).await;
-            sleep(REVIEW_INTERVAL).await;
+            sleep(REVIEW_INTERVAL.min(retention.options.interval)).await;
         }
     };
     let deleting = async {

@@ -90,3 +90,16 @@ fn with_the_users_pipes_used_up_blocks_are_copied_until_there_are_some_again() {
         spliced() > 0.0
     });
 }
+
+#[test]
+fn pages_are_served_at_the_limit_on_threads() {
+    let mut faro = Launcher::default().unprivileged().start();
+    faro.set_soft_limit("nproc", "1");
+    // The runtime would by default have let its idle threads go by then.
+    sleep(Duration::from_secs(11));
+    for page in ["/metrics", "/status", "/apps"] {
+        assert_eq!(faro.get(page).0, 200, "{page}");
+    }
+    faro.stop();
+    assert!(!faro.log().contains("panicked"));
+}

@@ -1,9 +1,14 @@
 """A real Master, and Workers that each have a loopback address and a faro of their own."""
 
+import fnmatch
+import json
+import os
 import shlex
+import signal
 import subprocess
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from yarn_cluster import free_port
 
@@ -25,8 +30,23 @@ class Node:
         faro = f'faro() {{ "{self.faro.binary}" "$@" --state-dir "{self.faro.state_dir}"; }}\n'
         return subprocess.run(["sh", "-ec", faro + script], capture_output=True, text=True)
 
-    def files(self):
-        return list(self.faro.local_dir.rglob("shuffle_*.data"))
+    def files(self, pattern="shuffle_*.data"):
+        """Unlike `rglob`, this walk bears directories that go meanwhile."""
+        walk = os.walk(self.faro.local_dir)
+        return [
+            Path(top, name) for top, _, names in walk for name in fnmatch.filter(names, pattern)
+        ]
+
+    def apps(self):
+        return {app["id"]: app for app in json.loads(self.faro.get("/apps"))["apps"]}
+
+    def kill_executor(self):
+        """SIGKILL the Worker's only executor. Returns its id."""
+        threads = Path(f"/proc/{self.worker.pid}/task").glob("*/children")
+        (pid,) = (int(child) for thread in threads for child in thread.read_text().split())
+        words = Path(f"/proc/{pid}/cmdline").read_text().split("\0")
+        os.kill(pid, signal.SIGKILL)
+        return words[words.index("--executor-id") + 1]
 
 
 @dataclass
@@ -80,16 +100,18 @@ def _start_worker(url, faro):
 @contextmanager
 def standalone(folder, faro_confs):
     """A cluster with a node for each of those settings of faro."""
-    port, master_port = free_port(), free_port()
+    port, master_port, ui_port = free_port(), free_port(), free_port()
     url = f"spark://127.0.0.1:{master_port}"
     no_rest = {"spark.master.rest.enabled": "false"}
     master = SPARK_4.java("org.apache.spark.deploy.master.Master", [], no_rest, DAEMON)
-    master += ["--host", "127.0.0.1", "--port", str(master_port), "--webui-port", "0"]
+    master += ["--host", "127.0.0.1", "--port", str(master_port), "--webui-port", str(ui_port)]
+    flags = [f"--master=http://127.0.0.1:{ui_port}", "--expiry-interval=1s"]
     with ExitStack() as stack:
         stack.enter_context(Process(master, folder / "master.log")).wait_for("elected leader")
         nodes = []
         for number, conf in enumerate(faro_confs, start=1):
-            faro = Faro(folder / f"node-{number}", conf, host=f"127.0.0.{number}", port=port)
+            host = f"127.0.0.{number}"
+            faro = Faro(folder / f"node-{number}", conf, flags=flags, host=host, port=port)
             nodes.append(_start_worker(url, stack.enter_context(faro)))
             stack.enter_context(nodes[-1].worker)
         for node in nodes:

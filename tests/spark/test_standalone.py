@@ -4,11 +4,13 @@ The tests share the cluster and run in order, as the steps of one story.
 """
 
 import json
+import time
+from pathlib import Path
 
 import pytest
 from standalone_cluster import standalone
 
-from sparklab import SPARK_4, manual, wait_until
+from sparklab import SPARK_4, manual, wait_until, wire
 from sparklab.push import WITHOUT_YARN
 
 MERGING = manual.conf("push", "Turn it on", "faro serve")
@@ -69,10 +71,40 @@ def run_query(cluster, application):
     return [a - b for a, b in zip(counts("faro_merged_bytes_total"), merged, strict=True)]
 
 
+def first_block(connection, app_id, executor, output):
+    """As faro serves it, from the map output that has this data file."""
+    ids = wire.array(wire.text, [output.stem])
+    stream = connection.rpc(b"\x00" + wire.text(app_id) + wire.text(executor) + ids).body[1:9]
+    reply = connection.chunk(int.from_bytes(stream), 0)
+    assert reply.kind == wire.Frame.CHUNK_SUCCESS, reply
+    return reply.body
+
+
 def test_a_query_finishes_while_one_node_does_not_merge(cluster, first):
     declining, merging = run_query(cluster, first)
     assert declining == 0 < merging
     assert cluster.nodes[0].faro.metrics().sum("faro_pushed_blocks_total") > 0
+
+
+def test_a_killed_executors_spills_go_and_its_map_outputs_are_served(cluster, first, tmp_path):
+    node, gate, app_id = cluster.nodes[0], tmp_path / "gate", first.await_executors()["app_id"]
+    first.send("write", name="halted", maps=8, reducers=2, block_bytes=1000, gate=str(gate))
+
+    def halted_task():
+        spills = node.files("temp_shuffle_*")
+        time.sleep(1)
+        return spills if spills == node.files("temp_shuffle_*") else None
+
+    spills, outputs = wait_until("a task to halt", halted_task, 120), node.files()
+    executor = node.kill_executor()
+    wait_until("the spills to go", lambda: not any(spill.exists() for spill in spills), 60)
+    assert outputs and all(output.exists() for output in outputs)
+    with wire.Connection(node.faro.port) as reducer:
+        blocks = [first_block(reducer, app_id, executor, output) for output in outputs]
+    assert any(blocks) and all(map(bytes.startswith, map(Path.read_bytes, outputs), blocks))
+    gate.touch()
+    assert first.tally().right and first.read("halted").clean
+    first.await_executors()
 
 
 def test_a_query_finishes_after_a_takeover_turns_merging_on(cluster, first):
@@ -111,11 +143,12 @@ def test_a_worker_is_retired_as_the_manual_says_even_if_it_is_killed(cluster, fi
     first.stop()
     wait_until("the Worker to delete the files", lambda: awaited() == {orphaned}, 120)
 
+    files = node.files()
     node.worker.kill()
+    # Whatever else was a sign of life on that node has gone with the Worker.
+    wait_until("the Master's word", lambda: node.apps()[orphaned]["alive_by"] == "master", 120)
+    assert node.shell(f"faro apps remove {orphaned}").returncode == 1
+    assert files and node.files() == files and awaited() == {orphaned}
     second.stop()
-    assert awaited() == {orphaned}
-    # The manual's reader comes later than the minute for which faro protects a fetched application.
-    way_out = manual.block("standalone", "After a Worker was killed", "faro apps")
-    done = node.shell(way_out, APP_ID=f"{orphaned} --force")
-    assert done.returncode == 0, done.stderr
-    assert awaited() == set() and node.files() == []
+    wait_until("faro to delete the files", lambda: not node.files("*"), 120)
+    wait_until("the node to be free", lambda: awaited() == set(), 60)

@@ -48,6 +48,13 @@ def await_metric(faro, name, value):
     wait_until(f"{name} to be {value}", lambda: faro.metrics().sum(name) == value, timeout=60)
 
 
+def await_clean_up(node, *app_ids):
+    def is_left(app_id):
+        return any(any(disk.glob(f"*/*/appcache/{app_id}")) for disk in node.local_dirs)
+
+    wait_until("the files to go", lambda: not any(map(is_left, app_ids)), timeout=60)
+
+
 def files_holding(text, folder):
     return [f for f in folder.rglob("*") if f.is_file() and text.encode() in f.read_bytes()]
 
@@ -88,6 +95,7 @@ def test_one_application_uses_faro_and_another_stock(yarn, tmp_path):
         faro.process.wait_for(r"loaded the state.*executors=[1-9]")
         faro.process.wait_for(f"the application ended.*{app_id}")
         await_metric(faro, "faro_executors", 0)
+        await_clean_up(node, app_id, stock_app_id)
 
 
 def test_applications_with_secrets_outlive_restarts_and_are_kept_apart(yarn, tmp_path):
@@ -143,6 +151,7 @@ def test_applications_with_secrets_outlive_restarts_and_are_kept_apart(yarn, tmp
         usual.stop()
         opted_out.stop()
         await_metric(faro, "faro_executors", 0)
+        await_clean_up(node, usual_id, opted_out_id)
         with pytest.raises(ToolError, match=r"(?i)authentication failed"):
             client("late", usual_id, secret).fetch(faro, *FIRST_BLOCK)
 

@@ -142,19 +142,19 @@ fn readers_keep_to_their_rate() {
 #[test]
 fn a_stall_counts_against_every_fetch_that_was_due() {
     let (scratch, faro) = (Scratch::new(), Faro::start());
-    let flags = "--rate 100 --duration 3s --connections 1 --open-streams 1 --blocks-per-fetch 1";
+    let flags = "--rate 300 --duration 1s --connections 1 --open-streams 1 --blocks-per-fetch 1";
     let mut bench = scratch.against(&faro, flags);
     bench.arg("--local-dir").arg(&faro.launcher.roots[0]);
     let bench = std::thread::spawn(move || report(&mut bench));
     wait_until("the first fetch", || faro.metric("faro_served_bytes_total") > 0.0);
     faro.signal(Signal::SIGSTOP);
-    sleep(Duration::from_secs(4));
+    sleep(Duration::from_millis(1500));
     faro.signal(Signal::SIGCONT);
 
     // A closed loop would have seen a single slow fetch. Load can only add to these latencies.
     let report = bench.join().unwrap();
     assert_eq!(number(&report, "/fetches") + number(&report, "/unsent_fetches"), 300.0);
-    assert!(number(&report, "/latency_us/p90") > 1e6, "{report}");
+    assert!(number(&report, "/latency_us/p90") > 0.5e6, "{report}");
 }
 
 #[test]

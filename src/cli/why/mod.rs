@@ -5,14 +5,13 @@ mod sentences;
 
 use std::time::Duration;
 
-use tokio::time::sleep;
-
 use self::diagnosis::{Diagnosis, Verdict};
 use super::args::time_from;
 use super::cluster::{Answer, Answers, NodeArgs};
 use super::output::{Format, answer};
 use super::top::{Rates, Sampler};
 use super::{ControlArgs, Outcome, block_on};
+use crate::clock::sleep;
 use crate::operator::control::{ControlError, Request};
 
 /// Connections that make progress, or wait for a disk, report their waits twice a second.

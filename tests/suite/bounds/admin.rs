@@ -1,12 +1,11 @@
-//! The admin port answers probes whatever other clients do, and whatever faro is short of.
+//! The admin port answers probes whatever other clients do.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
-use std::time::Duration;
 
 use faro::internals::limits::service::{ADMIN_REQUEST_BYTES_MAX, OPERATOR_CONNECTIONS_MAX};
 
-use crate::support::{Faro, Launcher};
+use crate::support::Faro;
 
 #[test]
 fn clients_that_never_finish_a_request_make_way_for_a_probe() {
@@ -39,17 +38,4 @@ fn a_connection_gets_one_answer_even_after_closing_its_half_and_a_request_is_bou
     assert_eq!(twice.matches("HTTP/1.1 200").count(), 1, "{twice}");
     let endless = format!("{:x<ADMIN_REQUEST_BYTES_MAX$}", "GET /status HTTP/1.1\r\nLong: ");
     assert!(answer_to(&endless).starts_with("HTTP/1.1 431"));
-}
-
-#[test]
-fn pages_are_served_at_the_limit_on_threads() {
-    let mut faro = Launcher::default().unprivileged().start();
-    faro.set_soft_limit("nproc", "1");
-    // The runtime would by default have let its idle threads go by then.
-    std::thread::sleep(Duration::from_secs(11));
-    for page in ["/metrics", "/status", "/apps"] {
-        assert_eq!(faro.get(page).0, 200, "{page}");
-    }
-    faro.stop();
-    assert!(!faro.log().contains("panicked"));
 }

@@ -103,7 +103,7 @@ fn a_peer_that_vanishes_at_any_step_leaves_nothing_behind() {
 
 #[test]
 fn silent_peers_are_closed() {
-    let faro = Launcher::default().conf("spark.network.timeout", "3s").start();
+    let faro = Launcher::default().conf("spark.network.timeout", "2s").start();
     let outputs = Outputs::for_each_path(faro.launcher.executor("app", "1"), MAP_BYTES);
     faro.connect().register(&outputs.executor.registration).unwrap();
     let mut not_reading = faro.connect();

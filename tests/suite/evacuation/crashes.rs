@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use super::{Driver, Evacuation, copied_files, node, wait_until_clean};
 use crate::support::{Faro, Outputs, wait_until};
 
-/// Most of a run is spent waiting.
-const RUNS_AT_ONCE: u64 = 12;
+/// Much of a run is spent waiting.
+const RUNS_AT_ONCE: u64 = 5;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Side {
@@ -43,7 +43,8 @@ fn crash_at(side: Side, step: u64) -> bool {
     outputs.executor.write("shuffle_0_1_0.checksum.CRC32", &[1; 16]);
 
     let mut evacuation = Evacuation::start(&nodes[0], &[&nodes[1], &nodes[2]], &[]);
-    wait_until("a crash or the end", || !nodes[victim].is_running() || !evacuation.0.is_running());
+    let mut is_over = || !nodes[victim].is_running() || !evacuation.command.is_running();
+    launchers[0].clock.hurry(|| wait_until("a crash or the end", &mut is_over));
     let has_crashed = !nodes[victim].is_running();
     let stays_down =
         side == Side::Peer && random.bool() && driver.node_of(&outputs) != Some(nodes[1].shuffle);

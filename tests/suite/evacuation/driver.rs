@@ -40,7 +40,7 @@ impl Driver {
         std::thread::spawn(move || {
             while let Some(knowledge) = Weak::upgrade(&weak) {
                 watch_all(&knowledge, its_auth.as_ref());
-                std::thread::sleep(Duration::from_millis(100));
+                std::thread::sleep(Duration::from_millis(40));
             }
         });
         Self { knowledge, auth }

@@ -1,6 +1,7 @@
 //! Peers that cannot help, takeovers, deadlines, and what cannot be moved.
 
 use std::fs;
+use std::time::Duration;
 
 use super::{
     Driver, Evacuation, NO, PEER_SECRET, command, copied_files, copied_indexes, node,
@@ -36,7 +37,9 @@ fn a_takeover_on_either_side_goes_on_with_what_was_copied() {
     let mut outputs = driver.executor(&a, "1", &[&[1000]]);
     let evacuation = Evacuation::start(&a, &[&b], &[]);
     for round in 1..=4 {
-        wait_until("the copy to catch up", || copied_indexes(&b) == round);
+        a.launcher
+            .clock
+            .hurry(|| wait_until("the copy to catch up", || copied_indexes(&b) == round));
         outputs.maps.push(vec![random_bytes(round as u64, 6 << 20)]);
         outputs.executor.write_map(0, round as i64, &outputs.maps[round]);
         let side = if round % 2 == 0 { &mut a } else { &mut b };
@@ -53,7 +56,11 @@ fn a_takeover_on_either_side_goes_on_with_what_was_copied() {
 fn at_the_deadline_the_driver_is_told_what_is_left_and_no_file_is_deleted() {
     let (a, full, driver) = (node().start(), full_node(), Driver::start(None));
     let outputs = driver.executor(&a, "1", &[&[1000]]);
-    let said = Evacuation::start(&a, &[&full], &["--deadline", "6s"]).expect(NO, "left to Spark");
+    let evacuation = Evacuation::start(&a, &[&full], &[]);
+    evacuation.wait_for_progress("short of space");
+    evacuation.skip_to_deadline(Duration::ZERO);
+    a.wait_for_log("Spark no longer looks for some executors here");
+    let said = evacuation.expect(NO, "left to Spark");
     assert!(
         said.contains("short of space") && said.contains("could not move 1 executor"),
         "{said}"
@@ -72,7 +79,10 @@ fn what_saves_the_most_map_tasks_for_each_byte_goes_first() {
         crate::support::Outputs::write(a.executor(super::APP, &id.to_string()), maps)
     });
     driver.knows().nodes.extend(["0", "1", "2"].map(|id| (id.into(), Some(a.shuffle))));
-    Evacuation::start(&a, &[&b], &[]).succeeds();
+    let evacuation = Evacuation::start(&a, &[&b], &[]);
+    // On the real clock, so that the driver has its second to speak.
+    wait_until("the first move", || driver.node_of(&all[1]) == Some(b.shuffle));
+    evacuation.succeeds();
     all.iter().for_each(|outputs| driver.assert_reads_from(&b, outputs));
     let log = b.log();
     assert!([1, 2, 0].map(|id| log.find(&format!("executor=\"{id}\"")).unwrap()).is_sorted());
@@ -83,15 +93,17 @@ fn an_application_without_the_jar_is_named_and_waited_for() {
     let (a, b, driver) = (node().start(), node().start(), Driver::start(None));
     let plain = a.executor("plain\x1b[2J", "1");
     plain.write_map(0, 0, &[[1; 10]]);
-    let said =
-        Evacuation::start(&a, &[&b], &["--deadline", "2s"]).expect(NO, "lacks faro-spark.jar");
+    let evacuation = Evacuation::start(&a, &[&b], &[]);
+    evacuation.wait_for_progress("lacks faro-spark.jar");
+    evacuation.skip_to_deadline(Duration::ZERO);
+    let said = evacuation.expect(NO, "could not move 1 executor");
     assert!(!said.contains('\x1b'));
     assert_eq!(command(&a, &["decommission", "--timeout", "0"]).wait().code(), Some(NO));
 
     // It keeps no other application from moving.
     let outputs = driver.executor(&a, "1", &[&[1000]]);
     let evacuation = Evacuation::start(&a, &[&b], &[]);
-    evacuation.0.wait_for_log("lacks faro-spark.jar");
+    evacuation.wait_for_progress("lacks faro-spark.jar");
     wait_until("the move", || driver.node_of(&outputs) == Some(b.shuffle));
     driver.assert_reads_from(&b, &outputs);
     plain.delete();
@@ -136,7 +148,7 @@ fn a_peer_that_dies_after_adopting_fails_the_evacuation_at_the_earliest_deadline
     let patient = Evacuation::start(&a, &[&b], &[]);
     wait_until("the move", || driver.node_of(&outputs) == Some(b.shuffle));
     b.kill();
-    patient.0.wait_for_log(&format!("Peer {}", b.shuffle));
+    patient.wait_for_progress(&format!("Peer {}", b.shuffle));
     plain.delete();
     Evacuation::start(&a, &[&b], &["--deadline", "2s"]).expect(NO, "no longer answers");
     patient.expect(NO, "no longer answers");
@@ -149,7 +161,7 @@ fn a_root_that_is_away_is_not_taken_for_an_empty_one() {
     let (root, away) = (&a.launcher.roots[0], a.launcher.scratch().join("away"));
     fs::rename(root, &away).unwrap();
     let evacuation = Evacuation::start(&a, &[&b], &[]);
-    evacuation.0.wait_for_log("does not exist");
+    evacuation.wait_for_progress("does not exist");
     fs::rename(away, root).unwrap();
     evacuation.succeeds();
     driver.assert_reads_from(&b, &outputs);

@@ -9,11 +9,12 @@ mod trust;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU16, Ordering};
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
 pub use self::driver::{APP, Driver};
-use crate::support::{Faro, Launcher, Process, wait_until};
+use crate::support::{Clock, Faro, Launcher, Process, wait_until};
 
 const PEER_SECRET: &str = "the secret that the nodes share";
 /// The exit status of an evacuation that left something.
@@ -44,24 +45,44 @@ fn command(faro: &Faro, args: &[&str]) -> Process {
     Process::spawn(command.args(["--log-level", "error"]))
 }
 
-pub struct Evacuation(Process);
+const DEADLINE: Duration = Duration::from_secs(3600);
+
+/// The leaving node's clock hurries while a test waits for the command.
+pub struct Evacuation {
+    command: Process,
+    clock: Clock,
+    /// On that clock.
+    deadline: Instant,
+}
 
 impl Evacuation {
-    /// Unless `flags` give one, the deadline is one that no test reaches.
+    /// A test reaches the deadline only by skipping to it.
     pub fn start(from: &Faro, to: &[&Faro], flags: &[&str]) -> Self {
         let peers: Vec<_> = to.iter().map(|peer| peer.shuffle.to_string()).collect();
         let mut args = vec!["evacuate", "--to"];
         args.extend(peers.iter().map(String::as_str).chain(flags.iter().copied()));
+        let (clock, seconds) = (from.launcher.clock.clone(), format!("{}s", DEADLINE.as_secs()));
         if !flags.contains(&"--deadline") {
-            args.extend(["--deadline", "1h"]);
+            args.extend(["--deadline", &seconds]);
         }
-        Self(command(from, &args))
+        let deadline = Instant::now() + clock.skipped() + DEADLINE;
+        Self { command: command(from, &args), clock, deadline }
+    }
+
+    #[track_caller]
+    fn wait_for_progress(&self, text: &str) {
+        self.clock.hurry(|| self.command.wait_for_log(text));
+    }
+
+    fn skip_to_deadline(&self, less: Duration) {
+        self.clock.skip(self.deadline - less - (Instant::now() + self.clock.skipped()));
     }
 
     /// Waits for the exit status, and returns what it printed.
     #[track_caller]
     pub fn expect(mut self, status: i32, text: &str) -> String {
-        let (code, said) = (self.0.wait().code(), self.0.log());
+        let code = self.clock.hurry(|| self.command.wait().code());
+        let said = self.command.log();
         assert!(
             code == Some(status) && said.contains(text),
             "wanted {status} and {text:?}: {code:?}"

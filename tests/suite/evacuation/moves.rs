@@ -1,7 +1,9 @@
 //! Evacuations in which nothing goes wrong.
 
 use std::fs;
+use std::time::Duration;
 
+use faro::internals::limits::evacuation::HURRY_MARGIN;
 use faro::internals::wire::{Intent, Message, Notice, PluginMessage, Watch};
 use serde_json::json;
 
@@ -94,7 +96,11 @@ fn an_executor_that_stays_busy_is_stopped_in_time() {
     let (a, b, driver) = (node().start(), node().start(), Driver::start(None));
     driver.knows().busy.insert("1".into());
     let outputs = driver.executor(&a, "1", &[&[1000]]);
-    Evacuation::start(&a, &[&b], &["--deadline", "20s"]).expect(0, "it still runs tasks");
+    let evacuation = Evacuation::start(&a, &[&b], &[]);
+    evacuation.wait_for_progress("it still runs tasks");
+    evacuation.skip_to_deadline(HURRY_MARGIN);
+    wait_until("the move", || driver.node_of(&outputs) == Some(b.shuffle));
+    evacuation.succeeds();
     driver.assert_reads_from(&b, &outputs);
 }
 
@@ -127,7 +133,7 @@ fn a_dry_run_changes_nothing_and_a_cancelled_evacuation_loses_nothing() {
     });
     assert!(is_leaving(&a));
     Evacuation::start(&a, &[&b], &["--dry-run"]).expect(1, "an evacuation is under way");
-    evacuation.0.signal(Signal::SIGINT);
+    evacuation.command.signal(Signal::SIGINT);
     evacuation.expect(NO, "it was cancelled");
     wait_until("the driver to hear", || driver.knows().intents[&a.shuffle] == Intent::Staying);
     driver.assert_reads_from(&a, &outputs);
@@ -176,13 +182,18 @@ fn an_idle_driver_is_told_by_the_end_of_its_connection() {
 
 #[test]
 fn a_copy_stays_while_its_driver_lives_and_no_longer() {
-    let (a, b, driver) = (node().start(), node().start(), Driver::start(None));
-    driver.knows().lease_seconds = 2;
+    let (a, driver) = (node().start(), Driver::start(None));
+    let b = node().args(["--expiry-interval", "20ms"]).start();
+    driver.knows().lease_seconds = 5;
     let outputs = driver.executor(&a, "1", &[&[1000]]);
-    // It ends more than a lease's length after the move.
     Evacuation::start(&a, &[&b], &[]).succeeds();
+    for _ in 0..2 * 5 {
+        b.launcher.clock.skip(Duration::from_secs(1));
+        driver.join(&b, "1");
+    }
     driver.assert_reads_from(&b, &outputs);
     drop(driver);
+    b.launcher.clock.run_until("the term to run out", || copied_files(&b).is_empty());
     wait_until_clean(&b);
 }
 

@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use super::labels::{HOSTILE, assert_only_text};
 use super::mock_node::{self, OK, activity, node, overlay, saying, showing, status};
 use super::{HELD_BYTES, NO, Said, application, fetch};
-use crate::support::{Faro, PATIENCE, faro_command, refusing_address};
+use crate::support::{Clock, Faro, PATIENCE, faro_command, refusing_address};
 
 const VIEWS: [&[&str]; 5] = [
     &["status"],
@@ -29,7 +29,9 @@ const VIEWS: [&[&str]; 5] = [
 
 /// With time enough for a sound node on a busy machine.
 pub fn over(nodes: &[String], args: &[&str]) -> Said {
-    Said::by(faro_command().args(args).args(["--nodes", &nodes.join(","), "--node-timeout", "60s"]))
+    let (mut command, clock) = (faro_command(), Clock::default());
+    command.args(args).args(["--nodes", &nodes.join(","), "--node-timeout", "60s"]);
+    clock.hurry(|| Said::by(clock.govern(&mut command)))
 }
 
 fn names(list: &Value) -> Vec<&str> {

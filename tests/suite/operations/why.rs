@@ -170,7 +170,7 @@ fn without_a_list_it_asks_this_node_and_a_hostile_id_stays_text() {
     let nodes = [faro.admin.to_string()];
     for flags in [&[][..], &["--json"]] {
         let args = [&["why", HOSTILE, "--interval", "1s"], flags].concat();
-        assert_only_text(&run(&faro, &args).expect(0, "").out);
+        assert_only_text(&faro.launcher.clock.hurry(|| run(&faro, &args)).expect(0, "").out);
         assert_only_text(&over(&nodes, &args).expect(0, "").out);
     }
 }

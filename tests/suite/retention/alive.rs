@@ -28,7 +28,7 @@ fn assert_only_force_removes(faro: &Faro, app: App, outputs: &Outputs) {
 
 #[test]
 fn an_executor_that_has_not_registered_keeps_its_directories_while_it_runs() {
-    let faro = open_launcher().args(["--orphans-after", "1s"]).start();
+    let faro = open_launcher().args(["--orphans-after", "5s"]).start();
     let (launcher, running) = (&faro.launcher, [(); 3].map(|()| App::unique()));
     let processes = [
         Idler::executor(running[0], "1"),
@@ -39,7 +39,7 @@ fn an_executor_that_has_not_registered_keeps_its_directories_while_it_runs() {
     let dead = App::unique();
     dead.executor(&faro, "1");
     dead.wait_until_gone(&faro);
-    outlast_a_lease(&faro, 1, || {});
+    outlast_a_lease(&faro, || {});
     for dir in executors.iter().flat_map(|executor| &executor.registration.local_dirs) {
         assert!(std::fs::exists(dir).unwrap(), "{dir} has gone");
     }
@@ -66,10 +66,10 @@ fn a_list_outweighs_a_lease_that_has_run_out_until_it_drops_the_application() {
     write_list(&launcher, app.id, SystemTime::now());
     let faro = launcher.clone().args(["--sweep-after", "0"]).start();
     let outputs = app.start(&faro);
-    outlast_a_lease(&faro, 1, || write_list(&launcher, app.id, SystemTime::now()));
+    outlast_a_lease(&faro, || write_list(&launcher, app.id, SystemTime::now()));
     assert!(has_dirs(&outputs.executor));
     wait_for_entry(&faro, app.id, "alive_by", "list");
-    wait_until("the files to go", || {
+    launcher.clock.run_until("the files to go", || {
         write_list(&launcher, "none\n", SystemTime::now());
         !app.has_files(&launcher)
     });
@@ -88,7 +88,7 @@ fn a_process_outweighs_a_lease_that_has_run_out_also_after_a_restart_and_a_takeo
     faro.kill();
     let restarted = faro.launcher.start();
     let faro = restarted.successor();
-    outlast_a_lease(&faro, 1, || {});
+    outlast_a_lease(&faro, || {});
     assert!(outputs.iter().all(|outputs| has_dirs(&outputs.executor)));
     for (app, sign) in apps.iter().zip(["executor", "open_file", "open_file"]) {
         wait_for_entry(&faro, app.id, "alive_by", sign);
@@ -102,7 +102,7 @@ fn a_driver_that_comes_back_renews_a_lease_that_its_executor_has_outlasted() {
     let (faro, app) = (open_launcher().start(), App::unique().brief());
     let _executor = Idler::executor(app, "1");
     let outputs = app.start(&faro);
-    outlast_a_lease(&faro, 1, || {});
+    outlast_a_lease(&faro, || {});
     assert_eq!(app.renew(&mut faro.connect()), Ok(true));
     outputs.assert_served(&mut faro.connect());
 }
@@ -110,9 +110,9 @@ fn a_driver_that_comes_back_renews_a_lease_that_its_executor_has_outlasted() {
 /// Each application has one sign of life, and all other sources say that it has ended.
 #[test]
 fn one_sign_of_life_outweighs_all_the_other_sources_together() {
-    let signs = ["lease", "list", "master", "pod", "executor", "open_file", "fetch", "none"];
+    let signs = ["lease", "list", "master", "pod", "executor", "open_file", "none"];
     let apps = signs.map(|_| App::unique());
-    let [leased, listed, active, scheduled, running, reading, _, dead] = apps;
+    let [leased, listed, active, scheduled, running, reading, dead] = apps;
     let all_but = |one: App| Vec::from_iter(apps.iter().map(|a| a.id).filter(|id| *id != one.id));
     let master = Master::start();
     let flags = ["--sweep-after", "0", "--master", &master.url];
@@ -123,7 +123,6 @@ fn one_sign_of_life_outweighs_all_the_other_sources_together() {
     });
     let spill = outputs[5].executor.path("temp_local_1");
     let _processes = [Idler::executor(running, "1"), Idler::holding(&spill)];
-    outputs[6].assert_served(&mut faro.connect());
     report_pods(&faro, &[scheduled.id], &[]);
     master.says("ALIVE", &[active.id], &[]);
     for (app, sign) in [(active, "master"), (running, "executor"), (reading, "open_file")] {
@@ -135,14 +134,27 @@ fn one_sign_of_life_outweighs_all_the_other_sources_together() {
     master.says("ALIVE", &[active.id], &all_but(active));
     report_pods(&faro, &[scheduled.id], &all_but(scheduled));
     master.wait_until_read();
-    outlast_a_lease(&faro, 1, || write_list(&faro.launcher, listed.id, SystemTime::now()));
+    outlast_a_lease(&faro, || write_list(&faro.launcher, listed.id, SystemTime::now()));
     wait_until("the one without a sign to go", || entry(&faro, dead.id).is_null());
-    assert!(!has_dirs(&outputs[7].executor));
-    for ((app, sign), outputs) in apps.iter().zip(signs).zip(&outputs).take(7) {
+    assert!(!has_dirs(&outputs[6].executor));
+    for ((app, sign), outputs) in apps.iter().zip(signs).zip(&outputs).take(6) {
         let entry = entry(&faro, app.id);
         assert_eq!([&entry["verdict"], &entry["alive_by"]], ["alive", sign], "{entry}");
         assert_only_force_removes(&faro, *app, outputs);
     }
+}
+
+#[test]
+fn fetches_outweigh_the_other_sources_for_as_long_as_they_come() {
+    let (master, app) = (Master::start(), App::unique());
+    let flags = ["--leases", "--expiry-interval", "1s", "--master", &master.url];
+    let faro = Launcher::default().args(flags).start();
+    let (outputs, mut reducer) = (app.start_without_jar(&faro), faro.connect());
+    master.says("ALIVE", &[], &[app.id]);
+    report_pods(&faro, &[], &[app.id]);
+    outlast_a_lease(&faro, || outputs.assert_served(&mut reducer));
+    outputs.assert_served(&mut reducer);
+    app.wait_until_gone(&faro);
 }
 
 #[test]

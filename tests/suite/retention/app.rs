@@ -7,9 +7,12 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use faro::internals::auth::{ClientAuth, HandshakeError};
 use faro::internals::wire::{Frame, Message, PluginMessage, Proof};
 
-use crate::support::{ExecutorDirs, Faro, Launcher, Outputs, RawConnection, wait_until};
+use crate::support::{ExecutorDirs, Faro, Launcher, Outputs, RawConnection};
 
 pub const HELLO: Message = Message::Plugin(PluginMessage::Hello);
+
+/// A few steps of the simulated clock, and more than a busy machine takes between two of a test's.
+pub const BRIEF_SECONDS: u32 = 5;
 
 #[derive(Clone, Copy)]
 pub struct App {
@@ -33,9 +36,8 @@ impl App {
         Self { id: id.leak(), ..RED }
     }
 
-    /// With the shortest lease that there is.
-    pub fn brief(self) -> Self {
-        Self { lease_seconds: 1, ..self }
+    pub const fn brief(self) -> Self {
+        Self { lease_seconds: BRIEF_SECONDS, ..self }
     }
 
     /// Its directory on each disk.
@@ -105,7 +107,8 @@ impl App {
 
     #[track_caller]
     pub fn wait_until_gone(self, faro: &Faro) {
-        wait_until(&format!("the files of {} to go", self.id), || !self.has_files(&faro.launcher));
+        let what = format!("the files of {} to go", self.id);
+        faro.launcher.clock.run_until(&what, || !self.has_files(&faro.launcher));
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use super::app::BRIEF_SECONDS;
 use super::evidence::outlast_a_lease;
 use super::{App, RED, apps, open_launcher, problems, wait_for_entry};
 use crate::evacuation::{
@@ -9,8 +10,6 @@ use crate::evacuation::{
 };
 use crate::operations::run;
 use crate::support::{Faro, Outputs, wait_until};
-
-const TERM_SECONDS: u32 = 2;
 
 fn peer() -> Faro {
     node_from(open_launcher()).start()
@@ -31,11 +30,12 @@ fn adopt(peer: &Faro, term_seconds: u32) -> (Driver, Outputs) {
 #[test]
 fn fetches_keep_a_copy_whose_driver_cannot_reach_the_peer() {
     let peer = peer();
-    let (driver, outputs) = adopt(&peer, TERM_SECONDS);
+    let (driver, outputs) = adopt(&peer, BRIEF_SECONDS);
     drop(driver);
     let mut reducer = peer.connect();
-    outlast_a_lease(&peer, TERM_SECONDS + 1, || outputs.assert_served(&mut reducer));
+    outlast_a_lease(&peer, || outputs.assert_served(&mut reducer));
     outputs.assert_served(&mut reducer);
+    peer.launcher.clock.run_until("the term to run out", || copied_files(&peer).is_empty());
     wait_until_clean(&peer);
 }
 
@@ -54,8 +54,8 @@ fn a_copy_that_its_driver_renews_is_removed_only_by_force() {
 fn a_lease_keeps_a_copy_whose_term_has_run_out_and_its_end_takes_the_copy() {
     let (peer, app) = (peer(), App { id: APP, ..RED });
     app.claim(&peer, &app.executor(&peer, "2")).unwrap();
-    drop(adopt(&peer, TERM_SECONDS));
-    outlast_a_lease(&peer, TERM_SECONDS + 1, || {});
+    drop(adopt(&peer, BRIEF_SECONDS));
+    outlast_a_lease(&peer, || {});
     assert_eq!(copied_indexes(&peer), 1);
     app.end(&mut peer.connect()).unwrap();
     wait_until_clean(&peer);

@@ -161,7 +161,7 @@ fn the_files_of_pods_without_the_jar_go_when_the_pods_have_ended() {
     // An idle application in client mode has no pod.
     report_pods(&faro, &[], &[RED.id]);
     RED.wait_until_gone(&faro);
-    outlast_a_lease(&faro, 1, || {});
+    outlast_a_lease(&faro, || {});
     unnamed.assert_served(&mut faro.connect());
 }
 

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use super::App;
+use super::app::BRIEF_SECONDS;
 use crate::operations::mock_node;
 use crate::support::{Faro, Launcher, wait_until};
 
@@ -115,12 +116,12 @@ pub fn write_list(launcher: &Launcher, text: &str, written: SystemTime) {
 }
 
 /// Lets another application's lease run out, and calls `meanwhile` until its files have gone. By
-/// then faro has looked at everything again, and any earlier lease of that length has run out too.
+/// then faro has looked at everything again, and any brief lease or term has run out too.
 #[track_caller]
-pub fn outlast_a_lease(faro: &Faro, lease_seconds: u32, mut meanwhile: impl FnMut()) {
-    let witness = App { lease_seconds, ..App::unique() };
+pub fn outlast_a_lease(faro: &Faro, mut meanwhile: impl FnMut()) {
+    let witness = App { lease_seconds: BRIEF_SECONDS + 1, ..App::unique() };
     witness.claim(faro, &witness.executor(faro, "1")).unwrap();
-    wait_until("a lease to run out", || {
+    faro.launcher.clock.run_until("a lease to run out", || {
         meanwhile();
         !witness.has_files(&faro.launcher)
     });

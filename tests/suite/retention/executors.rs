@@ -108,7 +108,7 @@ fn an_executor_runs_for_as_long_as_any_of_its_processes() {
     let (process, spills) = (Idler::executor(app, "1"), spill(&executor));
     running(&faro, app, []);
     drop(launcher);
-    outlast_a_lease(&faro, 1, || {});
+    outlast_a_lease(&faro, || {});
     assert!(spills.iter().all(|file| file.exists()));
     drop(process);
     wait_until_deleted(&spills);

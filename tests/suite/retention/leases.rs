@@ -5,16 +5,17 @@ use std::os::unix::fs::symlink;
 use std::thread::sleep;
 use std::time::Duration;
 
+use super::evidence::{Idler, outlast_a_lease};
 use super::{App, BLUE, RED, assert_refused, launcher, status};
 use crate::operations::run;
 use crate::support::{ExecutorDirs, Faro, Signal, wait_until};
 
-const BRIEF: App = App { lease_seconds: 4, ..RED };
-const PAST_BRIEF: Duration = Duration::from_secs(5);
+const BRIEF: App = RED.brief();
+const PAST_BRIEF: Duration = Duration::from_secs(60);
 
 #[track_caller]
 fn wait_for_leases(faro: &Faro, count: u64) {
-    wait_until("the removal", || status(faro)["leases"] == count);
+    faro.launcher.clock.run_until("the removal", || status(faro)["leases"] == count);
 }
 
 #[test]
@@ -61,11 +62,7 @@ fn renewals_keep_the_files_and_silence_loses_them() {
     let faro = launcher().start();
     let outputs = BRIEF.start(&faro);
     let mut driver = BRIEF.connect(&faro).unwrap();
-    App { lease_seconds: 5, ..BLUE }.claim(&faro, &BLUE.executor(&faro, "1")).unwrap();
-    wait_until("the lease that nobody renews", || {
-        assert_eq!(BRIEF.renew(&mut driver), Ok(true));
-        !BLUE.has_files(&faro.launcher)
-    });
+    outlast_a_lease(&faro, || assert_eq!(BRIEF.renew(&mut driver), Ok(true)));
     outputs.assert_served(&mut driver);
     wait_for_leases(&faro, 0);
     assert!(!BRIEF.has_files(&faro.launcher));
@@ -76,11 +73,7 @@ fn fetches_keep_the_files_of_a_driver_that_cannot_reach_the_node() {
     let faro = launcher().start();
     let outputs = BRIEF.start(&faro);
     let mut reducer = BRIEF.connect(&faro).unwrap();
-    App { lease_seconds: 5, ..BLUE }.claim(&faro, &BLUE.executor(&faro, "1")).unwrap();
-    wait_until("the lease that nobody renews", || {
-        outputs.assert_served(&mut reducer);
-        !BLUE.has_files(&faro.launcher)
-    });
+    outlast_a_lease(&faro, || outputs.assert_served(&mut reducer));
     outputs.assert_served(&mut reducer);
     wait_for_leases(&faro, 0);
 }
@@ -102,17 +95,17 @@ fn time_in_which_faro_is_down_or_frozen_does_not_count() {
     let outputs = BRIEF.start(&faro);
     let check = |faro: &Faro| {
         // Long enough for a lease that had run out to be noticed.
-        sleep(Duration::from_millis(500));
+        sleep(Duration::from_millis(200));
         let mut driver = BRIEF.connect(faro).unwrap();
         assert_eq!(BRIEF.renew(&mut driver), Ok(true));
         outputs.assert_served(&mut driver);
     };
     faro.signal(Signal::SIGSTOP);
-    sleep(PAST_BRIEF);
+    faro.launcher.clock.skip(PAST_BRIEF);
     faro.signal(Signal::SIGCONT);
     check(&faro);
     faro.kill();
-    sleep(PAST_BRIEF);
+    faro.launcher.clock.skip(PAST_BRIEF);
     let faro = faro.launcher.start();
     check(&faro);
     wait_for_leases(&faro, 0);
@@ -134,8 +127,10 @@ fn what_cannot_be_deleted_is_reported_and_does_not_keep_the_blocks() {
 
 #[test]
 fn an_orphan_goes_and_nothing_that_only_resembles_one() {
-    let faro = launcher().args(["--orphans-after", "1s"]).start();
+    let faro = launcher().args(["--orphans-after", "5s"]).start();
     let launcher = &faro.launcher;
+    // In a container, this shows faro that it would see the orphan's executor if there were one.
+    let _visible = Idler::executor(App::unique(), "1");
     RED.claim(&faro, &RED.executor(&faro, "1")).unwrap();
     let with_blocks = App { id: "spark-unknown", ..BLUE };
     with_blocks.executor(&faro, "1").write_map(0, 0, &[b"block"]);
@@ -151,7 +146,7 @@ fn an_orphan_goes_and_nothing_that_only_resembles_one() {
     let orphan = BLUE.executor(&faro, "1");
     fs::write(format!("{}/faro-proof", orphan.registration.local_dirs[0]), "left").unwrap();
     fs::create_dir_all(BLUE.homes(launcher)[0].join("spark-1/jars")).unwrap();
-    wait_until("the orphan to go", || !BLUE.has_files(launcher));
+    BLUE.wait_until_gone(&faro);
     assert!(
         RED.homes(launcher).iter().all(|home| home.exists()) && with_blocks.has_files(launcher)
     );

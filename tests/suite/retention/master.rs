@@ -56,7 +56,7 @@ fn nothing_else_that_a_master_says_is_proof() {
     let faro = open_launcher().args(["--master", &urls]).start();
     let (outputs, _) = application(&faro, ENDED);
     masters.iter().for_each(Master::wait_until_read);
-    outlast_a_lease(&faro, 1, || {});
+    outlast_a_lease(&faro, || {});
     assert_eq!(entry(&faro, ENDED)["verdict"], "unknown");
     outputs.assert_served(&mut faro.connect());
 }
@@ -71,7 +71,7 @@ fn of_two_masters_that_both_lead_the_one_that_runs_the_application_is_believed()
     let faro = open_launcher().args(["--master", &urls]).start();
     let (outputs, _) = application(&faro, ENDED);
     masters.iter().for_each(Master::wait_until_read);
-    outlast_a_lease(&faro, 1, || {});
+    outlast_a_lease(&faro, || {});
     outputs.assert_served(&mut faro.connect());
 }
 

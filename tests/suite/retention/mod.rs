@@ -25,7 +25,7 @@ use crate::support::{Faro, Launcher, wait_until};
 
 /// Takes leases, and looks at its disks and at the processes all the time.
 fn open_launcher() -> Launcher {
-    Launcher::default().disks(2).args(["--leases", "--expiry-interval", "100ms"])
+    Launcher::default().disks(2).args(["--leases", "--expiry-interval", "50ms"])
 }
 
 /// The same with authentication.

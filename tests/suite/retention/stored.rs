@@ -51,7 +51,9 @@ fn on_both_disks(faro: &Faro, path: &str) -> [PathBuf; 2] {
 
 #[track_caller]
 fn wait_until_gone(faro: &Faro, path: &str) {
-    wait_until(path, || !on_both_disks(faro, path).iter().any(|dir| dir.exists()));
+    faro.launcher
+        .clock
+        .run_until(path, || !on_both_disks(faro, path).iter().any(|dir| dir.exists()));
 }
 
 fn block(app: &str, map: i64, reduce: i32) -> Vec<u8> {

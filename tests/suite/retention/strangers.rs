@@ -47,7 +47,7 @@ fn only_its_own_token_ends_an_application_also_after_a_restart_and_a_takeover() 
 
 #[test]
 fn an_application_without_a_token_is_ended_by_its_lease_alone() {
-    let (faro, app) = (open_launcher().start(), App { secret: "", lease_seconds: 2, ..RED });
+    let (faro, app) = (open_launcher().start(), App { secret: "", ..RED.brief() });
     app.start(&faro);
     let mut driver = faro.connect();
     assert!(end(&mut faro.connect(), &[app.id]).is_err() && app.end(&mut faro.connect()).is_err());
@@ -61,7 +61,7 @@ fn a_claim_of_the_same_id_brings_no_token_for_the_owners_files() {
     let outputs = RED.start(&faro);
     let _ = STRANGER.brief().claim(&faro, &STRANGER.executor(&faro, "2"));
     let _ = STRANGER.end(&mut faro.connect());
-    outlast_a_lease(&faro, 1, || {});
+    outlast_a_lease(&faro, || {});
     outputs.assert_served(&mut faro.connect());
     assert_eq!(RED.renew(&mut faro.connect()), Ok(true));
 }
@@ -98,7 +98,7 @@ fn a_watch_is_no_way_around_the_token() {
             Watch { app_id, lease_seconds: 1, has_ended: true, released, ..Watch::default() };
         let _ = faro.connect().rpc(&Message::Watch(last));
     }
-    outlast_a_lease(&faro, 1, || {});
+    outlast_a_lease(&faro, || {});
     assert!(has_dirs(&leased.executor) && has_dirs(&plain.executor));
 }
 

@@ -9,7 +9,7 @@ use faro::internals::state::{Change, Store};
 use serde_json::json;
 
 use super::{Job, health};
-use crate::support::{Faro, Launcher, Signal, wait_until};
+use crate::support::{Faro, Launcher, Signal, side_by_side, wait_until};
 
 const FILES: [&str; 3] = ["state.db", "state.db-wal", "state.db-shm"];
 
@@ -70,7 +70,7 @@ fn start_with_history() -> (Faro, Vec<Job>, Change) {
 
 /// `end` follows each fault at once, and leaves no faro running.
 fn assert_nothing_is_lost(end: fn(Faro)) {
-    for (number, fault) in FAULTS.iter().enumerate() {
+    side_by_side(FAULTS.iter().enumerate(), |(number, fault)| {
         let (faro, jobs, foreign) = start_with_history();
         let launcher = faro.launcher.clone();
         // A write within the same tick of the clock as faro's would not change the file's time.
@@ -84,7 +84,7 @@ fn assert_nothing_is_lost(end: fn(Faro)) {
         assert!(records.len() == jobs.len() + 1 && records[0] == foreign, "fault {number}");
         let faro = launcher.start();
         jobs.iter().for_each(|job| job.assert_served(&mut faro.connect()));
-    }
+    });
 }
 
 #[test]

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use tempfile::TempDir;
 
-use super::{ExecutorDirs, Faro, Process};
+use super::{Clock, ExecutorDirs, Faro, Process};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_faro");
 
@@ -31,6 +31,7 @@ pub struct Launcher {
     pub state_dir: PathBuf,
     /// Each becomes a `--local-dir`.
     pub roots: Vec<PathBuf>,
+    pub clock: Clock,
     program: PathBuf,
     args: Vec<OsString>,
     env: Vec<(OsString, OsString)>,
@@ -48,6 +49,7 @@ impl Default for Launcher {
             state_dir: scratch.path().join("state"),
             scratch: Arc::new(scratch),
             roots: Vec::new(),
+            clock: Clock::default(),
             program: BINARY.into(),
             args: Vec::new(),
             env: Vec::new(),
@@ -143,7 +145,7 @@ impl Launcher {
         for inherited in ["SPARK_LOCAL_DIRS", "STATE_DIRECTORY", "NOTIFY_SOCKET", "FARO_LOG"] {
             command.env_remove(inherited);
         }
-        command.envs(self.env.iter().cloned());
+        self.clock.govern(&mut command).envs(self.env.iter().cloned());
         if let Some(uid) = self.uid {
             command.uid(uid).gid(uid);
         }

@@ -1,5 +1,6 @@
 //! What the tests share: the real binary on free ports, Spark's files, and a raw connection.
 
+mod clock;
 mod launcher;
 mod outputs;
 mod process;
@@ -9,6 +10,7 @@ use std::net::SocketAddr;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+pub use clock::Clock;
 use faro::internals::shuffle::{RegisterError, Shuffle};
 use faro::internals::state::Change;
 use faro::internals::wire::RegisterExecutor;
@@ -26,19 +28,28 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 /// Polls until `check` gives a value.
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let (deadline, mut pause) = (Instant::now() + PATIENCE, Duration::from_millis(1));
     loop {
         if let Some(value) = check() {
             return value;
         }
         assert!(Instant::now() < deadline, "gave up waiting for {what}");
-        std::thread::sleep(Duration::from_millis(10));
+        std::thread::sleep(pause);
+        pause = (2 * pause).min(Duration::from_millis(10));
     }
 }
 
 #[track_caller]
 pub fn wait_until(what: &str, mut check: impl FnMut() -> bool) {
     wait_for(what, || check().then_some(()));
+}
+
+/// For cases that spend their time waiting, each with a faro of its own.
+pub fn side_by_side<T: Send>(cases: impl IntoIterator<Item = T>, test: impl Fn(T) + Sync) {
+    let test = &test;
+    std::thread::scope(|scope| {
+        cases.into_iter().for_each(|case| _ = scope.spawn(move || test(case)))
+    });
 }
 
 /// Whether this host has IPv6. If not, it says so past the test harness's capture of output.
