@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use crossterm::style::Attribute;
 use serde::Serialize;
-use tokio::time::sleep;
 
 use super::rates::Rates;
 use super::view::{Line, byte_rate, cause, flow, padded, section, styled, time};
@@ -13,6 +12,7 @@ use super::waiting::Waiting;
 use crate::bench::units;
 use crate::cli::cluster::{Answer, Answers, Cluster};
 use crate::cli::output::{Table, clip, count, node_problems, shorten};
+use crate::clock::sleep;
 use crate::operator::reports::Activity;
 
 /// Of a name that is not the first of its row.

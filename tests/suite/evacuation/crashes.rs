@@ -4,10 +4,10 @@ use std::fs;
 use std::path::PathBuf;
 
 use super::{Driver, Evacuation, copied_files, node, wait_until_clean};
-use crate::support::{Faro, Outputs, wait_until};
+use crate::support::{Faro, Launcher, Outputs, wait_until};
 
 /// Much of a run is spent waiting.
-const RUNS_AT_ONCE: u64 = 5;
+const RUNS_AT_ONCE: u64 = 6;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Side {
@@ -29,25 +29,26 @@ fn assert_nothing_partial(peer: &Faro, outputs: &Outputs) {
 /// Returns whether there was such a step.
 fn crash_at(side: Side, step: u64) -> bool {
     let mut random = fastrand::Rng::with_seed(2 * step + side as u64);
-    let launchers = [node(), node().disks(2), node()];
+    let lens = [random.usize(2 << 20..3 << 20), random.usize(..5000), random.usize(1..5000)];
+    let has_spare = side == Side::Peer && random.bool();
+    let launchers = &[node(), node().disks(2), node()][..2 + usize::from(has_spare)];
     let victim = usize::from(side == Side::Peer);
-    let mut nodes = [0, 1, 2].map(|index| match launchers[index].clone() {
+    let start = |(index, launcher): (usize, &Launcher)| match launcher.clone() {
         launcher if index == victim => launcher.env("FARO_CRASH_AT_STEP", step.to_string()).start(),
         launcher => launcher.start(),
-    });
+    };
+    let mut nodes = Vec::from_iter(launchers.iter().enumerate().map(start));
     // Otherwise a busy machine could send the outputs past the victim.
-    nodes[2].kill();
+    nodes[2..].iter_mut().for_each(|spare| spare.kill());
     let driver = Driver::start(None);
-    let lens = [random.usize(2 << 20..3 << 20), random.usize(..5000), random.usize(1..5000)];
     let outputs = driver.executor(&nodes[0], "1", &[&lens[..2], &lens[1..]]);
     outputs.executor.write("shuffle_0_1_0.checksum.CRC32", &[1; 16]);
 
-    let mut evacuation = Evacuation::start(&nodes[0], &[&nodes[1], &nodes[2]], &[]);
+    let mut evacuation = Evacuation::start(&nodes[0], &Vec::from_iter(&nodes[1..]), &[]);
     let mut is_over = || !nodes[victim].is_running() || !evacuation.command.is_running();
     launchers[0].clock.hurry(|| wait_until("a crash or the end", &mut is_over));
     let has_crashed = !nodes[victim].is_running();
-    let stays_down =
-        side == Side::Peer && random.bool() && driver.node_of(&outputs) != Some(nodes[1].shuffle);
+    let stays_down = has_spare && driver.node_of(&outputs) != Some(nodes[1].shuffle);
     if has_crashed && side == Side::Peer {
         assert_nothing_partial(&nodes[1], &outputs);
     }
@@ -57,24 +58,25 @@ fn crash_at(side: Side, step: u64) -> bool {
     }
     evacuation.succeeds();
 
-    for index in [1, 2] {
-        if !nodes[index].is_running() {
-            nodes[index] = launchers[index].start();
+    let mut peers = nodes.split_off(1);
+    drop(nodes);
+    for (peer, launcher) in peers.iter_mut().zip(&launchers[1..]) {
+        if !peer.is_running() {
+            *peer = launcher.start();
         }
     }
-    let [leaving, first, second] = nodes;
-    drop(leaving);
-    let holder = if driver.node_of(&outputs) == Some(first.shuffle) { &first } else { &second };
+    let holder = peers.iter().find(|peer| driver.node_of(&outputs) == Some(peer.shuffle)).unwrap();
     driver.assert_reads_from(holder, &outputs);
     for (map, blocks) in outputs.maps.iter().enumerate() {
-        assert!(first.connect().fetch(&outputs.request(map)).ok().is_none_or(|got| got == *blocks));
+        let served = peers[0].connect().fetch(&outputs.request(map));
+        assert!(served.ok().is_none_or(|got| got == *blocks));
     }
     let is_unfinished = |file: &PathBuf| file.to_str().unwrap().contains("/unfinished_");
     wait_until("unfinished files to go", || !copied_files(holder).iter().any(is_unfinished));
     // Whatever the crash left has a record, and so goes with its application.
-    [&first, &second].into_iter().for_each(|peer| driver.join(peer, &peer.shuffle.to_string()));
+    peers.iter().for_each(|peer| driver.join(peer, &peer.shuffle.to_string()));
     driver.end();
-    [&first, &second].into_iter().for_each(wait_until_clean);
+    peers.iter().for_each(wait_until_clean);
     has_crashed
 }
 

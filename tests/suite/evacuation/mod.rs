@@ -45,7 +45,7 @@ fn command(faro: &Faro, args: &[&str]) -> Process {
     Process::spawn(command.args(["--log-level", "error"]))
 }
 
-const DEADLINE: Duration = Duration::from_secs(3600);
+const DEADLINE: Duration = Duration::from_secs(24 * 3600);
 
 /// The leaving node's clock hurries while a test waits for the command.
 pub struct Evacuation {
@@ -53,6 +53,8 @@ pub struct Evacuation {
     clock: Clock,
     /// On that clock.
     deadline: Instant,
+    /// It gives the drivers only a few seconds to speak, so its clock is left alone.
+    is_dry_run: bool,
 }
 
 impl Evacuation {
@@ -66,7 +68,8 @@ impl Evacuation {
             args.extend(["--deadline", &seconds]);
         }
         let deadline = Instant::now() + clock.skipped() + DEADLINE;
-        Self { command: command(from, &args), clock, deadline }
+        let is_dry_run = flags.contains(&"--dry-run");
+        Self { command: command(from, &args), clock, deadline, is_dry_run }
     }
 
     #[track_caller]
@@ -81,7 +84,8 @@ impl Evacuation {
     /// Waits for the exit status, and returns what it printed.
     #[track_caller]
     pub fn expect(mut self, status: i32, text: &str) -> String {
-        let code = self.clock.hurry(|| self.command.wait().code());
+        let mut wait = || self.command.wait().code();
+        let code = if self.is_dry_run { wait() } else { self.clock.hurry(wait) };
         let said = self.command.log();
         assert!(
             code == Some(status) && said.contains(text),

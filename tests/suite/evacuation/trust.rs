@@ -1,5 +1,6 @@
 //! Who may move what, and where a peer writes.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::symlink;
 
@@ -45,7 +46,8 @@ fn it_is_off_without_a_secret_and_a_wrong_one_changes_nothing() {
     Evacuation::start(&off, &[&a], &[]).expect(1, "evacuation is off");
 
     let said = Evacuation::start(&a, &[&a, &stranger, &off], &[]).expect(NO, "nothing was changed");
-    assert_eq!(said.matches("the same --peer-secret-file").count(), 2, "{said}");
+    let lines = said.lines().filter(|line| line.contains("the same --peer-secret-file"));
+    assert_eq!(BTreeSet::from_iter(lines).len(), 2, "{said}");
     driver.assert_reads_from(&a, &outputs);
     assert!(copied_files(&stranger).is_empty() && !(a.log() + &said).contains(PEER_SECRET));
     a.wait_for_metric("faro_evacuations_failed_total", 1.0);

@@ -5,7 +5,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 
 use super::{BLOCK, HELD_BYTES, NO, application, fetch, has_dirs, page, run};
-use crate::support::{Faro, Launcher};
+use crate::support::{ExecutorDirs, Faro, Launcher};
 
 #[test]
 fn lists_what_each_application_holds_and_was_sent() {
@@ -75,21 +75,26 @@ fn removal_follows_no_link_and_deletes_only_what_is_sparks() {
         .expect(0, "another application uses it");
     run(&faro, &["apps", "remove", "link"]).expect(1, "is a link");
     claim("beyond", "1", &root.join("blockmgr-link/blockmgr-x"));
-    run(&faro, &["apps", "remove", "beyond"]).expect(1, "still registered");
+    run(&faro, &["apps", "remove", "beyond"]).expect(1, "still has files");
     assert!(!has_dirs(&ended) && precious.iter().all(|file| file.exists()));
     fetch(&faro, &neighbour);
 }
 
 #[test]
-fn a_closed_directory_counts_as_data_and_keeps_its_application() {
+fn a_closed_directory_counts_as_data_and_stays_listed_after_its_removal_fails() {
     let faro = Launcher::default().unprivileged().start();
-    let closed = application(&faro, "closed");
-    let dir = &closed.registration.local_dirs[0];
+    // faro would open up a directory that it is to delete, if that were its own.
+    let home = faro.launcher.roots[0].join("home");
+    let closed = ExecutorDirs::create("closed", "1", std::slice::from_ref(&home));
+    faro.connect().register(&closed.registration).unwrap();
+    closed.write_map(0, 0, &[BLOCK]);
+    let dir = home.to_str().unwrap();
     fs::set_permissions(dir, Permissions::from_mode(0o000)).unwrap();
     let report = run(&faro, &["apps", "--json"]).expect(NO, dir).json();
     assert!(report["apps"][0]["held_bytes"].is_null());
     run(&faro, &["decommission", "--timeout", "0"]).expect(NO, "closed");
-    run(&faro, &["apps", "remove", "closed"]).expect(1, "still registered").expect(1, dir);
+    run(&faro, &["apps", "remove", "closed"]).expect(1, "still has files").expect(1, dir);
+    assert_eq!(run(&faro, &["apps", "--json"]).json()["apps"][0]["verdict"], "ended");
+    run(&faro, &["status"]).expect(NO, dir);
     fs::set_permissions(dir, Permissions::from_mode(0o755)).unwrap();
-    fetch(&faro, &closed);
 }

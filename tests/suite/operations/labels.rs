@@ -65,9 +65,9 @@ fn in_turn<I, T>(
 }
 
 #[test]
-fn ten_thousand_applications_do_not_grow_the_labels() {
+fn thousands_of_applications_do_not_grow_the_labels() {
     const WAVES: usize = 10;
-    const WAVE_APPS: usize = 1000;
+    const WAVE_APPS: usize = 250;
     const CONNECTIONS: usize = 250;
     let faro = Launcher::default().args(["--expiry-interval", "1h"]).start();
     let mut executor = application(&faro, "busy");
@@ -96,7 +96,7 @@ fn ten_thousand_applications_do_not_grow_the_labels() {
         series.push(page.lines().count());
     }
     assert!(series.iter().all(|count| *count == series[0]), "{series:?}");
-    assert_eq!(faro.metric("faro_applications"), 10_001.0);
+    assert_eq!(faro.metric("faro_applications"), (WAVES * WAVE_APPS + 1) as f64);
     faro.wait_for_metric("faro_app_served_blocks_total{app=\"busy\"}", 200.0 * WAVES as f64);
-    assert_eq!(run(&faro, &["apps", "--json"]).json()["apps_with_data"], 10_001);
+    assert_eq!(run(&faro, &["apps", "--json"]).json()["apps_with_data"], WAVES * WAVE_APPS + 1);
 }

@@ -110,7 +110,7 @@ fn a_root_that_is_away_or_closed_is_a_problem_and_never_counts_as_empty() {
     let assert_reported = |state, problem| {
         wait_for_state(state);
         run(&faro, &["status"]).expect(NO, problem);
-        let apps = run(&faro, &["apps", "--json"]).expect(NO, problem).json();
+        let apps = run(&faro, &["apps", "--json"]).expect(NO, root.to_str().unwrap()).json();
         assert!(apps["apps"][0]["held_bytes"].is_null() && apps["apps_with_data"] == 1, "{apps}");
     };
     fs::rename(root, &away).unwrap();

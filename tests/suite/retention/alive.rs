@@ -183,7 +183,8 @@ fn an_application_that_yarn_runs_is_removed_only_by_force() {
     let (faro, app) = (Launcher::default().args(["--yarn"]).start(), App::unique());
     let running = json!({app.id: ""});
     let report = json!({
-        "op": "yarn_report", "local_dirs": [], "demands": [], "running": running, "ended": [],
+        "op": "yarn_report", "local_dirs": [], "demands": [], "site": {},
+        "running": running, "ended": [],
     });
     assert_eq!(faro.control(report)["ok"], true);
     let cache = faro.launcher.roots[0].join("usercache/alice/appcache").join(app.id);

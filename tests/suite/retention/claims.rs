@@ -10,6 +10,11 @@ use super::app::HELLO;
 use super::{App, BLUE, RED, assert_refused, claim, launcher, status};
 use crate::support::{Launcher, Outputs, wait_until};
 
+fn greeting(flags: [u8; 3]) -> Vec<u8> {
+    let version = env!("CARGO_PKG_VERSION").as_bytes();
+    [&flags, &(version.len() as u32).to_be_bytes()[..], version].concat()
+}
+
 #[test]
 fn two_applications_are_kept_apart_also_after_a_crash_and_a_takeover() {
     let mut faro = launcher().args(["--log-level", "debug"]).start();
@@ -51,7 +56,7 @@ fn two_applications_are_kept_apart_also_after_a_crash_and_a_takeover() {
 #[test]
 fn an_application_registers_only_what_it_has_proved() {
     let faro = launcher().start();
-    let (proved, other) = (RED.start(&faro).executor, RED.executor(&faro, "2"));
+    let (proved, other) = (RED.start(&faro).executor, faro.launcher.executor(RED.id, "2"));
     let mut connection = RED.connect(&faro).unwrap();
     assert_refused(connection.register(&other.registration), "has not proved");
     let shuffle_manager = MergeDir { name: "blockmgr-0".into(), attempt: 1 }.append_to("sort");
@@ -60,6 +65,8 @@ fn an_application_registers_only_what_it_has_proved() {
     RED.claim(&faro, &other).unwrap();
     RED.claim(&faro, &other).unwrap();
     connection.register(&other.registration).unwrap();
+    // Its first claim was for all of its own directory.
+    connection.register(&RED.executor(&faro, "3").registration).unwrap();
 }
 
 #[test]
@@ -139,7 +146,7 @@ fn a_stranger_gets_a_few_hellos_and_claims_and_nothing_else() {
     assert_refused(RED.end(&mut faro.connect()), "Authentication is required");
     let mut connection = faro.connect();
     for _ in 0..4 {
-        assert_eq!(connection.rpc(&HELLO).unwrap(), [1, 1, 0][..]);
+        assert_eq!(connection.rpc(&HELLO).unwrap(), greeting([1, 1, 0]));
     }
     assert_refused(connection.rpc(&HELLO), "Authentication is required");
     connection.expect_closed();
@@ -159,7 +166,7 @@ fn a_takeover_that_forgets_the_flags_is_refused() {
 #[test]
 fn claims_are_off_unless_the_operator_asks_for_them() {
     let faro = Launcher::default().start();
-    assert_eq!(faro.connect().rpc(&HELLO).unwrap(), [0, 0, 0][..]);
+    assert_eq!(faro.connect().rpc(&HELLO).unwrap(), greeting([0, 0, 0]));
     assert_refused(RED.claim(&faro, &RED.executor(&faro, "1")), "without --leases");
     assert!(launcher().args(["--yarn"]).refusal().contains("--leases"));
 }

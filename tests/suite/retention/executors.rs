@@ -30,11 +30,12 @@ fn wait_until_deleted(files: &[PathBuf]) {
 /// Starts these executors, and waits until faro has seen them all.
 fn running<const N: usize>(faro: &Faro, app: App, ids: [&str; N]) -> [(Idler, ExecutorDirs); N] {
     let started = ids.map(|id| (Idler::executor(app, id), faro.executor(app.id, id)));
-    // A look at the processes that finds this one has found the earlier ones too.
-    let witness = App::unique();
-    let _process = Idler::executor(witness, "1");
-    faro.executor(witness.id, "1");
-    wait_for_entry(faro, witness.id, "alive_by", "executor");
+    // The look that finds the first witness may have begun before they registered.
+    for witness in [App::unique(), App::unique()] {
+        let _process = Idler::executor(witness, "1");
+        faro.executor(witness.id, "1");
+        wait_for_entry(faro, witness.id, "alive_by", "executor");
+    }
     started
 }
 

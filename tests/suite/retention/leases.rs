@@ -6,8 +6,8 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use super::evidence::{Idler, outlast_a_lease};
-use super::{App, BLUE, RED, assert_refused, launcher, status};
-use crate::operations::run;
+use super::{App, BLUE, RED, assert_refused, launcher, problems, status};
+use crate::operations::{has_dirs, run};
 use crate::support::{ExecutorDirs, Faro, Signal, wait_until};
 
 const BRIEF: App = RED.brief();
@@ -32,8 +32,9 @@ fn the_end_takes_all_of_an_applications_directories_and_its_secret() {
     faro.kill();
     let faro = faro.launcher.start();
     wait_for_leases(&faro, 1);
-    assert!(!RED.has_files(&faro.launcher) && RED.connect(&faro).is_err());
-    assert!(!fs::exists(&claimed_elsewhere.registration.local_dirs[1]).unwrap());
+    RED.wait_until_gone(&faro);
+    assert!(RED.connect(&faro).is_err());
+    wait_until("its other directories to go", || !has_dirs(&claimed_elsewhere));
     blue.assert_served(&mut BLUE.connect(&faro).unwrap());
 }
 
@@ -65,7 +66,7 @@ fn renewals_keep_the_files_and_silence_loses_them() {
     outlast_a_lease(&faro, || assert_eq!(BRIEF.renew(&mut driver), Ok(true)));
     outputs.assert_served(&mut driver);
     wait_for_leases(&faro, 0);
-    assert!(!BRIEF.has_files(&faro.launcher));
+    BRIEF.wait_until_gone(&faro);
 }
 
 #[test]
@@ -112,17 +113,20 @@ fn time_in_which_faro_is_down_or_frozen_does_not_count() {
 }
 
 #[test]
-fn what_cannot_be_deleted_is_reported_and_does_not_keep_the_blocks() {
+fn an_executor_that_comes_after_the_end_does_not_keep_the_files_for_good() {
     let faro = launcher().start();
     let executor = RED.start(&faro).executor;
-    fs::create_dir_all(RED.homes(&faro.launcher)[0].join("deep/".repeat(20))).unwrap();
+    let fence = ["fence", faro.launcher.roots[0].to_str().unwrap(), "--undo"];
+    run(&faro, &fence[..2]).expect(0, "fenced");
     let mut connection = RED.connect(&faro).unwrap();
     RED.end(&mut connection).unwrap();
-    wait_until("the report", || status(&faro)["problems"].to_string().contains("directories deep"));
-    assert!(executor.registration.local_dirs.iter().all(|dir| !fs::exists(dir).unwrap()));
-    assert_eq!(RED.renew(&mut connection), Ok(false));
-    assert_refused(connection.register(&executor.registration), "has ended");
-    assert_refused(RED.claim(&faro, &RED.executor(&faro, "2")), "has ended");
+    wait_for_leases(&faro, 0);
+    assert_refused(connection.register(&executor.registration), "Authentication failed");
+    assert!(RED.connect(&faro).is_err());
+
+    BRIEF.claim(&faro, &RED.executor(&faro, "2")).unwrap();
+    run(&faro, &fence).expect(0, "");
+    RED.wait_until_gone(&faro);
 }
 
 #[test]
@@ -142,7 +146,7 @@ fn an_orphan_goes_and_nothing_that_only_resembles_one() {
     symlink(launcher.scratch().join("faro-app-outside"), launcher.roots[0].join("faro-app-link"))
         .unwrap();
 
-    faro.wait_for_log("it has been used");
+    wait_until("the report", || problems(&faro).contains(with_blocks.id));
     let orphan = BLUE.executor(&faro, "1");
     fs::write(format!("{}/faro-proof", orphan.registration.local_dirs[0]), "left").unwrap();
     fs::create_dir_all(BLUE.homes(launcher)[0].join("spark-1/jars")).unwrap();

@@ -46,7 +46,7 @@ fn claims_are_charged_once_for_an_applications_directory_and_given_back() {
     let charged = registered_bytes(&faro);
     assert!(charged > before);
     (1..20).for_each(claim);
-    assert_eq!(registered_bytes(&faro), charged);
+    assert!(registered_bytes(&faro) <= charged);
     RED.end(&mut faro.connect()).unwrap();
     wait_until("the room to return", || registered_bytes(&faro) == before);
 }

@@ -139,7 +139,8 @@ fn yarns_roots_and_applications_are_known_before_its_first_report() {
             assert_served(&mut app.connect(faro).unwrap(), app.id);
         });
         let report = json!({
-            "op": "yarn_report", "local_dirs": roots, "demands": [], "running": {}, "ended": [app.id],
+            "op": "yarn_report", "local_dirs": roots, "demands": [], "site": {},
+            "running": {}, "ended": [app.id],
         });
         assert_eq!(faro.control(report)["ok"], true);
         assert!(app.connect(&faro).is_err() && faro.metric("faro_executors") == 0.0);
@@ -193,9 +194,8 @@ fn a_lease_that_had_ended_is_cleared_away_and_one_that_nobody_renews_runs_out() 
     wait_until_gone(&faro, "team/faro-app-ended");
     wait_until_gone(&faro, "team/faro-app-brief");
     let is_listed = |id| apps(&faro).iter().any(|app| app["id"] == id);
-    wait_until("the table", || {
-        !is_listed("ended") && !is_listed("brief") && problems(&faro) == "[]"
-    });
+    wait_until("the table", || !is_listed("ended") && !is_listed("brief"));
+    assert_eq!(problems(&faro), "[]");
     assert_served(&mut faro.connect(), "running");
 }
 
