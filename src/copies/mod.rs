@@ -19,7 +19,6 @@ mod watch;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Instant;
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
@@ -29,6 +28,7 @@ pub use self::calls::run;
 pub use self::order::{Order, PeerOptions, Peering};
 pub use self::report::{EvacuationReport, ExecutorReport, State};
 use crate::auth::{ClientAuth, ServerAuth};
+use crate::clock;
 use crate::engine::Engine;
 use crate::limits::evacuation::{PEERS_MAX, PULLS_MAX};
 use crate::metrics::Metrics;
@@ -85,7 +85,7 @@ impl Evacuation {
         if !(1..=PEERS_MAX).contains(&order.peers.len()) {
             return Err(format!("an evacuation needs between 1 and {PEERS_MAX} peers"));
         }
-        let (mut board, now) = (self.board.lock(), Instant::now());
+        let (mut board, now) = (self.board.lock(), clock::now());
         match board.as_mut().filter(|board| !board.is_over() || board.order.id == order.id) {
             Some(board) if board.order.dry_run == order.dry_run => {
                 board.join(&order, now);
@@ -102,7 +102,7 @@ impl Evacuation {
 
     /// The node stays after all. Returns whether it was leaving.
     pub fn cancel(&self) -> bool {
-        self.board.lock().iter_mut().for_each(|board| board.cancel(Instant::now()));
+        self.board.lock().iter_mut().for_each(|board| board.cancel(clock::now()));
         self.engine.node().is_leaving.swap(false, SeqCst)
     }
 
