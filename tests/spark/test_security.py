@@ -218,4 +218,4 @@ def test_the_plugin_claims_and_ends_its_lease_over_tls(tmp_path):
     ):
         app.write("a", maps=1, reducers=1, block_bytes=100)
         app.stop()
-        faro.process.wait_for("an application ended(.|\n)*removed an application")
+        faro.process.wait_for("its driver has said that it is over")
