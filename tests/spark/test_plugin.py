@@ -63,8 +63,8 @@ def test_an_application_brings_its_secret_outlasts_an_outage_and_takes_its_files
 
             assert len(block_files(faro)) == 4
             app.stop()
-            faro.process.wait_for("an application ended(.|\n)*removed an application")
-            assert not block_files(faro)
+            faro.process.wait_for("its driver has said that it is over")
+            wait_until("the files to go", lambda: not block_files(faro), every=0.2)
             assert SECRET not in faro.process.output() + app.output() + app.executor_output()
 
 
