@@ -4,6 +4,7 @@ import json
 import os
 import re
 import socket
+import time
 import urllib.error
 import urllib.request
 from pathlib import Path
@@ -159,7 +160,9 @@ class Pod:
         words = [*map(self.moved, self.faro["command"] + self.faro["args"]), "--bind=127.0.0.1"]
         return Process(words, self.node / f"{self.name}.log", env=self.env)
 
-    def has_started(self):
+    def has_started(self, after_s=60):
+        if (serving := Path(self.moved("/run/faro/serving"))).exists():
+            os.utime(serving, (time.time() - after_s,) * 2)
         probe = self.faro["startupProbe"]["exec"]["command"]
         return attempt(*map(self.moved, probe)).returncode == 0
 
@@ -175,7 +178,7 @@ def test_faro_starts_as_rendered_and_answers_only_the_probes_without_a_token(val
     with only.start() as process:
         admin = process.wait_for(r"listening.*admin=(\S+)\s")[1]
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        assert only.has_started()
+        assert only.has_started() and not only.has_started(after_s=-60)
         for probe in ("readinessProbe", "livenessProbe"):
             with direct.open(f"http://{admin}{only.faro[probe]['httpGet']['path']}") as reply:
                 assert reply.status == 200

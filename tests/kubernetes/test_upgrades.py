@@ -56,7 +56,7 @@ def test_the_old_pod_stands_in_for_a_crashed_one_and_does_not_take_the_node_back
         serving = site.status(node)["pid"]
         assert restarts(node) == 0
         node.run("bash", "-c", f"kill -KILL {old[node.name]}")
-        linger(10)
+        linger(0)
         site.await_rollout()
     assert site.status(node)["pid"] == serving and not uids(site) & old_uids
 

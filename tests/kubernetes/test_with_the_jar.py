@@ -198,8 +198,9 @@ def test_a_finished_applications_files_go_and_the_nodes_marks_with_them(site, fi
     site.kubectl("apply", "--server-side", "--filename=-", stdin=json.dumps(own))
     first.call("stop")
     eventually("the files to go", lambda: not any(site.app_dirs(first.id, n) for n in site.nodes))
-    assert site.faro_log().count("an application ended") == 2
+    assert site.faro_log().count("its driver has said that it is over") == 2
     eventually("the marks to go", lambda: site.marks() == [("true", []), ("true", [HELD[1]])])
+    site.kubectl("annotate", "node", "node2", f"{HELD[1]}-")
 
 
 def test_the_marker_can_change_only_its_own_marks_on_its_own_node(site):

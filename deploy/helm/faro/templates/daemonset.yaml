@@ -30,8 +30,6 @@ spec:
       {{- include "faro.selector" . | nindent 6 }}
   updateStrategy:
     {{- toYaml .Values.updateStrategy | nindent 4 }}
-  # For this long the old pod stands by, in case the new one crashes.
-  minReadySeconds: 10
   template:
     metadata:
       # Nothing here changes with the chart's version, which alone must not replace the pods.
@@ -173,10 +171,11 @@ spec:
           {{- include "faro.podUid" . | nindent 10 }}
           # So that the pod's description says why a takeover was refused.
           terminationMessagePolicy: FallbackToLogsOnError
-          # Until the takeover, it is the old pod that answers on the admin port.
+          # Until the takeover, it is the old pod that answers on the admin port. It then stands by
+          # until this probe passes. With minReadySeconds for that wait, a surge can stall for good.
           startupProbe:
             exec:
-              command: [test, -e, /run/faro/serving]
+              command: [sh, -c, "find /run/faro/serving ! -newermt '10 seconds ago' | grep -q ."]
             timeoutSeconds: 5
             periodSeconds: 1
             failureThreshold: 300
