@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use clap::Args;
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 use nix::sys::statvfs::statvfs;
@@ -16,18 +17,33 @@ use tokio::task::coop::consume_budget;
 
 use super::content::Content;
 use super::layout::{Layout, SHUFFLE_ID};
+use super::values::up_to;
 use super::{Cache, Result, Workload, progress_bar, units};
 use crate::client::Registration;
+use crate::limits::DISKS_MAX;
 use crate::shuffle::placement::{FileName, Placement};
 
 const EXECUTOR_DIR: &str = "blockmgr";
 const MERGE_DIR: &str = "merge_manager";
 
-pub enum Data {
-    /// Written beneath these roots.
-    New { roots: Vec<PathBuf>, keep: bool },
-    /// The directories of a data set that was kept, as the server sees them.
-    Kept(Vec<PathBuf>),
+#[derive(Args)]
+#[command(next_help_heading = "Data set")]
+pub struct DataArgs {
+    /// Where to write it: for a running server, under its local directories. May be repeated
+    /// [default: the temp directory]
+    #[arg(long, value_name = "DIR")]
+    local_dir: Vec<PathBuf>,
+    /// Spread it over this many directories, which the bench's own server takes for disks
+    /// [default: one for each --local-dir]
+    #[arg(long, value_name = "N", conflicts_with_all = ["server", "data_set"])]
+    #[arg(value_parser = up_to(DISKS_MAX as u64))]
+    disks: Option<u64>,
+    /// Leave it there after a successful run, and print where
+    #[arg(long)]
+    keep: bool,
+    /// Use one that was kept, by its path on the server's host. Give the same sizes and counts
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["local_dir", "keep"])]
+    data_set: Vec<PathBuf>,
 }
 
 pub struct DataSet {
@@ -49,21 +65,26 @@ pub struct DataSet {
 
 impl DataSet {
     /// Makes the directories and checks that the files will fit, but writes none.
-    pub fn new(data: Data, layout: Arc<Layout>, workload: &Workload) -> Result<Self> {
-        let (Data::Kept(roots) | Data::New { roots, .. }) = &data;
-        let roots = roots.clone();
-        let (dirs, owned, keep) = match data {
-            Data::Kept(dirs) => (dirs, Vec::new(), false),
-            Data::New { roots, keep } => {
-                let make = |root: &PathBuf| {
-                    let mut builder = tempfile::Builder::new();
-                    fs::canonicalize(root)
-                        .and_then(|root| builder.prefix("faro-bench-").tempdir_in(root))
-                        .map_err(|error| cannot_write(root, error))
-                };
-                let owned = roots.iter().map(make).collect::<Result<Vec<_>, _>>()?;
-                (owned.iter().map(|dir| dir.path().to_owned()).collect(), owned, keep)
-            }
+    pub fn new(args: DataArgs, layout: Arc<Layout>, workload: &Workload) -> Result<Self> {
+        let DataArgs { mut local_dir, disks, keep, data_set: kept } = args;
+        if local_dir.is_empty() {
+            local_dir.push(std::env::temp_dir());
+        }
+        let disks = disks.map_or(local_dir.len(), |count| count as usize);
+        if disks < local_dir.len() {
+            return Err("--disks must be at least the number of --local-dir".into());
+        }
+        let (roots, dirs, owned) = if kept.is_empty() {
+            let make = |root: &PathBuf| {
+                fs::canonicalize(root)
+                    .and_then(|root| TempDir::with_prefix_in("faro-bench-", root))
+                    .map_err(|error| cannot_write(root, error))
+            };
+            let roots: Vec<_> = local_dir.into_iter().cycle().take(disks).collect();
+            let owned = roots.iter().map(make).collect::<Result<Vec<_>, _>>()?;
+            (roots, owned.iter().map(|dir| dir.path().to_owned()).collect(), owned)
+        } else {
+            (kept.clone(), kept, Vec::new())
         };
         let name = dirs.first().and_then(|dir| dir.file_name()).unwrap_or_default();
         let exec_id = name.to_string_lossy().into_owned();

@@ -136,10 +136,8 @@ fn log_normal(mean: u64, random: &mut fastrand::Rng) -> u64 {
 #[cfg(test)]
 mod tests {
     use std::collections::HashSet;
-    use std::time::Duration;
 
     use super::*;
-    use crate::bench::Cache;
 
     fn layout(sizes: Sizes, batch: u64, wave: Option<u64>) -> Layout {
         let workload = Workload {
@@ -149,16 +147,8 @@ mod tests {
             data_bytes: 50_000_000,
             blocks_per_fetch: 60,
             batch,
-            stream_mode: false,
-            push: false,
-            connections: 1,
-            open_streams: 1,
-            cache: Cache::Cold,
-            rate: None,
-            reader_bytes_per_second: None,
             wave,
-            warmup: Duration::ZERO,
-            duration: Duration::ZERO,
+            ..Workload::default()
         };
         Layout::new(&workload).unwrap()
     }

@@ -15,69 +15,90 @@ pub mod svg;
 mod terminal;
 pub mod units;
 mod usage;
+mod values;
 mod workload;
 
-use std::process::Command;
+use std::ffi::OsString;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use clap::Args;
 use nix::sched::CpuSet;
 use nix::unistd::Pid;
 
 pub use self::common::Error;
 use self::common::{Histogram, Result, new_histogram, pin_thread, progress_bar};
-pub use self::data_set::Data;
-use self::data_set::DataSet;
+use self::data_set::{DataArgs, DataSet};
 use self::layout::Layout;
 use self::load::Load;
 use self::local_dirs::LocalDirs;
 pub use self::report::Report;
 use self::report::{Processors, Totals};
-use self::server::OwnServer;
+use self::server::{OwnServer, ServerArgs};
 use self::usage::Process;
+use self::values::{cpu_list, time, up_to};
 pub use self::workload::{Cache, Sizes, Workload};
-use crate::client::{self, Client};
+use crate::client::Client;
+use crate::conf::SparkConf;
+use crate::shuffle::merge::{IMPLEMENTATION_KEY, MERGING_IMPLEMENTATION};
 
-pub struct Bench<'a> {
-    pub workload: Workload,
-    pub server: Server,
-    pub data: Data,
-    pub client_threads: usize,
-    pub client_cpus: Option<CpuSet>,
-    /// Makes a client with one connection to an address.
-    pub client: &'a dyn Fn(&str) -> Result<Client, client::Error>,
+#[derive(Args)]
+pub struct Bench {
+    #[command(flatten)]
+    workload: Workload,
+    #[command(flatten)]
+    data: DataArgs,
+    #[command(flatten)]
+    server: ServerArgs,
+    #[command(flatten)]
+    client: ClientArgs,
 }
 
-pub enum Server {
-    /// A `faro serve` command, which the bench gives its ports and directories.
-    Own {
-        command: Box<Command>,
-        cpus: Option<CpuSet>,
-    },
-    Running {
-        address: String,
-        pid: Option<i32>,
-    },
+#[derive(Args)]
+#[command(next_help_heading = "Client")]
+struct ClientArgs {
+    /// The application to speak for
+    #[arg(long, value_name = "ID", default_value = "faro-bench")]
+    app: String,
+    /// Threads that share the connections
+    #[arg(long, value_name = "N", default_value = "1", value_parser = up_to(CpuSet::count() as u64))]
+    client_threads: u64,
+    /// Run those threads on these CPUs
+    #[arg(long, value_name = "LIST", value_parser = cpu_list)]
+    client_cpus: Option<CpuSet>,
+    /// How long the server may stay silent
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = time)]
+    timeout: Duration,
+    /// Retries of a fetch whose connection fails. Without any, that ends the run
+    #[arg(long, value_name = "N", default_value = "0")]
+    retries: u32,
 }
 
-impl Bench<'_> {
-    /// Dropping the future stops the bench's own server and removes the data set.
-    pub async fn run(self) -> Result<Report> {
-        let Self { workload, server, data, client_threads, client_cpus, client } = self;
+impl Bench {
+    /// `flags` give `conf` to the bench's own server. Dropping the future stops that server and
+    /// removes the data set.
+    pub async fn run(self, conf: &SparkConf, mut flags: Vec<OsString>) -> Result<Report> {
+        let ClientArgs { app, client_threads, client_cpus, timeout, retries } = self.client;
+        let (workload, client_threads) = (self.workload.resolve()?, client_threads as usize);
         let layout = Arc::new(Layout::new(&workload)?);
-        let mut data_set = DataSet::new(data, layout, &workload)?;
-        let (own_server, address, pid) = match server {
-            Server::Own { command, cpus } => {
-                let own = OwnServer::start(*command, cpus, data_set.dirs()).await?;
+        let mut data_set = DataSet::new(self.data, layout, &workload)?;
+        if workload.push {
+            flags.insert(0, format!("--conf={IMPLEMENTATION_KEY}={MERGING_IMPLEMENTATION}").into());
+        }
+        let (own_server, address, pid) = match self.server.server {
+            Some(address) => (None, address, self.server.server_pid),
+            None => {
+                let own = OwnServer::start(self.server, &flags, data_set.dirs()).await?;
                 let (address, pid) = (own.address.clone(), own.pid());
                 (Some(own), address, Some(pid))
             }
-            Server::Running { address, pid } => (None, address, pid),
         };
         let server_process = pid.map(Process::open).transpose()?;
 
         // Whatever is wrong with the server shows before the data is written.
-        let first = client(&address)?;
+        let builder = Client::builder(&address, app).connections(1).timeout(timeout);
+        let builder = builder.read_bytes_per_second(workload.reader_bytes_per_second);
+        let first = builder.max_retries(retries).build_from(conf)?;
         first.register(data_set.registration()?).await?;
         let load = Load::connect(&workload, &data_set, &first, client_threads, client_cpus).await?;
         drop(first);

@@ -1,15 +1,42 @@
 //! The bench's own server. It is a child process, so that its CPU and memory are its alone.
 
+use std::ffi::OsString;
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 use std::process::{Child, ChildStderr, Command, Stdio};
 use std::thread;
 
+use clap::Args;
 use nix::sched::CpuSet;
 use tempfile::TempDir;
 use tokio::sync::oneshot;
 
+use super::values::cpu_list;
 use super::{Result, pin_thread};
+
+#[derive(Args)]
+#[command(next_help_heading = "Server")]
+pub struct ServerArgs {
+    /// Drive a running service, faro or Spark's own, instead of starting a faro
+    #[arg(long, value_name = "HOST:PORT", conflicts_with_all = ["io", "transfer", "threads", "server_cpus"])]
+    pub server: Option<String>,
+    /// Its process id on this host, to report its CPU and memory
+    #[arg(long, value_name = "PID", requires = "server")]
+    #[arg(value_parser = clap::value_parser!(i32).range(1..))]
+    pub server_pid: Option<i32>,
+    /// Passed to faro serve
+    #[arg(long, value_parser = ["auto", "uring", "epoll"], ignore_case = true)]
+    io: Option<String>,
+    /// Passed to faro serve
+    #[arg(long, value_parser = ["auto", "splice", "copy"], ignore_case = true)]
+    transfer: Option<String>,
+    /// Passed to faro serve
+    #[arg(long, value_name = "N")]
+    threads: Option<String>,
+    /// Run the server on these CPUs, such as 0 or 0-3,8
+    #[arg(long, value_name = "LIST", value_parser = cpu_list)]
+    server_cpus: Option<CpuSet>,
+}
 
 pub struct OwnServer {
     pub address: String,
@@ -19,11 +46,14 @@ pub struct OwnServer {
 }
 
 impl OwnServer {
-    pub async fn start(
-        mut serve: Command,
-        cpus: Option<CpuSet>,
-        roots: &[PathBuf],
-    ) -> Result<Self> {
+    /// `flags` are for `faro serve`, beside its ports and directories.
+    pub async fn start(args: ServerArgs, flags: &[OsString], roots: &[PathBuf]) -> Result<Self> {
+        let ServerArgs { io, transfer, threads, server_cpus: cpus, .. } = args;
+        let mut serve = Command::new(std::env::current_exe()?);
+        serve.arg("serve").args(flags);
+        for (flag, value) in [("io", io), ("transfer", transfer), ("threads", threads)] {
+            serve.args(value.map(|value| format!("--{flag}={}", value.to_lowercase())));
+        }
         let state_dir = TempDir::with_prefix("faro-bench-state-")?;
         serve.args(["--bind=127.0.0.1", "--port=0", "--admin=127.0.0.1:0"]);
         serve.args(["--log-level=info", "--log-format=plain", "--state-dir"]).arg(state_dir.path());

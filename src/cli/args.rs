@@ -1,12 +1,13 @@
 //! The flags and values that several subcommands take.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
 use serde::de::DeserializeOwned;
 
-use crate::conf::{ConfError, SparkConf};
+use crate::conf::{ConfError, SparkConf, time};
 use crate::operator::control::{self, ControlError, Request};
 
 /// The flags that pick the running faro whose control socket a command uses.
@@ -39,10 +40,10 @@ impl ControlArgs {
 pub struct ConfArgs {
     /// A file of Spark settings, such as spark-defaults.conf
     #[arg(long, value_name = "FILE")]
-    pub properties_file: Option<PathBuf>,
+    properties_file: Option<PathBuf>,
     /// A Spark setting; it beats the file. May be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
-    pub conf: Vec<(String, String)>,
+    conf: Vec<(String, String)>,
 }
 
 impl ConfArgs {
@@ -53,6 +54,12 @@ impl ConfArgs {
         };
         self.conf.iter().for_each(|(key, value)| conf.set(key, value));
         Ok(conf)
+    }
+
+    /// The same settings, for another faro command.
+    pub fn flags(&self) -> Vec<OsString> {
+        let file = self.properties_file.iter().flat_map(|p| ["--properties-file".into(), p.into()]);
+        file.chain(self.conf.iter().map(|(k, v)| format!("--conf={k}={v}").into())).collect()
     }
 
     /// For a client. The service names its near misses when it starts.
@@ -68,11 +75,6 @@ fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
         Some((key, value)) if !key.trim().is_empty() => Ok((key.into(), value.into())),
         _ => Err("write it as KEY=VALUE"),
     }
-}
-
-/// A bare number counts seconds, as it does in Spark.
-pub fn time(text: &str) -> Result<Duration, humantime::DurationError> {
-    text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))
 }
 
 pub fn time_from(shortest: Duration, text: &str) -> Result<Duration, String> {

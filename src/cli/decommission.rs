@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::args::time;
 use super::output::{Format, answer, counted, print_lines, span};
 use super::{ControlArgs, Outcome, apps, block_on};
+use crate::conf::time;
 use crate::operator::control::{self, Request};
 use crate::operator::reports::AppsReport;
 

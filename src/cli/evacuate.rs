@@ -11,9 +11,9 @@ use tokio::net::lookup_host;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::args::time;
 use super::output::{Format, answer, bytes, counted, print_lines, span};
 use super::{ControlArgs, Outcome, block_on};
+use crate::conf::time;
 use crate::copies::{EvacuationReport, ExecutorReport, Order, State};
 use crate::limits::evacuation::{PEER_PATIENCE, PEERS_MAX};
 use crate::node::DEFAULT_PORT;

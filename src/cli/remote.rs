@@ -20,7 +20,7 @@ pub struct RemoteArgs {
     #[arg(long, value_name = "HOST:PORT")]
     server: Option<String>,
     /// How long the service may stay silent [default: Spark's setting, or 120s]
-    #[arg(long, value_name = "TIME", value_parser = super::args::time)]
+    #[arg(long, value_name = "TIME", value_parser = crate::conf::time)]
     timeout: Option<Duration>,
     /// Retries when the connection fails [default: Spark's setting, or 3]
     #[arg(long, value_name = "N")]

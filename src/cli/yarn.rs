@@ -28,7 +28,7 @@ enum Command {
     /// Succeed if faro runs and accepts the NodeManager
     Check {
         /// How long to keep trying, so that a restart of faro does not count as an outage
-        #[arg(long, value_name = "TIME", default_value = "30s", value_parser = super::args::time)]
+        #[arg(long, value_name = "TIME", default_value = "30s", value_parser = crate::conf::time)]
         wait: Duration,
     },
     /// Carry the auxiliary service's reports from standard input to the control socket

@@ -195,6 +195,11 @@ impl fmt::Debug for SparkConf {
     }
 }
 
+/// The value of a flag. A bare number counts seconds, as it does in Spark.
+pub fn time(text: &str) -> Result<Duration, humantime::DurationError> {
+    text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

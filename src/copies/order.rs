@@ -13,9 +13,19 @@ use crate::limits::evacuation::PEER_SECRET_BYTES_MIN;
 use crate::shuffle::Executor;
 use crate::shuffle::listing::MapOutput;
 
-#[derive(Clone)]
+#[derive(Clone, clap::Args)]
 pub struct PeerOptions {
+    /// A file with a secret that all nodes share. It turns evacuation on, from this node and to it
+    #[arg(long = "peer-secret-file", value_name = "FILE", required = false)]
     pub secret_file: PathBuf,
+    /// The part of each disk that the outputs of other nodes must leave free
+    #[arg(
+        long = "keep-free",
+        value_name = "PERCENT",
+        default_value_t = 15,
+        requires = "secret_file"
+    )]
+    #[arg(value_parser = clap::value_parser!(u8).range(..=100))]
     pub free_percent_min: u8,
 }
 

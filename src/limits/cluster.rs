@@ -18,12 +18,8 @@ pub const PAGE_BYTES_MAX: usize = 16 * MIB;
 /// All the pages that are being read. What each is parsed into is kept, within the bounds below.
 pub const PAGES_BYTES_MAX: usize = 128 * MIB;
 
-/// The applications, disks or shuffles of a page.
-pub const PAGE_ENTRIES_MAX: usize = 100_000;
-
-/// A page's objects and arrays, and its commas. Three bytes of JSON can stand for 200 in memory, so
-/// they are counted before it is parsed. A real page of the largest size has about this many.
-pub const PAGE_CONTAINERS_MAX: usize = 250_000;
+/// Three bytes of JSON can stand for 24 in memory, so a page's values are counted before it is
+/// parsed. A real page of the largest size has about this many.
 pub const PAGE_COMMAS_MAX: usize = 1_000_000;
 
 /// Of one node's problems, and of any text that a node or a client chose, in a view of many nodes.

@@ -9,8 +9,8 @@ use socket2::{Domain, SockRef, Socket, Type};
 use tokio::sync::Semaphore;
 use tracing::{info, warn};
 
-use super::ServiceError;
-use super::settings::{DEFAULT_PORT, Options, PORT, Settings};
+use super::settings::{DEFAULT_PORT, PORT, Settings};
+use super::{Options, ServiceError};
 use crate::limits::service::{LISTEN_BACKLOG, OPERATOR_ACCEPT_RETRY, OPERATOR_CONNECTIONS_MAX};
 
 pub struct Listeners {

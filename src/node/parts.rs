@@ -9,22 +9,23 @@ use tokio::runtime::Handle;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-use super::ServiceError;
 use super::access::Caller;
 use super::memory::Memory;
-use super::settings::{Options, Settings};
+use super::settings::Settings;
+use super::{Options, ServiceError};
 use crate::auth::{Secret, ServerAuth};
-use crate::copies::{self, Evacuation, Peering};
+use crate::copies::{Evacuation, Peering};
 use crate::engine::{Engine, EngineOptions, Parts};
 use crate::lanes::Lanes;
 use crate::limits::ROOT_RESOLVE_DEADLINE;
 use crate::limits::service::{ROOT_RETRY_INTERVAL, STOP_STAGE_DEADLINE, STORE_CLOSE_DEADLINE};
 use crate::metrics::{Metrics, process};
-use crate::retention::{self, Leftovers, Retention};
+use crate::retention::{Leftovers, Retention};
 use crate::shuffle::{Shuffle, ShuffleOptions};
 use crate::state::{Change, Store};
 use crate::usage::Usage;
 use crate::yarn::Yarn;
+use crate::{copies, retention};
 
 pub struct Node {
     pub shuffle: Arc<Shuffle>,

@@ -2,19 +2,15 @@
 
 use std::env;
 use std::fmt::Display;
-use std::net::{IpAddr, SocketAddr};
 use std::num::NonZero;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use super::access::Access;
-use super::{Promise, ServiceError};
+use super::{Options, ServiceError};
 use crate::auth::{Secret, ServerAuth};
 use crate::conf::{ConfError, SparkConf};
-use crate::copies::PeerOptions;
-use crate::engine::{Io, Transfer};
 use crate::limits::{DISKS_MAX, LOOPS_MAX};
-use crate::retention::RetentionOptions;
 use crate::state::dir::from_systemd;
 
 pub const DEFAULT_PORT: u16 = 7337;
@@ -47,35 +43,6 @@ const APPLICATION_KEYS: [&str; 7] = [
     "spark.shuffle.io.numConnectionsPerPeer",
     "spark.shuffle.io.retryWait",
 ];
-
-/// The flags of `faro serve`. Whatever is left out gets its default.
-#[derive(Default)]
-pub struct Options {
-    pub bind: Option<IpAddr>,
-    pub port: Option<u16>,
-    pub admin: Option<SocketAddr>,
-    pub admin_token_file: Option<PathBuf>,
-    pub state_dir: Option<PathBuf>,
-    pub local_dirs: Vec<PathBuf>,
-    pub threads: Option<usize>,
-    pub grace: Option<Duration>,
-    pub io: Io,
-    pub transfer: Transfer,
-    pub no_read_ahead: bool,
-    pub takeover: bool,
-    /// The file that says that this process has come to serve.
-    pub stand_by: Option<PathBuf>,
-    pub allowed_changes: Vec<Promise>,
-    pub yarn: bool,
-    pub control_users: Vec<String>,
-    pub control_groups: Vec<String>,
-    pub leases: bool,
-    pub retention: RetentionOptions,
-    pub peers: Option<PeerOptions>,
-    pub conf: SparkConf,
-    /// Whether faro is the whole process, so that what systemd passes is meant for it.
-    pub is_daemon: bool,
-}
 
 pub struct Settings {
     pub options: Options,

@@ -23,13 +23,6 @@ struct App {
     id: String,
 }
 
-/// From the address of a Master's web UI to that of its page of applications.
-pub fn master_url(text: &str) -> Result<Url, String> {
-    let url = Url::parse(&format!("{}/json/", text.trim().trim_end_matches('/'))).ok();
-    url.filter(|url| matches!(url.scheme(), "http" | "https"))
-        .ok_or_else(|| "give the address of the Master's web UI, such as http://master:8080".into())
-}
-
 pub(super) async fn consult(retention: &Retention) {
     let masters = &retention.options.masters;
     if masters.is_empty() || retention.ids().is_empty() {

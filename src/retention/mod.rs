@@ -19,8 +19,9 @@ pub mod verdict;
 
 pub use leftovers::Leftovers;
 pub use live_list::LiveList;
-pub use master::master_url;
-pub use options::{ListOptions, RetentionOptions};
+#[cfg(feature = "internals")]
+pub use options::ListOptions;
+pub use options::RetentionOptions;
 pub use owners::{Retention, Scope};
 
 /// Never returns.

@@ -7,17 +7,14 @@ use std::time::Duration;
 
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use reqwest::{Client, StatusCode, redirect};
-use serde::Deserialize;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::DeserializeOwned;
 use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::nodes::Address;
 use crate::conf::read_bounded;
-use crate::limits::cluster::{
-    PAGE_BYTES_MAX, PAGE_COMMAS_MAX, PAGE_CONTAINERS_MAX, PAGE_ENTRIES_MAX, PAGES_BYTES_MAX,
-};
+use crate::limits::cluster::{PAGE_BYTES_MAX, PAGE_COMMAS_MAX, PAGES_BYTES_MAX};
 use crate::limits::service::ADMIN_REQUEST_BYTES_MAX;
 use crate::operator::control::not_understood;
 
@@ -130,27 +127,23 @@ fn parse<T: DeserializeOwned>(page: &[u8]) -> Result<T, String> {
     if has_too_many_values(page) {
         return Err(not_faro("it has too many entries"));
     }
-    if !serde_json::from_slice::<Outline>(page).map_err(not_faro)?.is_of_a_report() {
-        return Err(not_faro("it is not a report, or has too many entries"));
-    }
     serde_json::from_slice(page)
         .map_err(|error| not_understood(&error, serde_json::from_slice(page)))
 }
 
-/// serde also makes a whole struct of `[]`. Text does not count, because clients choose some of it.
+/// Text does not count, because clients choose some of it.
 fn has_too_many_values(page: &[u8]) -> bool {
-    let (mut containers, mut commas, mut is_in_text) = (0, 0, false);
+    let (mut commas, mut is_in_text) = (0, false);
     let mut bytes = page.iter();
     while let Some(byte) = bytes.next() {
         match (byte, is_in_text) {
             (b'"', _) => is_in_text = !is_in_text,
             (b'\\', true) => _ = bytes.next(),
-            (b'{' | b'[', false) => containers += 1,
             (b',', false) => commas += 1,
             _ => {}
         }
     }
-    containers > PAGE_CONTAINERS_MAX || commas > PAGE_COMMAS_MAX
+    commas > PAGE_COMMAS_MAX
 }
 
 fn authorization(path: &Path) -> io::Result<HeaderValue> {
@@ -173,23 +166,4 @@ fn check_status(status: StatusCode) -> Result<(), String> {
         StatusCode::SERVICE_UNAVAILABLE => "it is still starting".into(),
         _ => not_faro(status),
     })
-}
-
-/// A look at a page that takes no memory. Every field of a report has a default, so any JSON
-/// object would otherwise pass for the report of an idle node.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Outline {
-    apps: Option<Vec<IgnoredAny>>,
-    disks: Option<Vec<IgnoredAny>>,
-    shuffles: Option<Vec<IgnoredAny>>,
-    node: Option<Box<Outline>>,
-}
-
-impl Outline {
-    fn is_of_a_report(&self) -> bool {
-        let lists = [&self.apps, &self.disks, &self.shuffles].into_iter().flatten();
-        lists.map(Vec::len).max().is_some_and(|longest| longest <= PAGE_ENTRIES_MAX)
-            && self.node.as_ref().is_none_or(|node| node.is_of_a_report())
-    }
 }

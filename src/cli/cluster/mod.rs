@@ -45,7 +45,7 @@ pub struct NodeArgs {
     #[arg(long, global = true, value_name = "FILE")]
     admin_token_file: Option<PathBuf>,
     /// How long each node may take to answer [default: 3s, or 13s to count its files]
-    #[arg(long, global = true, value_name = "TIME", value_parser = super::args::time)]
+    #[arg(long, global = true, value_name = "TIME", value_parser = crate::conf::time)]
     node_timeout: Option<Duration>,
 }
 

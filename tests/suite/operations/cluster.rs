@@ -6,9 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, RwLock, mpsc};
 use std::time::Duration;
 
-use faro::internals::limits::cluster::{
-    PAGE_BYTES_MAX, PAGE_COMMAS_MAX, PAGE_CONTAINERS_MAX, PAGES_BYTES_MAX,
-};
+use faro::internals::limits::cluster::{PAGE_BYTES_MAX, PAGE_COMMAS_MAX, PAGES_BYTES_MAX};
 use faro::internals::operator::reports::AppsReport;
 use faro::internals::usage::shuffles::ShufflesReport;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -233,9 +231,9 @@ fn every_list_of_an_answer_is_bounded_and_text_does_not_count() {
     let text = format!("\"{}", "{,".repeat(PAGE_COMMAS_MAX + 1));
     let nodes = [
         saying(format!("{OK}{}", status(json!({"version": text})))),
-        with(format!(r#""problems":{}"#, list(r#""""#, PAGE_COMMAS_MAX + 1))),
-        with(format!(r#""memory":{{"budgets":{}}}"#, list("{}", PAGE_CONTAINERS_MAX))),
-        with(format!(r#""memory":{{"budgets":{}}}"#, list("[]", PAGE_CONTAINERS_MAX))),
+        with(format!(r#""problems":{}"#, list(r#""""#, PAGE_COMMAS_MAX + 2))),
+        with(format!(r#""memory":{{"budgets":{}}}"#, list("{}", PAGE_COMMAS_MAX + 2))),
+        with(format!(r#""memory":{{"budgets":{}}}"#, list("[]", PAGE_COMMAS_MAX + 2))),
     ];
     let report = over(&nodes, &["status", "--json"]).json();
     assert_eq!(names(&report["nodes"]), nodes[..1]);

@@ -5,8 +5,7 @@ use std::time::Duration;
 use clap::builder::RangedU64ValueParser;
 use nix::sched::CpuSet;
 
-use crate::cli::args;
-use crate::conf::SparkConf;
+use crate::conf::{self, SparkConf};
 
 pub fn up_to(max: u64) -> RangedU64ValueParser {
     RangedU64ValueParser::new().range(1..=max)
@@ -21,7 +20,7 @@ pub fn size(text: &str) -> Result<u64, &'static str> {
 
 pub fn time(text: &str) -> Result<Duration, &'static str> {
     const YEAR: Duration = Duration::from_secs(365 * 86_400);
-    args::time(text)
+    conf::time(text)
         .ok()
         .filter(|&time| time <= YEAR)
         .ok_or("write a time such as 500ms, 5s or 2min")
