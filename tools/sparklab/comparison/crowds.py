@@ -51,7 +51,7 @@ ROWS = (
     ),
     Row(
         "stalled",
-        "500 stalled readers, 24 disks, 16 loops",
+        "500 stalled readers of 16 KiB blocks, 24 disks, 16 loops",
         Trial(replace(_SMALL, disks=24), "stall", connections=500, flag=("--threads", "16")),
         (Goal(MORE_MEMORY, under=128),),
     ),
