@@ -67,7 +67,7 @@ impl Node {
             shuffle.claims.turn_on();
         }
         let yarn = yarn.then(|| Yarn::new(conf, shuffle.clone())).transpose()?.map(Arc::new);
-        let leftovers = Arc::new(Leftovers::new(shuffle.registry.clone()));
+        let leftovers = Arc::new(Leftovers::new(shuffle.clone()));
         let memory = Arc::new(Memory {
             shuffle: shuffle.clone(),
             auth: auth.clone(),

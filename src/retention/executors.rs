@@ -20,7 +20,7 @@ use crate::lanes::Work;
 use crate::limits::retention::*;
 use crate::rpc::sweep_merges;
 use crate::shuffle::claims::ClaimRecord;
-use crate::shuffle::layout::{is_block_dir, is_block_file, is_scratch_file};
+use crate::shuffle::layout::{is_block_dir, is_block_file, is_deletable, is_scratch_file};
 use crate::shuffle::walk::Step;
 use crate::shuffle::{Executor, Place, ReadError, Shuffle};
 use crate::state::{Change, ExecutorRecord};
@@ -131,7 +131,8 @@ async fn review_processes(
     retention: &Retention,
     swept: &mut HashMap<u64, (Instant, bool)>,
 ) -> bool {
-    let (registry, interval) = (&retention.shuffle.registry, retention.options.interval);
+    let (Shuffle { registry, claims, .. }, interval) =
+        (&*retention.shuffle, retention.options.interval);
     let Some(processes) = processes::look(retention).await else { return false };
     let mut executors = registry.executors();
     executors.retain(|executor| executor.copy_name().is_none());
@@ -169,9 +170,16 @@ async fn review_processes(
     }
     let mut left = HashMap::new();
     let retire = |executor: &Executor| {
-        // The last one stays, to show where the rest of its application's files are.
+        // The last one in a Worker's directory, or else of its application, stays to show where the
+        // rest of the files are.
+        let (disk, dir) = executor.place(0);
+        let home = dir.parent().map(|home| (disk, home.to_owned()));
+        let home = home.filter(|home| is_deletable(&home.1) && !claims.is_claimed(home));
         let left =
-            left.entry(executor.app.key).or_insert_with(|| registry.extent(&executor.app.id).0);
+            left.entry((executor.app.key, home)).or_insert_with_key(|(_, home)| match home {
+                Some(home) => registry.users(home) as usize,
+                None => registry.extent(&executor.app.id).0,
+            });
         if *left <= 1 {
             return Vec::new();
         }

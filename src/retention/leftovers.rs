@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::verdict::End;
 use crate::limits::Reservation;
-use crate::shuffle::{DiskId, Place, RegisterError, Registry};
+use crate::shuffle::layout::{is_adopted_dir, spark_name};
+use crate::shuffle::{DiskId, Place, RegisterError, Shuffle};
 use crate::state::{Change, record};
 
 /// Committed together with the removal of the directory's owner, so that a fence or a crash can
@@ -56,18 +57,18 @@ impl State {
 }
 
 pub struct Leftovers {
-    registry: Arc<Registry>,
+    shuffle: Arc<Shuffle>,
     state: Mutex<State>,
 }
 
 impl Leftovers {
-    pub fn new(registry: Arc<Registry>) -> Self {
-        Self { registry, state: Mutex::default() }
+    pub fn new(shuffle: Arc<Shuffle>) -> Self {
+        Self { shuffle, state: Mutex::default() }
     }
 
     pub fn apply(&self, change: &Change) -> Result<(), RegisterError> {
         if let Some(EndRecord { app, dir, by }) = change.puts() {
-            let place = self.registry.place_of(&dir)?;
+            let place = self.shuffle.registry.place_of(&dir)?;
             self.insert(&mut self.state.lock(), (app, dir, place, Standing::Ended(by)));
         } else if let Some(id) = change.removes::<EndRecord>() {
             self.state.lock().remove(&id.key);
@@ -78,7 +79,8 @@ impl Leftovers {
     fn insert(&self, state: &mut State, (app, dir, place, standing): Found) {
         state.remove(&dir);
         state.by_app.insert((app.clone(), dir.clone()));
-        let _memory = self.registry.budget().reserve(400 + 3 * app.len() + 6 * dir.len());
+        let _memory =
+            self.shuffle.claims.share(&app, &place.1).reserve(400 + 3 * app.len() + 6 * dir.len());
         let new = Leftover { app, dir, place, standing, failure: Mutex::default(), _memory };
         state.by_dir.insert(new.dir.clone(), new.into());
     }
@@ -104,10 +106,17 @@ impl Leftovers {
         self.state.lock().by_dir.values().cloned().collect()
     }
 
+    /// Without those that have come into use again, or were found under an id that another tenant
+    /// has taken since.
     pub(super) fn of_app(&self, app_id: &str) -> Vec<Arc<Leftover>> {
+        let is_own = |Leftover { place, standing, .. }: &Leftover| {
+            let id = || self.shuffle.claims.id_for(spark_name(app_id), &place.1);
+            let is_settled = matches!(standing, Standing::Ended(_)) || is_adopted_dir(&place.1);
+            !self.shuffle.is_in_use(place) && (is_settled || id() == app_id)
+        };
         let State { by_dir, by_app } = &*self.state.lock();
         let own = by_app.range((app_id.into(), String::new())..).take_while(|key| key.0 == app_id);
-        own.map(|(_, dir)| by_dir[dir].clone()).collect()
+        own.map(|(_, dir)| by_dir[dir].clone()).filter(|each| is_own(each)).collect()
     }
 }
 

@@ -17,7 +17,7 @@ mod strays;
 pub mod table;
 pub mod verdict;
 
-pub use leftovers::Leftovers;
+pub use leftovers::{EndRecord, Leftovers};
 pub use live_list::LiveList;
 #[cfg(feature = "internals")]
 pub use options::ListOptions;

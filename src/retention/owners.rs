@@ -107,21 +107,23 @@ impl Retention {
     pub fn problems(&self) -> Vec<String> {
         let describe = |leftover: &Arc<Leftover>| {
             let Leftover { app, dir, standing, .. } = &**leftover;
-            let problem = if *standing == Standing::Unrecorded
-                && !self.shuffle.is_in_use(&leftover.place)
-            {
+            let problem = if *standing == Standing::Unrecorded {
+                // A tenant names the directory, and so the application.
+                let id = shlex::try_quote(app).ok()?;
+                let guard = if app.starts_with('-') { "-- " } else { "" };
                 format!(
-                    "{dir} holds outputs that faro has no record of and cannot serve; if their \
-                     application has ended, run: faro apps remove {app}"
+                    "{dir:?} holds outputs that faro has no record of and cannot serve; if their \
+                     application has ended, run: faro apps remove {guard}{id}"
                 )
             } else {
-                let why =
-                    self.obstacle(leftover).filter(|_| !self.shuffle.is_in_use(&leftover.place))?;
+                let why = self.obstacle(leftover)?;
                 format!("cannot delete the files of {app:?}, which has ended: {why}")
             };
             Some((app.clone(), problem))
         };
-        let by_app: BTreeMap<_, _> = self.leftovers.all().iter().filter_map(describe).collect();
+        let mut leftovers = self.leftovers.all();
+        leftovers.retain(|leftover| !self.shuffle.is_in_use(&leftover.place));
+        let by_app: BTreeMap<_, _> = leftovers.iter().filter_map(describe).collect();
         let more = by_app.len().checked_sub(PROBLEMS_SHOWN_MAX + 1).map(|more| {
             format!("files of {} more applications are left over; see faro apps", more + 1)
         });
@@ -158,11 +160,7 @@ impl Retention {
 
     /// Whether it has outputs here that faro has no record of.
     pub fn has_unrecorded(&self, app_id: &str) -> bool {
-        let is_lost = |each: &Arc<Leftover>| each.standing == Standing::Unrecorded;
-        self.leftovers
-            .of_app(app_id)
-            .iter()
-            .any(|each| is_lost(each) && !self.shuffle.is_in_use(&each.place))
+        self.leftovers.of_app(app_id).iter().any(|each| each.standing == Standing::Unrecorded)
     }
 
     /// The verdict on an application, by all that is known at this moment.
@@ -183,9 +181,7 @@ impl Retention {
             holdings.push(Holding { part, end: None, term, renewals });
         }
         let orphans_after = self.sees_executors.load(Relaxed).then_some(self.options.orphans_after);
-        for leftover in
-            self.leftovers.of_app(app_id).iter().filter(|l| !self.shuffle.is_in_use(&l.place))
-        {
+        for leftover in self.leftovers.of_app(app_id) {
             let (term, renewals) = match leftover.standing {
                 Standing::Unused(modified) => {
                     (orphans_after.map(|wait| (End::Orphan, wait)), modified)
@@ -207,7 +203,7 @@ impl Retention {
         let fetches = registry.app(app_id).map_or(0, |app| {
             app.meter.waits.micros().into_iter().fold(app.meter.served.blocks(), u64::wrapping_add)
         });
-        Report { fetches, newest_executor, holdings }
+        Report { fetches, newest_executor, is_contested: claims.is_contested(app_id), holdings }
     }
 
     /// What to commit so that those parts are forgotten, and their directories await the reaper.
@@ -236,11 +232,8 @@ impl Retention {
             self.add_own_dirs(app, &mut ending);
         }
         is_gone |= is_guest && kept.is_empty() && executors == 0;
-        for leftover in self.leftovers.of_app(app) {
-            if covers(Part::Dir(leftover.dir.clone())) && !self.shuffle.is_in_use(&leftover.place) {
-                ending.dirs.push(leftover.dir.clone());
-            }
-        }
+        let left = self.leftovers.of_app(app).into_iter().map(|leftover| leftover.dir.clone());
+        ending.dirs.extend(left.filter(|dir| covers(Part::Dir(dir.clone()))));
         let record =
             |dir: &String| Change::put(&EndRecord { app: app.into(), dir: dir.clone(), by });
         // These come first, so that no search finds a directory without any owner.

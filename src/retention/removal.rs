@@ -81,9 +81,7 @@ async fn await_reaper(retention: &Retention, removal: &mut Removal) {
     while !removal.removed && removal.error.is_none() && began.elapsed() < REMOVAL_SLICE {
         sleep(RETRY_DELAY).await;
         let mut left = retention.leftovers.of_app(id);
-        left.retain(|leftover| {
-            leftover.end().is_some() && !retention.shuffle.is_in_use(&leftover.place)
-        });
+        left.retain(|leftover| leftover.end().is_some());
         let (fenced, left): (Vec<_>, Vec<_>) =
             left.iter().partition(|leftover| retention.shuffle.disks[leftover.place.0].is_fenced());
         let errors: Option<Vec<_>> = left.iter().map(|each| retention.obstacle(each)).collect();

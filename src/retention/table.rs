@@ -39,6 +39,8 @@ pub struct Report {
     pub fetches: u64,
     /// It rises with each registration.
     pub newest_executor: u64,
+    /// Whether a new run waits for its name, so that a source may mean that run.
+    pub is_contested: bool,
     pub holdings: Vec<Holding>,
 }
 
@@ -111,7 +113,8 @@ impl Table {
         let heard = || self.testimonies.iter().filter(|(_, (_, until))| now <= *until);
         let says_ended = |source| heard().find(|t| *t.0 == source && t.1.0.ended.contains(name));
 
-        let witnesses = heard().filter(|(_, (said, _))| said.running.contains(name)).map(|t| *t.0);
+        let names_it = |said: &Testimony| !report.is_contested && said.running.contains(name);
+        let witnesses = heard().filter(|(_, (said, _))| names_it(said)).map(|heard| *heard.0);
         let terms = report.holdings.iter().filter_map(|holding| {
             let (end, term) = holding.term.filter(|(end, _)| *end != End::Orphan)?;
             let sign = if end == End::Lease { Sign::Lease } else { Sign::Term };

@@ -122,6 +122,7 @@ fn identify(shared: &Shared, proof: &Proof, dir: &str) -> Result<(String, Option
         id = format!("{tenant}/{name}");
     }
     if is_here(&id) || is_expected(&id) {
+        shuffle.claims.contest(&id);
         return Err(refused("an application with this id is on the node, with another secret"));
     }
     Ok((id, Some(proof.secret.clone())))

@@ -45,6 +45,8 @@ record!(ClaimRecord, "claim", app: app, key: |r| r.dir.clone());
 struct Lease {
     record: LeaseRecord,
     renewals: u64,
+    /// Whether its tenant has claimed its id with another secret since the last renewal.
+    is_contested: bool,
     places: HashMap<Place, Reservation>,
     /// From its first claim on.
     tenant: Option<(Option<String>, Reservation)>,
@@ -193,9 +195,22 @@ impl Claims {
     /// Returns whether the application has a lease.
     pub fn renew(&self, app_id: &str) -> bool {
         self.state.lock().leases.get_mut(app_id).is_some_and(|lease| {
-            lease.renewals += 1;
+            (lease.renewals, lease.is_contested) = (lease.renewals + 1, false);
             !lease.record.has_ended
         })
+    }
+
+    pub fn contest(&self, app_id: &str) {
+        self.state.lock().leases.entry(app_id.into()).and_modify(|lease| lease.is_contested = true);
+    }
+
+    pub fn is_contested(&self, app_id: &str) -> bool {
+        self.state.lock().leases.get(app_id).is_some_and(|lease| lease.is_contested)
+    }
+
+    /// The share of the memory for registrations that a directory counts against.
+    pub fn share(&self, app_id: &str, dir: &Path) -> Arc<Budget> {
+        self.state.lock().share(&self.registry, app_id, dir)
     }
 
     /// With the number of its renewals.

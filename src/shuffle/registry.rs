@@ -278,8 +278,11 @@ impl Registry {
         state.apps.get(app_id).into_iter().flat_map(|e| e.executors.values().cloned()).collect()
     }
 
+    /// Of an executor that has run on this node.
     pub(super) fn any_place(&self, app_id: &str) -> Option<Place> {
-        Some(self.state.read().apps.get(app_id)?.executors.values().next()?.place(0))
+        let state = self.state.read();
+        let mut executors = state.apps.get(app_id)?.executors.values();
+        Some(executors.find(|executor| executor.copy_name().is_none())?.place(0))
     }
 
     /// Unless all its executors are absent.

@@ -114,3 +114,13 @@ fn what_a_killed_peer_had_not_finished_goes_when_the_copy_resumes() {
     wait_until("the unfinished file to go", || !unfinished.exists());
     driver.assert_reads_from(&peer, &outputs);
 }
+
+#[test]
+fn an_application_whose_copy_a_peer_holds_can_start_an_executor_there() {
+    let (peer, app) = (peer(), App { id: APP, ..RED });
+    let (driver, outputs) = adopt(&peer, 600);
+    let executor = app.executor(&peer, "2");
+    app.claim(&peer, &executor).unwrap();
+    peer.connect().register(&executor.registration).unwrap();
+    driver.assert_reads_from(&peer, &outputs);
+}

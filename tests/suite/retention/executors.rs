@@ -6,7 +6,7 @@ use faro::internals::wire::Message;
 
 use super::evidence::{Idler, outlast_a_lease};
 use super::{App, open_launcher, wait_for_entry};
-use crate::operations::has_dirs;
+use crate::operations::{has_dirs, run};
 use crate::support::{ExecutorDirs, Faro, Launcher, Outputs, wait_until};
 
 const SCRAPS: [&str; 6] = [
@@ -113,4 +113,27 @@ fn an_executor_runs_for_as_long_as_any_of_its_processes() {
     assert!(spills.iter().all(|file| file.exists()));
     drop(process);
     wait_until_deleted(&spills);
+}
+
+#[test]
+fn the_directory_that_a_killed_worker_made_goes_with_the_application() {
+    let (faro, app) = (watchful().start(), App::unique());
+    let homes = |uuid: char| {
+        let home = format!("spark-1/executor-{}", uuid.to_string().repeat(36));
+        Vec::from_iter(faro.launcher.roots.iter().map(|root| root.join(&home)))
+    };
+    let [(process, old), (_running, _)] = [("1", 'a'), ("2", 'b')].map(|(id, uuid)| {
+        let executor = ExecutorDirs::create(app.id, id, &homes(uuid));
+        let process = Idler::executor(app, id);
+        faro.connect().register(&executor.registration).unwrap();
+        (process, executor)
+    });
+    std::fs::create_dir(homes('a')[0].join("spark-jars")).unwrap();
+    running(&faro, app, []);
+    let spills = spill(&old);
+    drop(process);
+    wait_until_deleted(&spills);
+    running(&faro, app, []);
+    run(&faro, &["apps", "remove", app.id, "--force"]).expect(0, app.id);
+    assert!(!homes('a').iter().chain(&homes('b')).any(|home| home.exists()));
 }

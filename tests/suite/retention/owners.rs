@@ -1,9 +1,15 @@
 //! Nobody is locked out by executors that have gone, or by what another tenant does.
 
+use std::process::Command;
 use std::time::Duration;
 
-use faro::internals::wire::Message;
+use faro::internals::retention::verdict::End;
+use faro::internals::retention::{EndRecord, Leftovers};
+use faro::internals::shuffle::{Settling, Shuffle, ShuffleOptions};
+use faro::internals::state::Change;
+use faro::internals::wire::{Message, Proof};
 
+use super::evidence::Idler;
 use super::{App, BLUE, RED, apps, assert_refused, launcher, open_launcher, problems};
 use crate::operations::run;
 use crate::support::{ExecutorDirs, Faro, Launcher, Outputs, wait_until};
@@ -152,4 +158,68 @@ fn a_claim_costs_the_same_beside_thousands_of_executors() {
     }
     let crowded = cost_of_a_claim(&faro);
     assert!(crowded < 2 * alone, "{alone:?} alone, and {crowded:?} in the crowd");
+}
+
+#[test]
+fn an_end_takes_nothing_that_another_tenant_has_left_under_the_same_id() {
+    // With the default interval it searches its disks only at its start.
+    let mut faro =
+        Launcher::default().args(["--leases"]).conf("spark.authenticate", "true").start();
+    RED.start(&faro);
+    faro.kill();
+    std::fs::remove_dir_all(&faro.launcher.state_dir).unwrap();
+    let faro = faro.launcher.start();
+    wait_until("the search", || problems(&faro).contains(RED.id));
+    NAMESAKE.start(&faro);
+    NAMESAKE.end(&mut NAMESAKE.connect(&faro).unwrap()).unwrap();
+    wait_until("the namesake to go", || !NAMESAKE.has_files(&faro.launcher));
+    super::wait_for_entry(&faro, RED.id, "verdict", "unknown");
+    assert!(RED.homes(&faro.launcher).iter().all(|home| home.exists()));
+}
+
+#[test]
+fn a_new_run_with_the_same_id_does_not_keep_the_lease_that_it_waits_for() {
+    let (faro, first) = (launcher().start(), App::unique().brief());
+    first.start(&faro);
+    let second = App { secret: BLUE.secret, ..first };
+    let _process = Idler::executor(second, "1");
+    let outputs = Outputs::write(second.executor(&faro, "1"), [[100]]);
+    let is_taken = || second.claim(&faro, &outputs.executor).is_ok();
+    assert!(!is_taken());
+    faro.launcher.clock.run_until("the first lease to run out", is_taken);
+    let mut connection = second.connect(&faro).unwrap();
+    connection.register(&outputs.executor.registration).unwrap();
+    outputs.assert_served(&mut connection);
+}
+
+#[test]
+fn what_a_tenant_leaves_behind_counts_against_its_own_share() {
+    let roots = vec!["/".into()];
+    let options = ShuffleOptions { roots, index_cache_bytes: 0 };
+    let shuffle = Shuffle::within(128 << 20, options, Settling::default());
+    let leftovers = Leftovers::new(shuffle.clone());
+    let claim = |tenant: &str, number: usize| {
+        let (app_id, secret) = (format!("spark-{number}"), String::new());
+        let dirs = vec![format!("/{tenant}/blockmgr-{number}{}", "x".repeat(4000))];
+        let proof = Proof { app_id, secret, lease_seconds: 10, dirs };
+        shuffle.claims.claim(&proof.app_id, &proof, "").map(|_| proof)
+    };
+    for Proof { app_id: app, mut dirs, .. } in (0..).map_while(|n| claim("greedy", n).ok()) {
+        let end = EndRecord { app, dir: dirs.remove(0), by: End::Driver };
+        leftovers.apply(&Change::put(&end)).unwrap();
+    }
+    claim("other", 0).map(drop).unwrap();
+}
+
+#[test]
+fn a_directorys_name_stays_text_in_the_command_that_status_gives() {
+    let faro = open_launcher().start();
+    let home = faro.launcher.roots[0].join("team/faro-app---force x; echo 'ran'");
+    std::fs::create_dir_all(home.join("blockmgr-1/0c")).unwrap();
+    wait_until("the report", || problems(&faro) != "[]");
+    let problem = super::status(&faro)["problems"][0].as_str().unwrap().to_owned();
+    let words = problem.split_once("run: faro ").unwrap().1;
+    let script = format!("printf '%s\\n' {words}");
+    let printed = Command::new("sh").args(["-c", &script]).output().unwrap().stdout;
+    assert_eq!(String::from_utf8(printed).unwrap(), "apps\nremove\n--\n--force x; echo 'ran'\n");
 }

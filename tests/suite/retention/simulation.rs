@@ -186,7 +186,12 @@ impl World {
         let mut verdicts = Vec::new();
         for (id, app) in self.apps.iter_mut().enumerate() {
             let (fetches, holdings) = (app.fetches, Self::holdings(app));
-            let report = Report { fetches, newest_executor: app.is_recorded.into(), holdings };
+            let report = Report {
+                fetches,
+                newest_executor: app.is_recorded.into(),
+                holdings,
+                ..Report::default()
+            };
             let judgement = self.table.review(&id.to_string(), report, self.wall_clock);
             for (part, verdict) in judgement.parts {
                 let Verdict::Ended(end) = verdict else { continue };
