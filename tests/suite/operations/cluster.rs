@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::process::Stdio;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, RwLock, mpsc};
+use std::sync::{Arc, Mutex, RwLock, mpsc};
 use std::time::Duration;
 
 use faro::internals::limits::cluster::{PAGE_BYTES_MAX, PAGE_COMMAS_MAX, PAGES_BYTES_MAX};
@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use super::labels::{HOSTILE, assert_only_text};
 use super::mock_node::{self, OK, activity, node, overlay, saying, showing, status};
 use super::{HELD_BYTES, NO, Said, application, fetch};
-use crate::support::{Clock, Faro, PATIENCE, faro_command, refusing_address};
+use crate::support::{Clock, Faro, PATIENCE, faro_command, refusing_address, wait_until};
 
 const VIEWS: [&[&str]; 5] = [
     &["status"],
@@ -167,20 +167,27 @@ fn a_node_that_missed_the_first_sample_is_not_waited_for_again() {
 #[test]
 fn stalled_nodes_are_waited_for_together_in_bounded_memory_and_a_sound_one_is_heard() {
     let count = 2 * PAGES_BYTES_MAX / PAGE_BYTES_MAX + 1;
-    let (padding, gate) = (Arc::new(vec![b' '; PAGE_BYTES_MAX - 9999]), Arc::new(RwLock::new(())));
+    let most = format!("HTTP/1.1 200 OK\r\nContent-Length: {PAGE_BYTES_MAX}\r\n\r\n");
+    let most = Arc::new(most + &" ".repeat(PAGE_BYTES_MAX - 1));
+    let (turn, gate) = (Arc::new(Mutex::new(0)), Arc::new(RwLock::new(())));
     let (sent, all_sent) = mpsc::channel();
-    let answering = |start: String, stalls: bool| {
-        let (padding, gate, sent) = (padding.clone(), gate.clone(), sent.clone());
+    let stalling = |_| {
+        let (most, turn, gate, sent) = (most.clone(), turn.clone(), gate.clone(), sent.clone());
         node(move |mut socket, _| {
-            let _ = socket.write_all(start.as_bytes()).and_then(|()| socket.write_all(&padding));
-            let _ = sent.send(());
-            if stalls {
-                drop(gate.read());
-            }
+            // One at a time, so that whole pages fill the room.
+            let mut finished = turn.lock().unwrap();
+            *finished += usize::from(socket.write_all(most.as_bytes()).is_ok());
+            drop((finished, sent.send(())));
+            drop(gate.read());
         })
     };
-    let mut nodes: Vec<_> = (0..count).map(|_| answering(format!("{OK}?"), true)).collect();
-    nodes.push(answering(format!("{OK}{}", status(json!({}))), false));
+    let mut nodes: Vec<_> = (0..count).map(stalling).collect();
+    // It comes last, and so finds no room for its page at first.
+    let page = format!("{OK}{}{}", status(json!({})), " ".repeat(200_000));
+    nodes.push(node(move |mut socket, _| {
+        wait_until("the others to stall", || *turn.lock().unwrap() == count);
+        let _ = (socket.write_all(page.as_bytes()), sent.send(()));
+    }));
 
     let stall = gate.write().unwrap();
     let args = ["status", "--json", "--nodes", &nodes.join(","), "--node-timeout", "10m"];
@@ -195,23 +202,6 @@ fn stalled_nodes_are_waited_for_together_in_bounded_memory_and_a_sound_one_is_he
     let peak = memory.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1).unwrap();
     assert!(peak.parse::<usize>().unwrap() << 10 < PAGES_BYTES_MAX * 7 / 4, "{peak} KiB");
     assert_eq!(names(&report["nodes"]), nodes[count..]);
-}
-
-/// None ends its first answer before all have sent theirs, so some find no room.
-#[test]
-fn sound_nodes_are_all_heard_although_their_pages_do_not_fit_together() {
-    let count = PAGES_BYTES_MAX / PAGE_BYTES_MAX + 3;
-    let all_sent = Arc::new(std::sync::Barrier::new(count));
-    let page = status(json!({"unknown": "x".repeat(PAGE_BYTES_MAX - 9999)}));
-    let page = Arc::new(format!("{OK}{page}"));
-    let answer = move |mut socket: std::net::TcpStream, number| {
-        socket.write_all(page.as_bytes()).unwrap();
-        if number == 0 {
-            all_sent.wait();
-        }
-    };
-    let nodes: Vec<_> = (0..count).map(|_| node(answer.clone())).collect();
-    over(&nodes, &["status"]).expect(0, &format!("{count} of {count} nodes answered"));
 }
 
 #[test]
