@@ -69,6 +69,8 @@ pub const INDEX_SLICE_ENTRIES: u32 = 512;
 pub const INDEX_ZEROS_CHECKED_MAX: u32 = 1 << 19;
 /// Indexes that are watched for a second because their times stay fresh, at about 100 bytes each.
 pub const WATCHED_PAIRS_MAX: usize = 8 * KIB;
+/// Each look at one reads it whole. A wider one, of 250,000 partitions, is judged by its times.
+pub const WATCHED_INDEX_BYTES_MAX: u64 = 2 << 20;
 
 // Read-ahead
 

@@ -26,16 +26,17 @@ pub use owners::{Retention, Scope};
 
 /// Never returns.
 pub async fn run(retention: &Retention) {
-    let reaping = async {
-        // What an earlier process condemned may have come to life since.
-        processes::look(retention).await;
-        reaper::run(retention).await;
-    };
+    let consult = async || tokio::join!(live_list::consult(retention), master::consult(retention));
     let asking = async {
         loop {
-            tokio::join!(live_list::consult(retention), master::consult(retention));
             tokio::time::sleep(retention.options.interval).await;
+            consult().await;
         }
     };
-    tokio::join!(reaping, asking, strays::run(retention), executors::run(retention));
+    let reaping = async {
+        // Every source is heard first. What an earlier process condemned may have come to life.
+        tokio::join!(processes::look(retention), consult());
+        tokio::join!(reaper::run(retention), asking);
+    };
+    tokio::join!(reaping, strays::run(retention), executors::run(retention));
 }

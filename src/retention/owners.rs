@@ -2,6 +2,7 @@
 //! Touches no disk.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
@@ -17,6 +18,7 @@ use crate::rpc::Shared;
 use crate::shuffle::layout::{is_block_dir, is_home};
 use crate::shuffle::{Place, Shuffle};
 use crate::state::{Change, ExecutorRecord};
+use crate::wire::RegisterExecutor;
 
 pub struct Retention {
     pub(super) shared: Arc<Shared>,
@@ -79,10 +81,23 @@ impl Retention {
         self.table.lock().hear(source, testimony, lasts);
     }
 
-    /// For a source that faro asks. One that fails says nothing, which proves nothing.
+    /// For a source that faro asks. One that fails proves no end.
     pub(super) fn hear_answer(&self, source: Sign, answer: Result<Testimony, String>) {
         self.set_problem(source, answer.as_ref().err().cloned());
-        self.hear(source, answer.unwrap_or_default(), Duration::MAX);
+        match answer {
+            Err(_) if source == Sign::Master => self.table.lock().doubt_ends(source),
+            answer => self.hear(source, answer.unwrap_or_default(), Duration::MAX),
+        }
+    }
+
+    /// The applications that only a recent fetch shows to be alive, for a successor.
+    pub fn fetched(&self) -> Vec<String> {
+        let is_fetched = |id: &String| self.review(id).verdict.sign() == Some(Sign::Fetch);
+        self.ids().into_iter().filter(is_fetched).collect()
+    }
+
+    pub fn note_fetches(&self, ids: Vec<String>) {
+        ids.into_iter().for_each(|id| self.table.lock().note_fetch(id));
     }
 
     pub(super) fn set_problem(&self, source: Sign, problem: Option<String>) {
@@ -274,6 +289,19 @@ impl Retention {
                 None => _ = doomed.insert(place),
             }
         }
+        // An executor is not served while one of its roots is left out, and its files go all the same.
+        for record in self
+            .shared
+            .store
+            .records_of::<ExecutorRecord>(app, |exec| registry.get(app, exec).is_none())
+        {
+            let dirs = RegisterExecutor::from(record).local_dirs;
+            let dirs = dirs.iter().map(Path::new).filter(|dir| is_block_dir(dir));
+            let homes = dirs.map(|dir| dir.parent().filter(|up| is_home(up, app)).unwrap_or(dir));
+            ending.dirs.extend(homes.map(|dir| dir.to_string_lossy().into()));
+        }
         ending.dirs.extend(doomed.iter().map(|place| disks.text_of(place)));
+        ending.dirs.sort();
+        ending.dirs.dedup();
     }
 }

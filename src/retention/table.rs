@@ -95,6 +95,16 @@ impl Table {
         self.testimonies.insert(source, (testimony, self.now.saturating_add(lasts)));
     }
 
+    /// For a source that has failed. What it knew to be running may well be running still.
+    pub fn doubt_ends(&mut self, source: Sign) {
+        self.testimonies.entry(source).and_modify(|(said, _)| said.ended.clear());
+    }
+
+    /// For a fetch that a predecessor has served.
+    pub fn note_fetch(&mut self, app_id: String) {
+        self.rows.entry(app_id).or_default().fetched_at = Some(self.now);
+    }
+
     /// How many applications a source says have ended.
     pub fn ended_by(&self, source: Sign) -> usize {
         self.testimonies.get(&source).map_or(0, |(said, _)| said.ended.len())
@@ -161,7 +171,9 @@ impl Table {
         };
         let parts: Vec<_> = report.holdings.into_iter().map(judge_part).collect();
         let weight = |(part, verdict): &&(Part, Verdict)| {
-            (*part == Part::Own, verdict.sign().is_some(), !matches!(verdict, Verdict::Ended(_)))
+            let (stays, is_ended) =
+                (*verdict == Verdict::Unknown(None), matches!(verdict, Verdict::Ended(_)));
+            (*part == Part::Own, verdict.sign().is_some(), stays, !is_ended)
         };
         let verdict = parts.iter().max_by_key(weight).map_or(Verdict::Unknown(None), |part| part.1);
         if parts.is_empty() {

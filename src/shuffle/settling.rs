@@ -14,7 +14,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use quick_cache::sync::Cache;
 
 use super::beneath::Stamp;
-use crate::limits::{WATCHED_PAIRS_MAX, WHOLE_INDEX_ENTRIES_MAX};
+use crate::limits::{WATCHED_INDEX_BYTES_MAX, WATCHED_PAIRS_MAX};
 
 /// How long files must have lain in place before they are taken for a pair.
 #[derive(Debug, Clone, Copy)]
@@ -99,8 +99,7 @@ impl Pairing {
 
     /// The index's birth and bytes, and both inodes. `None` where that cannot be had, or not cheaply.
     fn likeness(&self, file: &File, index: &Stamp, data: Option<&Stamp>) -> Option<u64> {
-        let len =
-            Some(index.identity.len).filter(|len| len / 8 <= WHOLE_INDEX_ENTRIES_MAX.into())?;
+        let len = Some(index.identity.len).filter(|len| *len <= WATCHED_INDEX_BYTES_MAX)?;
         let mut bytes = vec![0; len as usize];
         file.read_exact_at(&mut bytes, 0).ok()?;
         let inodes = [Some(index), data].map(|file| file.map(|file| file.identity.without_time()));

@@ -116,6 +116,11 @@ impl Store {
         self.0.state.lock().queue.records.holds(change)
     }
 
+    /// An application's records of one kind, chosen by their keys.
+    pub fn records_of<R: Record>(&self, app: &str, is_wanted: impl Fn(&str) -> bool) -> Vec<R> {
+        self.0.state.lock().queue.records.of(app, is_wanted)
+    }
+
     /// Whether the application's records stay off the disk.
     pub fn keeps_in_memory(&self, app_id: &str) -> bool {
         self.0.state.lock().queue.records.keeps_in_memory(app_id)

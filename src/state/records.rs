@@ -8,7 +8,7 @@ use std::cmp::Ordering;
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use super::record::{Change, RowId};
+use super::record::{Change, Record, RowId};
 
 struct Row {
     id: RowId,
@@ -71,10 +71,7 @@ impl Records {
             }
             Change::Remove { id } => _ = self.rows.remove(id),
             Change::RemoveApp { app } => {
-                let first = RowId { app: Some(app.clone()), kind: "".into(), key: "".into() };
-                let rows = self.rows.range::<RowId, _>(&first..);
-                let rows: Vec<_> =
-                    rows.take_while(|row| row.id.app == first.app).cloned().collect();
+                let rows: Vec<_> = self.rows_of(app).cloned().collect();
                 rows.iter().for_each(|row| _ = self.rows.remove(&row.id));
                 self.memory_only.remove(app);
             }
@@ -84,6 +81,16 @@ impl Records {
             }
         }
         true
+    }
+
+    fn rows_of(&self, app: &str) -> impl Iterator<Item = &Arc<Row>> {
+        let first = RowId { app: Some(app.into()), kind: "".into(), key: "".into() };
+        self.rows.range::<RowId, _>(&first..).take_while(move |row| row.id.app == first.app)
+    }
+
+    pub fn of<R: Record>(&self, app: &str, is_wanted: impl Fn(&str) -> bool) -> Vec<R> {
+        let rows = self.rows_of(app).filter(|row| row.id.kind == R::KIND && is_wanted(&row.id.key));
+        rows.filter_map(|row| row.change().puts()).collect()
     }
 
     /// Whether `change` puts a record that is here as it is.

@@ -124,6 +124,7 @@ impl Predecessor {
                 differences.push(Difference::shut_out_node_manager(caller.uid));
             }
         }
+        node.retention.note_fetches(self.terms.fetched.take().unwrap_or_default());
         judge(&differences, &options.allowed_changes)?;
         self.receive_offer().await
     }

@@ -58,6 +58,7 @@ impl Takeover {
             promises: Promises::of(node),
             admin_is_activated: status.admin_is_activated,
             node_manager: *node.node_manager.lock(),
+            fetched: Some(node.retention.fetched()),
         };
         let records = node.store.start_journal();
         Ok(Self { terms, store: node.store.clone(), records, _permit: permit })

@@ -27,6 +27,8 @@ pub struct Terms {
     pub admin_is_activated: bool,
     /// Who sent the NodeManager's last report. The successor must admit that user too.
     pub node_manager: Option<Caller>,
+    /// The applications that have fetched lately. Version 1 does not say.
+    pub fetched: Option<Vec<String>>,
 }
 
 /// The lines that follow that answer, in their order.

@@ -217,3 +217,11 @@ fn every_command_gives_the_same_verdict_and_reason() {
     run(&faro, &["apps"]).expect(0, reason);
     run(&faro, &["decommission", "--timeout", "0"]).expect(NO, reason);
 }
+
+#[test]
+fn a_fetch_shows_life_across_a_takeover() {
+    let (faro, app) = (Launcher::default().start(), App::unique());
+    let outputs = app.start_without_jar(&faro);
+    outputs.assert_served(&mut faro.connect());
+    assert_only_force_removes(&faro.successor(), app, &outputs);
+}

@@ -85,6 +85,11 @@ impl Master {
         *self.page.lock() = response.into();
     }
 
+    /// It answers nobody until this is dropped.
+    pub fn hold(&self) -> impl Sized {
+        self.page.lock()
+    }
+
     /// Waits until faro has read the present answer, and has come back for more.
     pub fn wait_until_read(&self) {
         let before = self.requests.load(Relaxed);

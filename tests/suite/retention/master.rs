@@ -2,9 +2,12 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::thread::sleep;
+use std::time::Duration;
 
+use super::app::BRIEF_SECONDS;
 use super::evidence::{Master, outlast_a_lease};
-use super::{entry, open_launcher, wait_for_entry};
+use super::{App, entry, open_launcher, wait_for_entry};
 use crate::operations::{NO, has_dirs, mock_node, run};
 use crate::support::{ExecutorDirs, Faro, Launcher, Outputs, refusing_address, wait_until};
 
@@ -79,4 +82,48 @@ fn of_two_masters_that_both_lead_the_one_that_runs_the_application_is_believed()
 fn an_address_that_is_no_web_ui_is_refused_at_the_start() {
     let said = Launcher::default().args(["--master", "spark://127.0.0.1:7077"]).refusal();
     assert!(said.contains("--master") && said.contains("http"), "{said}");
+}
+
+#[test]
+fn a_master_that_stops_answering_still_vouches_for_what_it_was_running() {
+    let master = Master::start();
+    master.says("ALIVE", &[RUNNING], &[]);
+    let faro = open_launcher().args(["--master", &master.url]).start();
+    let (outputs, _) = application(&faro, RUNNING);
+    wait_for_entry(&faro, RUNNING, "alive_by", "master");
+    master.answers("");
+    run(&faro, &["apps", "remove", RUNNING]).expect(1, "--force");
+    outputs.assert_served(&mut faro.connect());
+}
+
+#[test]
+fn a_new_process_ends_nothing_before_the_master_has_answered() {
+    let (master, app) = (Master::start(), App::unique().brief());
+    master.says("ALIVE", &[app.id], &[]);
+    let mut faro = open_launcher().args(["--master", &master.url]).start();
+    let outputs = app.start(&faro);
+    faro.kill();
+    let slowness = master.hold();
+    let faro = faro.launcher.start();
+    // Six leases, which take less than the ten real seconds that a Master has.
+    faro.launcher.clock.hurry(|| sleep(Duration::from_secs(BRIEF_SECONDS.into()) * 6 / 20));
+    drop(slowness);
+    wait_for_entry(&faro, app.id, "alive_by", "master");
+    outputs.assert_served(&mut faro.connect());
+}
+
+#[test]
+fn an_end_takes_the_files_of_an_executor_whose_root_was_dropped_for_a_while() {
+    let mut faro = open_launcher().start();
+    let (_, homes) = application(&faro, ENDED);
+    let (whole, mut partial) = (faro.launcher.clone(), faro.launcher.clone());
+    partial.roots.truncate(1);
+    faro.kill();
+    let mut faro = partial.start();
+    faro.executor(ENDED, "1");
+    run(&faro, &["apps", "remove", ENDED]).expect(0, ENDED);
+    assert!(!homes[0].exists() && homes[1].exists());
+    faro.kill();
+    let _faro = whole.start();
+    wait_until("the rest to go", || !homes[1].exists());
 }

@@ -36,8 +36,10 @@ fn link(path: &Path) {
 #[test]
 fn maps_whose_times_never_come_to_rest_are_served() {
     let faro = Faro::start();
-    let (executor, changes) = (faro.executor(APP, EXECUTOR), [chmod, touch, link]);
+    let (executor, changes) = (faro.executor(APP, EXECUTOR), [chmod, touch, link, touch]);
     (0..3).for_each(|map| _ = executor.write_map(0, map, &["first", "second"]));
+    // An index that is too wide to be cached whole.
+    executor.write_map(0, 3, &["second"; 10_000]);
     let change_all = || {
         for kind in ["index", "data"] {
             thread::sleep(Duration::from_millis(100));
@@ -50,9 +52,9 @@ fn maps_whose_times_never_come_to_rest_are_served() {
     let is_served = AtomicBool::new(false);
     thread::scope(|scope| {
         scope.spawn(|| wait_until("the blocks", || (change_all(), is_served.load(Relaxed)).1));
-        let fetched = faro.connect().fetch(&executor.column(0, 0..3, 1));
+        let fetched = faro.connect().fetch(&executor.column(0, 0..4, 1));
         is_served.store(true, Relaxed);
-        assert_eq!(fetched.unwrap(), [b"second"; 3]);
+        assert_eq!(fetched.unwrap(), [b"second"; 4]);
     });
 }
 
