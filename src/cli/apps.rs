@@ -4,10 +4,10 @@ use std::process::ExitCode;
 
 use serde::Deserialize;
 
-use super::cluster::{self, NodeArgs};
-use super::output::{Format, Table, ago, alive, answer, bytes, count, counted};
-use super::shuffles::{self, ShufflesArgs};
-use super::{ControlArgs, Outcome, block_on};
+use super::cluster::ViewArgs;
+use super::output::{Table, ago, alive, answer, bytes, count, counted};
+use super::shuffles::ShufflesArgs;
+use super::{Outcome, block_on, cluster, shuffles};
 use crate::metrics::printable;
 use crate::operator::control::Request;
 use crate::operator::reports::{AppReport, AppsReport};
@@ -18,11 +18,7 @@ pub struct AppsArgs {
     #[command(subcommand)]
     command: Option<Command>,
     #[command(flatten)]
-    control: ControlArgs,
-    #[command(flatten)]
-    format: Format,
-    #[command(flatten)]
-    nodes: NodeArgs,
+    view: ViewArgs,
 }
 
 #[derive(clap::Subcommand)]
@@ -45,18 +41,18 @@ struct RemoveArgs {
     force: bool,
 }
 
-pub fn run(AppsArgs { command, control, format, nodes }: AppsArgs) -> Outcome {
+pub fn run(AppsArgs { command, view }: AppsArgs) -> Outcome {
     match command {
-        None => block_on(list(&control, &nodes, format)),
-        Some(Command::Shuffles(args)) => block_on(shuffles::run(args, &control, &nodes, format)),
-        Some(Command::Remove(_)) if nodes.names_any() => {
+        None => block_on(list(view)),
+        Some(Command::Shuffles(args)) => block_on(shuffles::run(args, view)),
+        Some(Command::Remove(_)) if view.nodes.names_any() => {
             Err("the admin ports only read; run faro apps remove on each node".into())
         }
-        Some(Command::Remove(args)) => block_on(remove(args, &control, format)),
+        Some(Command::Remove(args)) => block_on(remove(args, view)),
     }
 }
 
-async fn list(control: &ControlArgs, nodes: &NodeArgs, format: Format) -> Outcome {
+async fn list(ViewArgs { control, format, nodes }: ViewArgs) -> Outcome {
     if let Some(cluster) = nodes.cluster().await? {
         return cluster::apps::run(&cluster, format).await;
     }
@@ -96,7 +92,7 @@ pub fn problems(report: &AppsReport) -> Vec<String> {
     report.problems.iter().map(|problem| format!("PROBLEM: {problem}")).collect()
 }
 
-async fn remove(args: RemoveArgs, control: &ControlArgs, format: Format) -> Outcome {
+async fn remove(args: RemoveArgs, ViewArgs { control, format, .. }: ViewArgs) -> Outcome {
     #[derive(Deserialize)]
     struct Reply {
         removal: Removal,

@@ -52,7 +52,7 @@ enum Command {
     /// Run the shuffle service
     Serve(Box<serve::ServeArgs>),
     /// Show the running faro, or many, at a glance, and whatever needs attention
-    Status(status::StatusArgs),
+    Status(cluster::ViewArgs),
     /// Watch the busiest applications and disks, or the slowest of many nodes
     Top(top::TopArgs),
     /// Say which nodes slow an application's fetches, why, and what to do

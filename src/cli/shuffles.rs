@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::cluster::{Answer, Answers, NodeArgs, Silent};
-use super::output::{Format, Table, ago, answer, bytes, clip, counted, sum};
-use super::{ControlArgs, Outcome};
+use super::Outcome;
+use super::cluster::{Answer, Answers, Silent, ViewArgs};
+use super::output::{Table, ago, answer, bytes, clip, counted, sum};
 use crate::limits::cluster::NODE_PROBLEMS_SHOWN_MAX;
 use crate::limits::operations::COUNT_DEADLINE;
 use crate::metrics::printable;
@@ -30,12 +30,8 @@ struct Listing {
     not_answering: Vec<Silent>,
 }
 
-pub async fn run(
-    ShufflesArgs { id }: ShufflesArgs,
-    control: &ControlArgs,
-    nodes: &NodeArgs,
-    format: Format,
-) -> Outcome {
+pub async fn run(ShufflesArgs { id }: ShufflesArgs, view: ViewArgs) -> Outcome {
+    let ViewArgs { control, format, nodes } = view;
     let (mut lines, mut listing) = match nodes.cluster().await? {
         Some(cluster) => {
             let answers = cluster.get("/shuffles", COUNT_DEADLINE).await;

@@ -1,23 +1,13 @@
 //! `faro status`: the running faro at a glance.
 
-use super::cluster::{self, NodeArgs};
-use super::output::{Format, Table, answer, bytes, count, counted, mean_time, uptime};
-use super::{ControlArgs, Outcome, block_on};
+use super::cluster::ViewArgs;
+use super::output::{Table, answer, bytes, count, counted, mean_time, uptime};
+use super::{Outcome, block_on, cluster};
 use crate::operator::checkup::user_name;
 use crate::operator::control::Request;
 use crate::operator::reports::{NodeReport, RetentionReport, SweeperReport};
 
-#[derive(clap::Args)]
-pub struct StatusArgs {
-    #[command(flatten)]
-    control: ControlArgs,
-    #[command(flatten)]
-    format: Format,
-    #[command(flatten)]
-    nodes: NodeArgs,
-}
-
-pub fn run(StatusArgs { control, format, nodes }: StatusArgs) -> Outcome {
+pub fn run(ViewArgs { control, format, nodes }: ViewArgs) -> Outcome {
     block_on(async {
         if let Some(cluster) = nodes.cluster().await? {
             return cluster::status::run(&cluster, format).await;

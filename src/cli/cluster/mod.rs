@@ -17,11 +17,23 @@ use tokio::sync::Semaphore;
 
 use self::http::PageReader;
 use self::nodes::Address;
-use super::output::{clip, count, counted};
+use super::ControlArgs;
+use super::output::{Format, clip, count, counted};
 use crate::limits::cluster::{NODE_DEADLINE, NODES_MAX};
 use crate::metrics::process::raise_descriptor_limit;
 
 const LOCAL_FLAGS: [&str; 2] = ["state_dir", "port"];
+
+/// The flags of a command that shows this node or many.
+#[derive(clap::Args)]
+pub struct ViewArgs {
+    #[command(flatten)]
+    pub control: ControlArgs,
+    #[command(flatten)]
+    pub format: Format,
+    #[command(flatten)]
+    pub nodes: NodeArgs,
+}
 
 /// The flags that name a cluster's nodes. Together they name all that any of them does.
 #[derive(clap::Args)]

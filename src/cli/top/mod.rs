@@ -5,15 +5,16 @@ mod rates;
 mod view;
 mod waiting;
 
-use std::io::{self, IsTerminal, Write};
+use std::io;
+use std::io::{IsTerminal, Write};
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use crossterm::event::{self, Event, KeyCode, KeyModifiers};
+use crossterm::event::{Event, KeyCode, KeyModifiers};
 use crossterm::style::{Attribute, Print, SetAttribute};
-use crossterm::terminal::{self, Clear, ClearType};
-use crossterm::{cursor, execute, queue};
+use crossterm::terminal::{Clear, ClearType};
+use crossterm::{cursor, event, execute, queue, terminal};
 use serde::Serialize;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
@@ -26,10 +27,11 @@ use self::view::Line;
 pub use self::view::flow;
 pub use self::waiting::{Cause, Waiting};
 use super::args::time_from;
-use super::cluster::{Cluster, NodeArgs};
+use super::cluster::{Cluster, ViewArgs};
 use super::output::{Format, answer};
-use super::{ControlArgs, Outcome, block_on};
-use crate::operator::control::{self, ControlError, Request};
+use super::{Outcome, block_on};
+use crate::operator::control;
+use crate::operator::control::{ControlError, Request};
 use crate::operator::reports::Activity;
 
 const INTERVAL_MIN: Duration = Duration::from_millis(100);
@@ -44,18 +46,21 @@ pub struct TopArgs {
     #[arg(long)]
     once: bool,
     #[command(flatten)]
-    control: ControlArgs,
-    #[command(flatten)]
-    format: Format,
-    #[command(flatten)]
-    nodes: NodeArgs,
+    view: ViewArgs,
 }
 
 async fn sample(dir: &Path) -> Result<Activity, ControlError> {
     control::ask(dir, &Request::Activity).await
 }
 
-pub fn run(TopArgs { interval, once, control, format, nodes }: TopArgs) -> Outcome {
+pub async fn rates_over(dir: &Path, interval: Duration) -> Result<Rates, ControlError> {
+    let before = sample(dir).await?;
+    crate::clock::sleep(interval).await;
+    Ok(Rates::between(&before, &sample(dir).await?))
+}
+
+pub fn run(TopArgs { interval, once, view }: TopArgs) -> Outcome {
+    let ViewArgs { control, format, nodes } = view;
     let once = (once || format.json || !io::stdout().is_terminal()).then_some(format);
     block_on(async {
         match nodes.cluster().await? {
@@ -70,13 +75,12 @@ fn print_once(format: Format, rates: &impl Serialize, lines: Vec<Line>) -> io::R
 }
 
 async fn watch_node(dir: &Path, interval: Duration, once: Option<Format>) -> Outcome {
-    let mut last = sample(dir).await?;
     if let Some(format) = once {
-        sleep(interval).await;
-        let rates = Rates::between(&last, &sample(dir).await?);
+        let rates = rates_over(dir, interval).await?;
         print_once(format, &rates, view::render(&rates, None, usize::MAX, usize::MAX))?;
         return Ok(ExitCode::SUCCESS);
     }
+    let mut last = sample(dir).await?;
     let (publish, shown) = watch::channel((Rates::between(&last, &last), None::<String>));
     let sampling = async {
         loop {

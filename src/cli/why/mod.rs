@@ -7,12 +7,10 @@ use std::time::Duration;
 
 use self::diagnosis::{Diagnosis, Verdict};
 use super::args::time_from;
-use super::cluster::{Answer, Answers, NodeArgs};
-use super::output::{Format, answer};
-use super::top::{Rates, Sampler};
-use super::{ControlArgs, Outcome, block_on};
-use crate::clock::sleep;
-use crate::operator::control::{ControlError, Request};
+use super::cluster::{Answer, Answers, ViewArgs};
+use super::output::answer;
+use super::top::{Sampler, rates_over};
+use super::{Outcome, block_on};
 
 /// Connections that make progress, or wait for a disk, report their waits twice a second.
 const INTERVAL_MIN: Duration = Duration::from_secs(1);
@@ -26,18 +24,21 @@ pub struct WhyArgs {
     #[arg(value_parser = |text: &str| time_from(INTERVAL_MIN, text))]
     interval: Duration,
     #[command(flatten)]
-    control: ControlArgs,
-    #[command(flatten)]
-    format: Format,
-    #[command(flatten)]
-    nodes: NodeArgs,
+    view: ViewArgs,
 }
 
-pub fn run(WhyArgs { app, interval, control, format, nodes }: WhyArgs) -> Outcome {
+pub fn run(WhyArgs { app, interval, view }: WhyArgs) -> Outcome {
+    let ViewArgs { control, format, nodes } = view;
     block_on(async {
         let rates = match nodes.cluster().await? {
             Some(cluster) => Sampler::new(cluster).over(interval).await,
-            None => watch_this_node(&control, interval).await?,
+            None => {
+                let page = rates_over(&control.state_dir().await?, interval).await?;
+                Answers {
+                    nodes: vec![Answer { node: "this node".into(), page }],
+                    ..Answers::default()
+                }
+            }
         };
         let diagnosis = Diagnosis::of(&app, interval, rates);
         if diagnosis.verdict == Verdict::NeverFetched {
@@ -53,18 +54,5 @@ pub fn run(WhyArgs { app, interval, control, format, nodes }: WhyArgs) -> Outcom
         }
         format.print(&diagnosis, || sentences::explain(&diagnosis))?;
         Ok(answer(diagnosis.verdict.clears_faro()))
-    })
-}
-
-async fn watch_this_node(
-    control: &ControlArgs,
-    time: Duration,
-) -> Result<Answers<Rates>, ControlError> {
-    let before = control.ask(&Request::Activity).await?;
-    sleep(time).await;
-    let page = Rates::between(&before, &control.ask(&Request::Activity).await?);
-    Ok(Answers {
-        nodes: vec![Answer { node: "this node".into(), page }],
-        not_answering: Vec::new(),
     })
 }
