@@ -85,6 +85,8 @@ def main() -> None:
         if not read.clean or served != written.shuffle_bytes_written:
             raise ToolError("the job did not run cleanly through faro")
         application.stop()
+        # The Worker runs in the driver's process, and deletes its directories when that exits.
+        application.terminate()
         wait_until("the application's files to go", lambda: not files_on(disks), 60)
         say("The application has ended, and its files are gone.")
 

@@ -98,7 +98,9 @@ impl Yarn {
     ) -> Result<(), StoreClosed> {
         self.compare(&report);
         // Before any application is admitted, whose executors spell the roots with links resolved.
-        let known = self.shuffle.disks.iter().count();
+        let is_new = |app: &String| !self.shuffle.registry.knows(app);
+        let known =
+            if report.running.keys().any(is_new) { 0 } else { self.shuffle.disks.iter().count() };
         report.local_dirs.iter().for_each(|dir| _ = self.shuffle.disks.add(dir));
         shared.lanes.resolve_roots(known, ROOT_RESOLVE_DEADLINE).await;
         let decide = || {

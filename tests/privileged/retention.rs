@@ -73,6 +73,8 @@ fn a_disk_that_is_unmounted_at_the_end_is_cleared_when_it_is_mounted_again() {
     RED.end(&mut faro.connect()).unwrap();
     wait_for_report(&faro);
     faro.kill();
+    // A new process knows a bare mount point only by its being empty.
+    fs::remove_file(root.join("stray")).unwrap();
     let faro = launcher.start();
     wait_for_report(&faro);
     let _mount = Mount::bind(&elsewhere, root);

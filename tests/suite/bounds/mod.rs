@@ -30,18 +30,21 @@ fn resident_bytes(faro: &Faro) -> u64 {
     faro.proc_status("VmRSS") << 10
 }
 
-/// Waits until no batch is held, and the sweeps have closed every file and pipe.
+/// Waits until no batch is held, and the sweeps have closed every pipe and every file, apart from one
+/// for each reply that has begun.
 #[track_caller]
-fn wait_for_release(faro: &Faro) {
-    for gauge in ["faro_pipes_in_use", "faro_buffer_bytes", "faro_open_files"] {
+fn wait_for_release(faro: &Faro, replies: usize) {
+    for gauge in ["faro_pipes_in_use", "faro_buffer_bytes"] {
         faro.wait_for_metric(gauge, 0.0);
     }
+    wait_until("files to close", || faro.metric("faro_open_files") <= replies as f64);
     // Whatever started the tests may have left pipes open, which faro inherits.
     let own = fs::read_dir("/proc/self/fd").unwrap().flatten();
     let inherited: Vec<_> = own.filter_map(|entry| fs::read_link(entry.path()).ok()).collect();
-    let is_for_data = |target: &String| {
-        (target.starts_with("pipe:") || target.contains("blockmgr"))
-            && !inherited.contains(&target.into())
+    let count = |kind: &str| {
+        let is_own =
+            |target: &&String| target.contains(kind) && !inherited.contains(&target.into());
+        faro.descriptors().iter().filter(is_own).count()
     };
-    wait_until("files and pipes to close", || !faro.descriptors().iter().any(is_for_data));
+    wait_until("files and pipes to close", || count("pipe:") == 0 && count("blockmgr") <= replies);
 }

@@ -50,7 +50,7 @@ fn readers_that_never_read_keep_no_buffer_pipe_or_thread() {
     // Enough that those whose blocks are spliced ask for more pipes than there are.
     let mut stalled: Vec<_> = (0..3).cycle().take(3 * PIPES_MAX).map(stall).collect();
     outputs.assert_served(&mut faro.connect());
-    wait_for_release(&faro);
+    wait_for_release(&faro, stalled.len());
     assert!(faro.proc_status("Threads") < 100);
     assert!(faro.proc_status("VmHWM") << 10 < resident + 2 * BUFFER_BYTES_MAX as u64);
     assert_eq!(faro.metric("faro_open_streams"), stalled.len() as f64);
@@ -97,7 +97,7 @@ fn a_peer_that_vanishes_at_any_step_leaves_nothing_behind() {
     for gauge in ["faro_connections", "faro_open_streams", "faro_open_blocks"] {
         faro.wait_for_metric(gauge, 0.0);
     }
-    wait_for_release(&faro);
+    wait_for_release(&faro, 0);
     wait_until("the sockets to close", || sockets() <= sockets_at_rest);
 }
 

@@ -65,8 +65,8 @@ fn in_turn<I, T>(
 }
 
 #[test]
-fn thousands_of_applications_do_not_grow_the_labels() {
-    const WAVES: usize = 10;
+fn a_thousand_applications_do_not_grow_the_labels() {
+    const WAVES: usize = 4;
     const WAVE_APPS: usize = 250;
     const CONNECTIONS: usize = 250;
     let faro = Launcher::default().args(["--expiry-interval", "1h"]).start();

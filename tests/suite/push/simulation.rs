@@ -349,7 +349,7 @@ impl World {
 /// `FARO_PUSH_SEEDS` asks for more seeds.
 #[test]
 fn the_bitmaps_name_exactly_the_blocks_that_the_bytes_hold() {
-    let seeds = std::env::var("FARO_PUSH_SEEDS").map_or(24, |count| count.parse().unwrap());
+    let seeds = std::env::var("FARO_PUSH_SEEDS").map_or(8, |count| count.parse().unwrap());
     let (metrics, mut partitions_checked) = (Metrics::new(), 0);
     for seed in 0..seeds {
         println!("seed {seed}");

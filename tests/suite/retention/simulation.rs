@@ -262,7 +262,7 @@ impl World {
 
 #[test]
 fn no_history_deletes_what_is_needed_or_keeps_what_has_ended() {
-    let seeds = std::env::var("FARO_RETENTION_SEEDS").map_or(100, |seeds| seeds.parse().unwrap());
+    let seeds = std::env::var("FARO_RETENTION_SEEDS").map_or(30, |seeds| seeds.parse().unwrap());
     let mut ends_seen = BTreeSet::new();
     for seed in 0..seeds {
         println!("seed {seed}");

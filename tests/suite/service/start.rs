@@ -79,7 +79,7 @@ fn a_wrong_setting_is_named_on_one_line() {
         (&["--conf", "spark.shuffle.service.index.cache.size=big"], "size (--conf): \"big\""),
         (&["--conf", "spark.network.timeout=never"], "spark.network.timeout"),
         (&["--conf", "spark.authenticate=yes"], "spark.authenticate"),
-        (&["--properties-file", "/dev/zero"], "/dev/zero is larger"),
+        (&["--properties-file", "/dev/zero"], "/dev/zero: it is longer"),
         (&["--control-group", "no such group"], "no group \"no such group\""),
     ];
     for (args, cause) in cases {

@@ -145,10 +145,11 @@ fn removing_an_application_leaves_no_trace_of_its_secret() {
     }
 }
 
+/// `tools/soak.py restart` has 100,000.
 #[test]
-fn starts_with_a_hundred_thousand_registrations() {
+fn starts_with_ten_thousand_registrations() {
     let launcher = Launcher::default().root("/mnt/disk0").root("/mnt/disk1");
     fs::create_dir(&launcher.state_dir).unwrap();
-    reopen(&launcher.state_dir, (0..100_000).map(put));
-    assert_eq!(launcher.start().metric("faro_executors"), 100_000.0);
+    reopen(&launcher.state_dir, (0..10_000).map(put));
+    assert_eq!(launcher.start().metric("faro_executors"), 10_000.0);
 }

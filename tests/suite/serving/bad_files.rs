@@ -12,19 +12,19 @@ use nix::sys::stat::Mode;
 use nix::unistd::mkfifo;
 
 use super::{APP, EXECUTOR, TRANSFERS};
-use crate::support::{Faro, Launcher, random_bytes, wait_until};
+use crate::support::{Faro, Launcher, random_bytes, side_by_side, wait_until};
 
 fn truncate(path: &Path, len: u64) {
     File::options().write(true).open(path).unwrap().set_len(len).unwrap();
 }
 
-fn each_transfer() -> impl Iterator<Item = Faro> {
-    TRANSFERS.into_iter().map(|transfer| Launcher::default().args(["--transfer", transfer]).start())
+fn each_transfer(test: impl Fn(Faro) + Sync) {
+    side_by_side(TRANSFERS, |way| test(Launcher::default().args(["--transfer", way]).start()));
 }
 
 #[test]
 fn a_replaced_output_is_served_with_its_own_index() {
-    for faro in each_transfer() {
+    each_transfer(|faro| {
         let (executor, mut connection) = (faro.executor(APP, EXECUTOR), faro.connect());
         // The same length each time, in quick succession, and with inode numbers free for reuse.
         for output in [["aaaa", "bbbb"], ["cc", "dddddd"], ["eeeeeee", "f"]].iter().cycle().take(30)
@@ -35,12 +35,12 @@ fn a_replaced_output_is_served_with_its_own_index() {
                 [output[1].as_bytes()]
             );
         }
-    }
+    });
 }
 
 #[test]
 fn a_data_file_shorter_than_its_index_is_a_failure_reply() {
-    for faro in each_transfer() {
+    each_transfer(|faro| {
         let (executor, mut connection) = (faro.executor(APP, EXECUTOR), faro.connect());
         let blocks = [random_bytes(1, 300_000), random_bytes(2, 300_000)];
         executor.write_map(0, 9, &["intact"]);
@@ -54,7 +54,7 @@ fn a_data_file_shorter_than_its_index_is_a_failure_reply() {
             assert!(error.contains("600000") && error.contains("400000"), "{error}");
             assert_eq!(connection.fetch(&executor.blocks(0, 9, [0])).unwrap(), [b"intact"]);
         }
-    }
+    });
 }
 
 #[test]
@@ -62,7 +62,7 @@ fn a_file_that_shrinks_after_the_header_closes_the_connection() {
     // Far more than the sockets and faro can hold, so the end is unread when it goes.
     let block = random_bytes(3, 1 << 20).repeat(64);
     let kept = block.len() - (8 << 20);
-    for faro in each_transfer() {
+    each_transfer(|faro| {
         let (executor, mut connection) = (faro.executor(APP, EXECUTOR), faro.connect());
         let data = executor.write_map(0, 0, &[&block]);
         let (stream, _) = connection.open(&executor.blocks(0, 0, [0])).unwrap();
@@ -78,7 +78,7 @@ fn a_file_that_shrinks_after_the_header_closes_the_connection() {
         for gauge in ["faro_open_streams", "faro_pipes_in_use"] {
             faro.wait_for_metric(gauge, 0.0);
         }
-    }
+    });
 }
 
 #[test]
