@@ -17,7 +17,9 @@ mod strays;
 pub mod table;
 pub mod verdict;
 
-pub use leftovers::{EndRecord, Leftovers};
+#[cfg(feature = "internals")]
+pub use leftovers::EndRecord;
+pub use leftovers::Leftovers;
 pub use live_list::LiveList;
 #[cfg(feature = "internals")]
 pub use options::ListOptions;
