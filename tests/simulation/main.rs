@@ -23,7 +23,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use rig::Rig;
 use run::{Run, Summary};
 
-const USUAL_SEEDS: Range<u64> = 0..300;
+const USUAL_SEEDS: Range<u64> = 0..1000;
 const MUST_BE_SEEN: [&str; 23] = [
     "a block that outlived its file",
     "a block whose times stay fresh",
@@ -92,7 +92,7 @@ fn every_byte_is_right_and_everything_comes_back() {
     println!(
         "seeds {seeds:?}: {events} events, {blocks} blocks, {bytes} bytes; seeds with {seen:#?}"
     );
-    if seeds.start == 0 && seeds.end >= USUAL_SEEDS.end {
+    if seeds == USUAL_SEEDS {
         MUST_BE_SEEN.iter().for_each(|what| assert!(seen.contains_key(what), "no seed had {what}"));
     }
 }
