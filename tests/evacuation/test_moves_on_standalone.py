@@ -56,8 +56,7 @@ def test_readers_follow_in_mid_fetch_and_along_a_chain(spark, tmp_path):
         app.run("remove", name="s")
         wait_until("the removal to follow", lambda: not c.data_files(), timeout=60)
         app.stop()
-        c.faro.process.wait_for("deleted the copy")
-        assert not list(c.faro.local_dir.glob("faro-adopted/*"))
+        wait_until("the copy to go", lambda: not any(c.faro.local_dir.glob("faro-adopted/*")), 60)
         assert site.history() == UNDISTURBED
 
 

@@ -132,8 +132,13 @@ class Faro(Server):
             activate = 'LISTEN_FDS=1 LISTEN_PID=$$ exec "$@" 3<&0 </dev/null'
             self._launch(["sh", "-c", activate, "sh", *self._command], self._listener.fileno())
 
-    def take_over(self, more_conf: Mapping[str, str] | None = None) -> None:
+    def take_over(
+        self, more_conf: Mapping[str, str] | None = None, binary: Path | None = None
+    ) -> None:
         """Replace the process by `faro serve --takeover`, and wait until the old one is gone."""
+        if binary:
+            self._command[self._command.index(str(self.binary))] = str(binary)
+            self.binary = binary
         self._command += [f"--conf={key}={value}" for key, value in (more_conf or {}).items()]
         with self.process as old:
             self._launch([*self._command, "--takeover"])

@@ -16,6 +16,7 @@ from pathlib import Path
 from .cache import ToolError, cached, run
 
 HELPERS = Path(__file__).parent / "java"
+_PLUGIN = Path(__file__).resolve().parents[2] / "integrations" / "spark"
 
 QUICK_START = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData")
 """JVM options that halve the cost of a short run. Never use them for measuring."""
@@ -125,9 +126,8 @@ SPARK_3 = Spark("3.5.10", scala="2.12")
 SPARK_2 = Spark("2.3.4", scala="2.11")
 
 
-def plugin_jar() -> Path:
+def plugin_jar(project: Path = _PLUGIN) -> Path:
     """faro-spark.jar, built as the packages build it."""
-    project = Path(__file__).resolve().parents[2] / "integrations" / "spark"
     sources = [project / "pom.xml", *sorted(project.glob("src/**/*.java"))]
     digest = hashlib.sha256(b"\0".join(file.read_bytes() for file in sources)).hexdigest()
 
