@@ -91,11 +91,13 @@ def test_the_driver_stops_and_says_why_if_its_executors_cannot_register(tmp_path
             app.call("await", executors=100)
 
 
+@pytest.mark.matrix
 def test_a_service_that_is_not_faro_is_named(tmp_path):
     with Stock(tmp_path / "stock") as stock, start(SPARK_4, tmp_path, stock, {}) as app:
         app.wait_for("Executor 0 is stopping.*is not a faro that knows this plug-in, .*jar \\d")
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("conf", "advice"),
     [
@@ -110,6 +112,7 @@ def test_a_wrong_setting_stops_the_driver(conf, advice, tmp_path):
         assert advice in app.output()
 
 
+@pytest.mark.matrix
 def test_a_spark_that_lacks_a_hook_stops_the_driver(tmp_path):
     name, hook = "org/apache/spark/storage/BlockManager.class", "registerWithExternalShuffleServer"
     (core,) = SPARK_4.home.glob("jars/spark-core_*.jar")

@@ -98,6 +98,7 @@ def test_job_with_ctr(tmp_path):
     run_job(tmp_path, SPARK_3, aes("CTR", 1))
 
 
+@pytest.mark.matrix
 def test_job_with_gcm(tmp_path):
     run_job(tmp_path, SPARK_4, aes("GCM", 2))
 
@@ -205,6 +206,7 @@ def test_faros_client_against_stock(tmp_path, mode):
             assert b"without encryption" in fell_back.stderr
 
 
+@pytest.mark.matrix
 def test_the_plugin_claims_and_ends_its_lease_over_tls(tmp_path):
     pem = str(tmp_path / "all.pem")
     export = ["openssl", "pkcs12", "-nodes", "-passin", "pass:password", "-out", pem]

@@ -156,6 +156,7 @@ def test_applications_with_secrets_outlive_restarts_and_are_kept_apart(yarn, tmp
             client("late", usual_id, secret).fetch(faro, *FIRST_BLOCK)
 
 
+@pytest.mark.matrix
 def test_a_node_that_demands_authentication_refuses_a_faro_without(resource_manager, tmp_path):
     with yarn_faro(tmp_path / "faro") as faro:
         site = {"spark.authenticate": "true", **faro_settings(faro)}
