@@ -8,7 +8,7 @@ use faro::internals::wire::{MergeDir, Message, Proof, RegisterExecutor};
 
 use super::app::HELLO;
 use super::{App, BLUE, RED, assert_refused, claim, launcher, status};
-use crate::support::{Launcher, Outputs, wait_until};
+use crate::support::{Launcher, Outputs};
 
 fn greeting(flags: [u8; 3]) -> Vec<u8> {
     let version = env!("CARGO_PKG_VERSION").as_bytes();
@@ -76,7 +76,7 @@ fn a_connection_does_not_outlast_its_secret() {
     squatter.start(&faro);
     let mut kept = squatter.connect(&faro).unwrap();
     squatter.end(&mut kept).unwrap();
-    wait_until("the removal", || status(&faro)["leases"] == 0);
+    squatter.wait_until_gone(&faro);
     let red = RED.start(&faro);
     assert_refused(kept.fetch(&red.request(0)), "Authentication failed");
     kept.expect_closed();
