@@ -3,7 +3,7 @@
 
 The trials of isolation run against Spark's own service ("stock") too. Needs an otherwise idle
 machine, a limit of 16,000 open files, root for the trials in little memory, and for the hung disk
-`bindfs` and access to FUSE. Takes about 12 minutes, and exits with 1 if a target is missed.
+`bindfs` and access to FUSE. Takes about 15 minutes, and exits with 1 if a target is missed.
 """
 
 import argparse
