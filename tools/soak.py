@@ -3,7 +3,7 @@
 
 The trials of isolation run against Spark's own service ("stock") too. Needs an otherwise idle
 machine, a limit of 16,000 open files, root for the trials in little memory, and for the hung disk
-`bindfs` and access to FUSE. Takes about 15 minutes, and exits with 1 if a target is missed.
+`bindfs` and access to FUSE. Takes about 18 minutes, and exits with 1 if a target is missed.
 """
 
 import argparse
@@ -17,12 +17,11 @@ from pathlib import Path
 from sparklab import faro_binary
 from sparklab.command import run_command
 from sparklab.comparison import usage
-from sparklab.soak import bounds, churn, durability, endurance, isolation, store
+from sparklab.soak import bounds, churn, durability, endurance, isolation, store, takeovers
 from sparklab.soak.setting import Row, Setting
 
 TRIALS: dict[str, Callable[[Setting], Row]] = {
     "kills": durability.kills,
-    "takeovers": durability.takeovers,
     "store": store.faults_while_running,
     "store-crash": store.faults_after_a_crash,
     "restart": durability.restart,
@@ -35,11 +34,14 @@ TRIALS: dict[str, Callable[[Setting], Row]] = {
     "hung-disk": isolation.hung_disk,
     "fairness": isolation.fairness,
 }
+TAKEOVERS = "takeovers"
+"""This trial runs once for each back end and number of loops."""
 
 
 def main() -> None:
+    known = [TAKEOVERS, *TRIALS]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("trials", nargs="*", metavar="TRIAL", help=f"of {', '.join(TRIALS)}")
+    parser.add_argument("trials", nargs="*", metavar="TRIAL", help=f"of {', '.join(known)}")
     parser.add_argument("--no-stock", action="store_true", help="try faro alone")
     parser.add_argument(
         "--long",
@@ -48,13 +50,27 @@ def main() -> None:
         help="keep one faro busy for so long, and check that its memory stays level; other trials "
         "then run only if they are named",
     )
+    add = parser.add_argument_group("the trial of takeovers").add_argument
+    add("--io", action="append", choices=takeovers.BACK_ENDS, help="a back end (default: both)")
+    add("--threads", action="append", type=int, metavar="N", help="loops (default: 1, 2 and 16)")
+    add("--seconds", type=int, default=30, help="length of each run (default: 30)")
     arguments = parser.parse_args()
-    if unknown := set(arguments.trials) - set(TRIALS):
+    if unknown := set(arguments.trials) - set(known):
         parser.error(f"there is no trial {min(unknown)}; --help lists them")
     if arguments.long is not None and arguments.long < 1:
         parser.error("--long takes at least 1 minute")
-    names = arguments.trials or ([] if arguments.long else TRIALS)
-    trials = [TRIALS[name] for name in names]
+    if min([arguments.seconds, *(arguments.threads or [])]) < 1:
+        parser.error("--seconds and --threads take at least 1")
+    trials: list[Callable[[Setting], Row]] = []
+    for name in arguments.trials or ([] if arguments.long else known):
+        if name == TAKEOVERS:
+            trials += [
+                partial(takeovers.under_load, io=io, loops=loops, seconds=arguments.seconds)
+                for io in arguments.io or takeovers.BACK_ENDS
+                for loops in arguments.threads or takeovers.LOOPS
+            ]
+        else:
+            trials.append(TRIALS[name])
     if arguments.long:
         trials.append(partial(endurance.endure, minutes=arguments.long))
     _, descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -1,15 +1,12 @@
-"""Crashes, takeovers and restarts."""
+"""Crashes and restarts."""
 
 import contextlib
 import itertools
 import random
-import threading
 import time
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from .. import wire
-from ..process import wait_until
 from .setting import APP, Row, Setting, accepted, count_lost, register
 
 
@@ -37,44 +34,6 @@ def kills(setting: Setting) -> Row:
         "No acknowledged registration lost",
         met=lost == 0 < len(acknowledged),
         faro=f"{lost} lost of {len(acknowledged):,}",
-    )
-
-
-def takeovers(setting: Setting) -> Row:
-    seconds, is_over = 60, threading.Event()
-
-    def come_and_go() -> Iterator[str]:
-        for executor in map(str, itertools.count()):
-            with wire.Connection(faro.port) as connection:
-                register(connection, [disk / "a" for disk in setting.disks], executor)
-            yield executor
-            if is_over.wait(0.01):
-                return
-
-    load = f"--sizes skewed --block-size 64k --connections 8 --warmup 0s --duration {seconds}s"
-    with (
-        setting.faro(setting.disks) as faro,
-        setting.bench(faro, "load", load, setting.disks) as bench,
-    ):
-        wait_until("the load", lambda: faro.metrics().served_bytes())
-        with ThreadPoolExecutor(1) as pool:
-            newcomers, under_load = pool.submit(lambda: list(come_and_go())), 0
-            try:
-                for _ in range(100):
-                    time.sleep(0.1)
-                    faro.take_over()
-                    under_load += bench.child.poll() is None
-            finally:
-                is_over.set()
-        # A refusal, a reset or a wrong byte raises an error in one of these two.
-        executors, report = newcomers.result(), bench.report()
-        lost = count_lost(faro, executors)
-    return Row(
-        f"100 takeovers under load, on {len(setting.disks)} disks",
-        "No connection refused or reset, no wrong byte",
-        met=under_load == 100 and lost == 0,
-        faro=f"None in {under_load}; {report['bytes'] / 1e9:.0f} GB checked, "
-        f"{len(executors):,} new connections, {lost} registrations lost",
     )
 
 

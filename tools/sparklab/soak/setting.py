@@ -39,9 +39,12 @@ class Setting:
             disk.mkdir()
         return disks
 
-    def faro(self, disks: Sequence[Path] = (), expiry_interval: str = "1h") -> Faro:
+    def faro(
+        self, disks: Sequence[Path] = (), expiry_interval: str = "1h", flags: Sequence[str] = ()
+    ) -> Faro:
         """By default expiry is rare, since most trials never make their executors' directories."""
-        flags = [f"--expiry-interval={expiry_interval}", *(f"--local-dir={d}" for d in disks[1:])]
+        flags = [*flags, f"--expiry-interval={expiry_interval}"]
+        flags += [f"--local-dir={disk}" for disk in disks[1:]]
         first = disks[0] if disks else None
         return Faro(self.folder / "faro", flags=flags, local_dir=first, binary=self.binary)
 
