@@ -3,6 +3,7 @@
 
 Both serve the same files in one run, in turn, with the server on one CPU and the client on
 another. As root, the two sides are network namespaces on a veth pair; otherwise they use loopback.
+The group "floor" adds a server that does nothing but what the protocol needs (benches/floor).
 The groups "capped" and "sql" need root, for loop devices and control groups. The table gives
 medians, with the lowest and highest run. Needs an otherwise idle machine, 25 GB of disk and, for
 every row, about 40 minutes.
@@ -10,7 +11,9 @@ every row, about 40 minutes.
 
 import argparse
 import json
+import os
 import re
+import resource
 import shlex
 import tempfile
 from dataclasses import asdict
@@ -19,13 +22,27 @@ from pathlib import Path
 from sparklab import SPARK_4, faro_binary
 from sparklab.cache import ToolError, cache_dir
 from sparklab.command import run_command
-from sparklab.comparison import capped, crowds, plot, push, report, rows, sql, usage, volumes, wide
+from sparklab.comparison import (
+    capped,
+    crowds,
+    floor,
+    plot,
+    push,
+    report,
+    rows,
+    sql,
+    usage,
+    volumes,
+    wide,
+)
+from sparklab.comparison.floor_server import WAYS, floor_binary
 from sparklab.comparison.rig import Rig, Variant, progress
 from sparklab.comparison.rows import Row
-from sparklab.comparison.trials import STOCK, Comparison, Plan
+from sparklab.comparison.trials import FLOOR, STOCK, Comparison, Plan
 
 # Each group has a name that picks all of it. Each row is listed with the class that measures it.
 GROUPS: dict[str, dict[Row, type[Comparison]]] = {
+    "floor": dict.fromkeys(floor.ROWS, floor.FloorComparison),
     "worker": dict.fromkeys(rows.WORKER_ROWS, Comparison)
     | dict.fromkeys(crowds.ROWS, crowds.CrowdComparison),
     "capped": dict.fromkeys(capped.ROWS, capped.CappedComparison),
@@ -35,6 +52,8 @@ GROUPS: dict[str, dict[Row, type[Comparison]]] = {
     "other": dict.fromkeys(rows.OTHER_ROWS, Comparison),
     "merging": dict.fromkeys(push.ROWS, push.PushComparison),
 }
+
+QUICK = {"stock": False, "epoll": False, "runs": 5, "seconds": 1, "warm": 10}
 
 
 def positive(text: str) -> float:
@@ -60,7 +79,20 @@ def parse_arguments() -> argparse.Namespace:
         metavar="'LABEL: [VAR=VALUE]... [PROGRAM] [FLAG]...'",
         help="a faro to measure; repeat it to compare several (default: FARO_BIN, or a new build)",
     )
-    add("--no-stock", action="store_true", help="measure faro alone")
+    switch = argparse.BooleanOptionalAction
+    add("--stock", action=switch, default=True, help="measure stock too (default: yes)")
+    add(
+        "--epoll",
+        action=switch,
+        default=True,
+        help="give the floor's rows an epoll column (default: yes)",
+    )
+    add("--floor-way", choices=WAYS, help="how the floor sends (default: by the block's size)")
+    add(
+        "--quick",
+        action="store_true",
+        help="change the defaults to --no-stock --no-epoll --runs 5 --seconds 1 --warm 10",
+    )
     add("--loopback", action="store_true", help="use loopback even as root")
     add("--runs", type=int, default=3, help="runs of each server in a row (default: 3)")
     add("--seconds", type=positive, default=2, help="length of a run (default: 2)")
@@ -70,6 +102,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--dir", type=Path, default=cache_dir(), help="where the data sets go while it runs")
     add("--json", type=Path, metavar="FILE", help="write the table and every run as JSON")
     add("--svg", type=Path, metavar="FILE", help="draw the table")
+    if parser.parse_args().quick:
+        parser.set_defaults(**QUICK)
     arguments = parser.parse_args()
     names = {row.name for group in GROUPS.values() for row in group}
     if unknown := set(arguments.rows) - names - set(GROUPS):
@@ -77,7 +111,9 @@ def parse_arguments() -> argparse.Namespace:
     if arguments.runs < 1:
         parser.error("--runs must be at least 1")
     labels = [text.partition(":")[0] for text in arguments.faro or []]
-    if len({STOCK, *labels}) <= len(labels) or not all(":" in f for f in arguments.faro or []):
+    if len({STOCK, FLOOR, *labels}) < len(labels) + 2 or not all(
+        ":" in f for f in arguments.faro or []
+    ):
         parser.error("each --faro starts with a label of its own and a colon")
     for path in (arguments.json, arguments.svg):
         if path and not path.parent.is_dir():
@@ -104,12 +140,15 @@ def choose_rows(arguments: argparse.Namespace) -> dict[Row, type[Comparison]]:
         if {name, row.name}.intersection(arguments.rows or GROUPS)
     }
     on_volumes = [row for row in chosen if isinstance(row.trial, capped.Stage)]
-    if not on_volumes or volumes.keep_mounts_private():
-        return chosen
-    if arguments.rows:
-        raise ToolError(f"the row {on_volumes[0].name} needs root, to make a capped disk")
-    progress("The rows on a capped disk are left out, because they need root.")
-    return {row: kind for row, kind in chosen.items() if row not in on_volumes}
+    if on_volumes and not volumes.keep_mounts_private():
+        if arguments.rows:
+            raise ToolError(f"the row {on_volumes[0].name} needs root, to make a capped disk")
+        progress("The rows on a capped disk are left out, because they need root.")
+        chosen = {row: kind for row, kind in chosen.items() if row not in on_volumes}
+    if not arguments.rows and (arguments.loopback or os.geteuid() != 0):
+        progress("The row on a capped link is left out, because it needs the veth pair.")
+        chosen = {row: kind for row, kind in chosen.items() if not row.trial.link_mbit}
+    return chosen
 
 
 def main() -> None:
@@ -117,7 +156,9 @@ def main() -> None:
     chosen = choose_rows(arguments)
     plan = Plan(
         variants=[parse_variant(text) for text in arguments.faro or ["faro:"]],
-        with_stock=not arguments.no_stock,
+        with_stock=arguments.stock,
+        with_epoll=arguments.epoll,
+        floor_way=arguments.floor_way,
         runs=arguments.runs,
         seconds=arguments.seconds,
         warm_seconds=arguments.warm,
@@ -127,6 +168,11 @@ def main() -> None:
     # Now, since nothing can be fetched from inside the network namespace.
     for helper in ("load", "stock"):
         SPARK_4.helper(helper)
+    if floor.FloorComparison in chosen.values():
+        floor_binary()
+    # A thousand connections pass the usual soft limit, here and in the floor.
+    _, descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors, descriptors))
     lines: list[report.Line] = []
     samples = {}
     arguments.dir.mkdir(parents=True, exist_ok=True)

@@ -30,8 +30,13 @@ def faro_binary(*, release: bool = False) -> Path:
             raise ToolError(f"FARO_BIN is {chosen}, which is not a program")
         return Path(found).resolve()
     print("Building faro. The first time takes a few minutes.", file=sys.stderr, flush=True)
+    return cargo_build("faro", *(["--release"] * release))
+
+
+def cargo_build(what: str, *flags: str) -> Path:
+    """Build one program of this repository, and return its path."""
     build = ["cargo", "build", "--locked", "--manifest-path", str(REPOSITORY / "Cargo.toml")]
-    printed = run("build faro", [*build, "--message-format=json", *(["--release"] * release)])
+    printed = run(f"build {what}", [*build, "--message-format=json", *flags])
     return Path(re.findall(r'"executable":"([^"]+)"', printed)[-1])
 
 

@@ -48,8 +48,16 @@ def _shuffle(kib: int, maps: int, reducers: int, disks: int = 1) -> Blocks:
     return Blocks(kib * KIB, reducers, maps, disks, executors=4, uneven=True)
 
 
-def _row(name: str, work: str, stage: Stage, times: float | None, *more: Goal) -> Row:
-    goals = (Goal(READ, times=times), *more, Goal(READS), Goal(BYTES_READ), Goal(AHEAD_USED))
+def _row(
+    name: str,
+    work: str,
+    stage: Stage,
+    times: float | None,
+    *more: Goal,
+    bytes_read: float | None = None,
+) -> Row:
+    costs = (Goal(READS), Goal(BYTES_READ, under=bytes_read), Goal(AHEAD_USED))
+    goals = (Goal(READ, times=times), *more, *costs)
     return Row(name, work, stage, goals)
 
 
@@ -80,6 +88,7 @@ ROWS = (
         "64 KiB, one reducer in 20 reads",
         Stage(_shuffle(64, maps=96, reducers=400), every=20),
         1,
+        bytes_read=1.5,
     ),
     _row(
         "random",

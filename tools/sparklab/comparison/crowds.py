@@ -18,20 +18,36 @@ from ..process import DEADLINE_S, Process, wait_until
 from ..servers import Server
 from . import network, readers, usage
 from .rig import Sample
-from .rows import COPIED, CPU, KIB, LOADED, MEDIUM, MORE_MEMORY, Blocks, Figure, Goal, Row, Trial
+from .rows import (
+    COPIED,
+    CORE,
+    CPU,
+    KIB,
+    LOADED,
+    MEDIUM,
+    MEMORY,
+    MORE_MEMORY,
+    Blocks,
+    Figure,
+    Goal,
+    Row,
+    Trial,
+)
 from .trials import Comparison, Samples, with_paths
 
 SHARE = Figure("share_percent", "% of the bytes that the one gets", more_is_better=True)
+TOTAL = Figure("mb_per_s", "MB a second for both", more_is_better=True)
 
 READER_BYTES_PER_S = 2e6
 STALL_S = 3
 
 _SLOW = Trial(replace(MEDIUM.blocks, disks=12), "slow", connections=100)
 _SMALL = Blocks(16 * KIB, reducers=4, disks=12)
+_GREEDY = Trial(_SLOW.blocks, "greedy", connections=100, flag=("--threads", "2"))
 
 
 def _greedy(disks: int) -> Row:
-    trial = Trial(replace(MEDIUM.blocks, disks=disks), "greedy", 100, flag=("--threads", "2"))
+    trial = replace(_GREEDY, blocks=replace(_GREEDY.blocks, disks=disks))
     work = f"An application with 1 connection beside one with 100, {disks} disks"
     return Row(f"fair-{disks}", work, trial, (Goal(SHARE, over=40),))
 
@@ -41,7 +57,7 @@ ROWS = (
         "slow-64k",
         "100 readers at 2 MB/s, 64 KiB, 12 disks",
         _SLOW,
-        (Goal(COPIED, under=10), Goal(LOADED), Goal(CPU)),
+        (Goal(COPIED, under=10), Goal(LOADED), Goal(CPU, times=1.3), Goal(CORE, times=1.3)),
     ),
     Row(
         "slow-16k",
@@ -51,12 +67,19 @@ ROWS = (
     ),
     Row(
         "stalled",
-        "500 stalled readers of 16 KiB blocks, 24 disks, 16 loops",
-        Trial(replace(_SMALL, disks=24), "stall", connections=500, flag=("--threads", "16")),
-        (Goal(MORE_MEMORY, under=128),),
+        "1,000 stalled readers of 16 KiB blocks, 12 disks, 64 loops",
+        Trial(_SMALL, "stall", connections=1000, flag=("--threads", "64")),
+        (Goal(MEMORY, under=128), Goal(MORE_MEMORY)),
     ),
     _greedy(12),
     _greedy(24),
+    Row(
+        "fair-link",
+        "An application with 1 connection beside one with 100, a link of 1 Gbit/s",
+        replace(_GREEDY, link_mbit=1000),
+        # A share is easily won by leaving the link idle.
+        (Goal(SHARE, over=35), Goal(TOTAL)),
+    ),
 )
 
 
@@ -86,8 +109,9 @@ class CrowdComparison(Comparison):
         self._register(server, blocks)
 
         def read() -> Sample:
-            with ExitStack() as stack:
-                crowd, cpu = [], usage.cpu_seconds(pid)
+            with self.rig.on_client_cpu(), ExitStack() as stack:
+                crowd = []
+                cpu, core = usage.cpu_seconds(pid), usage.busy_seconds(self.rig.server_cpu)
                 for number in range(trial.connections):
                     peer = stack.enter_context(wire.Connection(server.port, server.host))
                     # Or the kernel would take in the whole fetch on the reader's behalf.
@@ -101,7 +125,9 @@ class CrowdComparison(Comparison):
                     reader.ask()
                 _read_at_rate(crowd)
                 cpu = usage.cpu_seconds(pid) - cpu
-            return {"cpu_us_per_block": cpu / count / trial.connections * 1e6}
+                core = usage.busy_seconds(self.rig.server_cpu) - core
+            sent = count * trial.connections
+            return {CPU.key: cpu / sent * 1e6, CORE.key: core / sent * 1e6}
 
         return with_paths(server, read)
 
@@ -122,11 +148,14 @@ class CrowdComparison(Comparison):
             for peer, chunks in zip(peers, requests, strict=True):
                 peer.socket.sendall(chunks)
             time.sleep(STALL_S)
-            return {"more_mb": usage.peak_mb(server.process.pid) - at_rest}
+            peak = usage.peak_mb(server.process.pid)
+            return {MEMORY.key: peak, MORE_MEMORY.key: peak - at_rest}
 
     def _compete(self, server: Server, trial: Trial, _run: int) -> Sample:
         """The kernel's counts give both applications' bytes over the very same seconds."""
         with ExitStack() as stack:
+            if trial.link_mbit:
+                stack.enter_context(network.capped(self.rig.link, trial.link_mbit))
             benches = [
                 self._start_bench(server, trial.blocks, connections, stack)
                 for connections in (1, trial.connections)
@@ -142,12 +171,13 @@ class CrowdComparison(Comparison):
             wait_until("both applications' first blocks", lambda: min(received()) > 1e6)
             # faro does not cache what it knows of files that are under a second old.
             time.sleep(1.5)
-            before = received()
+            before, began = received(), time.monotonic()
             time.sleep(self.plan.seconds)
             one, many = (now - then for now, then in zip(received(), before, strict=True))
+            seconds = time.monotonic() - began
         return {
-            "share_percent": 100 * one / (one + many),
-            "mb_per_s": (one + many) / self.plan.seconds / 1e6,
+            SHARE.key: 100 * one / (one + many),
+            TOTAL.key: (one + many) / seconds / 1e6,
         }
 
     def _start_bench(

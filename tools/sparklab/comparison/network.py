@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..cache import run
+from ..cache import ToolError, run
 from ..process import LOOPBACK, Process
 
 CLONE_NEWNS, CLONE_NEWNET = 0x20000, 0x40000000
@@ -79,6 +79,20 @@ def _configure(prefix: Sequence[str], address: str, peer: str, cpu: int) -> None
         f"echo {mask} > /sys/class/net/eth0/queues/rx-0/rps_cpus",
     ]
     run("set up the veth pair", [*prefix, "unshare", "--mount", "sh", "-ec", "\n".join(steps)])
+
+
+@contextmanager
+def capped(link: Link, mbit: int) -> Iterator[None]:
+    """Let the servers' side send only so many megabits a second, through one queue."""
+    if not link.prefix:
+        raise ToolError(f"a capped link needs the veth pair, but this is {link.description}")
+    qdisc = [*link.prefix, "tc", "qdisc"]
+    bucket = f"tbf rate {mbit}mbit burst 256kb latency 20ms"
+    run("cap the link", [*qdisc, "add", "dev", "eth0", "root", *bucket.split()])
+    try:
+        yield
+    finally:
+        run("lift the link's cap", [*qdisc, "delete", "dev", "eth0", "root"])
 
 
 def received_bytes(port: int) -> Counter[int]:

@@ -1,24 +1,24 @@
 """The table as an SVG bar chart."""
 
+import itertools
 from collections.abc import Sequence
 from html import escape
 
-from .report import Line, number
-from .trials import STOCK
+from .report import Line, number, servers_in
+from .trials import FLOOR, STOCK
 
-_STOCK_COLOUR = "#9aa0a6"
+_YARDSTICK_COLOURS = {STOCK: "#9aa0a6", FLOOR: "#dadce0"}
 _FARO_COLOURS = ("#1a73e8", "#e8710a", "#188038", "#a142f4")
 _WIDTH, _BARS_LEFT, _BAR_WIDTH, _BAR_HEIGHT, _GAP = 940, 460, 400, 15, 12
 
 
 def svg(lines: Sequence[Line]) -> str:
     """A group of bars for each line, scaled to its own longest, with the range as a whisker."""
-    colours = {STOCK: _STOCK_COLOUR}
-    for index, label in enumerate(lines[0].outcomes):
-        colours[label] = _FARO_COLOURS[index % len(_FARO_COLOURS)]
+    servers, others = servers_in(lines), itertools.cycle(_FARO_COLOURS)
+    colours = {label: _YARDSTICK_COLOURS.get(label) or next(others) for label in servers}
 
     parts, x = [], _BARS_LEFT
-    for label in dict.fromkeys(label for line in lines for label in line.values):
+    for label in servers:
         parts += [_bar(x, 12, 14, colours[label]), _text(x + 20, 24, label)]
         x += 44 + 7 * len(label)
 

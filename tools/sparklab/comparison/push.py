@@ -15,7 +15,7 @@ from ..layout import SUB_DIRS
 from ..process import wait_until
 from . import usage
 from .rig import Sample, Session, progress
-from .rows import CPU, KIB, MEMORY, RATE, READ, Blocks, Figure, Goal, Mode, Row, Trial
+from .rows import CORE, CPU, KIB, MEMORY, RATE, READ, Blocks, Figure, Goal, Mode, Row, Trial
 from .trials import STOCK, Comparison, Samples
 
 MERGED = Figure("merged_percent", "% of blocks merged", more_is_better=True)
@@ -32,7 +32,12 @@ ROWS = (
         (Goal(MEMORY, under=50), Goal(CPU), Goal(MERGED), Goal(FINALIZE)),
     ),
     Row("unmerged", "That shuffle, cold", replace(PUSH, kind="unmerged"), (Goal(READ), Goal(CPU))),
-    Row("merged", "The same, merged", replace(PUSH, kind="merged"), (Goal(READ), Goal(CPU))),
+    Row(
+        "merged",
+        "The same, merged",
+        replace(PUSH, kind="merged"),
+        (Goal(READ), Goal(CPU, times=1.3), Goal(CORE, times=1.3)),
+    ),
 )
 
 _shuffle_ids = itertools.count()
@@ -126,9 +131,11 @@ class Merger:
         usage.evict(self.session.rig.data(self.blocks))
         usage.evict([self.folder])
         cpu, read = usage.cpu_seconds(self.pid), usage.disk_bytes(self.pid)
+        core = usage.busy_seconds(self.session.rig.server_cpu)
         seconds = self.call("reduce", shuffle=shuffle)["seconds"]
+        core = usage.busy_seconds(self.session.rig.server_cpu) - core
         cpu, read = usage.cpu_seconds(self.pid) - cpu, usage.disk_bytes(self.pid) - read
         count = self.blocks.maps * self.blocks.reducers
         if read < count * self.blocks.bytes / 2:
             raise ToolError("a cold run hardly read the disk: choose a --dir that is not in memory")
-        return {"read_s": seconds, "cpu_us_per_block": cpu / count * 1e6}
+        return {"read_s": seconds, CPU.key: cpu / count * 1e6, CORE.key: core / count * 1e6}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .rows import Goal, Row
-from .trials import STOCK, Samples, baseline_of
+from .trials import FLOOR, STOCK, Samples, baseline_of
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,8 @@ class Line:
     values: dict[str, Spread]
     outcomes: dict[str, str]
     """For each faro, how it compares with what the target names."""
+    floors: dict[str, float]
+    """For each faro, its median over the floor's."""
     met: dict[str, bool]
     """For each faro that could be judged, whether its median meets the target."""
 
@@ -47,7 +49,7 @@ def summarise(row: Row, goal: Goal, samples: Samples, faros: Sequence[str]) -> L
     if goal.figure.of_baseline:
         baselines = {s: values[baseline_of(s)] for s in values if baseline_of(s) in values}
         values = values | baselines if baselines else {}
-    outcomes, met = dict.fromkeys(faros, ""), {}
+    outcomes, floors, met = dict.fromkeys(faros, ""), {}, {}
     for label in filter(values.__contains__, faros):
         own, notes = values[label].median, []
         if STOCK in values and min(own, stock := values[STOCK].median) > 0:
@@ -55,31 +57,52 @@ def summarise(row: Row, goal: Goal, samples: Samples, faros: Sequence[str]) -> L
             notes.append(f"{number(gain)}x")
             if goal.times is not None:
                 met[label] = gain >= goal.times
+        if FLOOR in values and values[FLOOR].median > 0:
+            floors[label] = own / values[FLOOR].median
+            if goal.floors is not None:
+                met[label] = floors[label] <= goal.floors
         if goal.under is not None:
             met[label] = own < goal.under
         if goal.over is not None:
             met[label] = own >= goal.over
         if goal.within is not None:
             excess = own / values[baseline_of(label)].median - 1
-            notes.append(f"{excess:+.0%} on its baseline")
+            notes.append(f"{excess:+.0%} on {row.baseline_column or 'its baseline'}")
             met[label] = excess <= goal.within
         outcomes[label] = ", ".join(notes)
-    shown = {label: values[label] for label in (STOCK, *faros) if label in values}
-    return Line(row.name, row.work, goal.figure.label, _target(goal), shown, outcomes, met)
+    shown = {label: values[label] for label in (STOCK, FLOOR, *faros) if label in values}
+    for label in faros:
+        if row.baseline_column and baseline_of(label) in values:
+            shown[f"{label}, {row.baseline_column}"] = values[baseline_of(label)]
+    target = _target(goal, row.baseline_column or "its baseline")
+    return Line(row.name, row.work, goal.figure.label, target, shown, outcomes, floors, met)
+
+
+def servers_in(lines: Sequence[Line]) -> list[str]:
+    """Those that have a figure: stock, the floor, each faro, and then the baselines."""
+    found = [label for line in lines for label in line.values]
+    return [s for s in dict.fromkeys([STOCK, FLOOR, *lines[0].outcomes, *found]) if s in found]
 
 
 def markdown(lines: Sequence[Line]) -> str:
-    faros = list(lines[0].outcomes)
-    gains = [f"Gain, {label}" for label in faros] if len(faros) > 1 else ["Gain"] * len(faros)
-    servers = [STOCK] * any(STOCK in line.values for line in lines) + faros
-    header = ["Work", "Figure", *servers, *gains, "Target"]
+    faros, servers = list(lines[0].outcomes), servers_in(lines)
+    with_gain = [faro for faro in faros if any(line.outcomes[faro] for line in lines)]
+    with_floor = [faro for faro in faros if any(faro in line.floors for line in lines)]
+
+    def titles(title: str, labels: Sequence[str]) -> list[str]:
+        return [f"{title}, {label}" if len(faros) > 1 else title for label in labels]
+
+    ratios = [*titles("Gain", with_gain), *titles("Times the floor", with_floor)]
+    header = ["Work", "Figure", *servers, *ratios, "Target"]
     table = [header, ["---"] * len(header)]
     for line, previous in zip(lines, [None, *lines], strict=False):
         work = "" if previous and previous.row == line.row else line.work
         verdicts = ", ".join("met" if met else "**missed**" for met in line.met.values())
         target = f"{line.target}: {verdicts}" if verdicts else line.target
         values = (str(line.values.get(server, "-")) for server in servers)
-        table.append([work, line.figure, *values, *line.outcomes.values(), target])
+        gains = (line.outcomes[faro] for faro in with_gain)
+        floors = (f"{line.floors[faro]:.2f}" if faro in line.floors else "" for faro in with_floor)
+        table.append([work, line.figure, *values, *gains, *floors, target])
     return "".join(f"| {' | '.join(cells)} |\n" for cells in table)
 
 
@@ -87,11 +110,15 @@ def _spread(values: Sequence[float]) -> Spread:
     return Spread(statistics.median(values), min(values), max(values))
 
 
-def _target(goal: Goal) -> str:
+def _target(goal: Goal, baseline: str) -> str:
     if goal.times is not None:
         return f"{goal.times:g}x"
     if goal.under is not None:
         return f"under {goal.under:g}"
     if goal.over is not None:
         return f"at least {goal.over:g}"
+    if goal.floors is not None:
+        return f"at most {goal.floors:g} times the floor"
+    if goal.within is not None and goal.within < 0:
+        return f"{-goal.within:.0%} under {baseline}"
     return "" if goal.within is None else f"within {goal.within:.0%}"

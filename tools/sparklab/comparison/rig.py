@@ -18,6 +18,7 @@ from ..push import MERGING
 from ..servers import Faro, Server, Stock
 from ..toolchain import SPARK_4
 from . import network, usage
+from .floor_server import Floor
 from .rows import Blocks, Mode, Trial
 from .volumes import Volumes
 
@@ -144,6 +145,19 @@ class Rig(ExitStack):
             host=self._host(place),
         )
 
+    def start_floor(self, way: str | None) -> Floor:
+        return Floor(self.fresh_folder(), way, prefix=self._prefix(APART), host=self.link.host)
+
+    @contextmanager
+    def on_client_cpu(self) -> Iterator[None]:
+        """Keep this thread off the server's core, while it acts as the client."""
+        allowed = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, {self.client_cpu})
+        try:
+            yield
+        finally:
+            os.sched_setaffinity(0, allowed)
+
     def _host(self, place: Place) -> str:
         return LOOPBACK if place.beside_client else self.link.host
 
@@ -241,6 +255,8 @@ class Session:
         return {
             "cpu_us_per_block": total("cpu") / count * 1e6,
             "client_cpu_us_per_block": total("client_cpu") / count * 1e6,
+            "core_us_per_block": total("core") / count * 1e6,
+            "client_core_us_per_block": total("client_core") / count * 1e6,
             "blocks_per_s": count / total("seconds"),
             "disk_bytes_per_block": total("disk_bytes") / count,
             "threads_off_cpu": usage.threads_off_cpu(pid, self.rig.server_cpu),
@@ -256,6 +272,8 @@ class Session:
             return {
                 "cpu": usage.cpu_seconds(pid),
                 "client_cpu": usage.cpu_seconds(client.pid),
+                "core": usage.busy_seconds(self.rig.server_cpu),
+                "client_core": usage.busy_seconds(self.rig.client_cpu),
                 "disk_bytes": usage.disk_bytes(pid),
             }
 

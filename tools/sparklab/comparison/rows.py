@@ -44,6 +44,8 @@ class Trial:
     flag: tuple[str, ...] = ()
     """A flag for faro, and its value if it takes one."""
     per_fetch_max: int = 128
+    link_mbit: int | None = None
+    """A cap on what the servers' side can send."""
 
     @property
     def per_fetch(self) -> int:
@@ -61,14 +63,13 @@ class Figure:
 
 
 CPU = Figure("cpu_us_per_block", "µs of CPU a block")
+CORE = Figure("core_us_per_block", "µs of the server's core a block")
+CLIENT_CORE = Figure("client_core_us_per_block", "µs of the client's core a block")
 RATE = Figure("blocks_per_s", "blocks a second", more_is_better=True)
 P50 = Figure("p50_ms", "ms, median of a fetch")
 P99 = Figure("p99_ms", "ms, p99 of a fetch")
 MEMORY = Figure("resident_mb", "MB resident")
 MORE_MEMORY = Figure("more_mb", "MB more resident, at the peak")
-EPOLL_CPU = Figure(CPU.key, "the same with `--io epoll`", of_baseline=True)
-RING_LOADED = Figure("ring_loaded_percent", "% of the bytes that the ring loads")
-RING_SENT = Figure("ring_sent_percent", "% of the bytes that the ring sends")
 COPIED = Figure("gather_percent", "% of the bytes copied")
 LOADED = Figure("loaded_per_byte", "bytes loaded for each byte sent")
 READ = Figure("read_s", "s to read it all")
@@ -90,6 +91,8 @@ class Goal:
     """faro's figure is at least this."""
     within: float | None = None
     """faro's figure is at most this share above its own in the row's baseline."""
+    floors: float | None = None
+    """faro's figure is at most so many times the floor's."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +103,8 @@ class Row:
     goals: tuple[Goal, ...]
     baseline: Trial | None = None
     """Run on faro in turn with the trial, so that both meet the same noise."""
+    baseline_column: str | None = None
+    """If the baseline has a column of its own in the table, its name."""
 
     def scaled(self, share: float) -> "Row":
         """The same row with that share of the maps."""
@@ -114,27 +119,13 @@ class Row:
 
 SMALL = Trial(Blocks(4 * KIB, reducers=64))
 MEDIUM = Trial(Blocks(64 * KIB, reducers=16))
-_LARGE = Trial(Blocks(4 * MIB, reducers=1, maps=64))
 
 _FLAT = (Goal(CPU, within=0.25),)
 _ENCRYPTED = (Goal(CPU, times=2), Goal(RATE))
 
 
-def _size(name: str, work: str, trial: Trial, *goals: Goal) -> Row:
-    """One block size on one disk, with io_uring beside epoll."""
-    cpu, *others = goals
-    lines = (cpu, Goal(EPOLL_CPU), Goal(RING_LOADED), Goal(RING_SENT), *others)
-    return Row(name, work, trial, lines, replace(trial, flag=("--io", "epoll")))
-
-
 def on_many_disks(trial: Trial, per_fetch: int) -> Trial:
     return replace(trial, blocks=replace(trial.blocks, disks=12), per_fetch_max=per_fetch)
-
-
-def _many_disks(trial: Trial, per_fetch: int, times: float) -> Row:
-    kib, spread = trial.blocks.bytes // KIB, on_many_disks(trial, per_fetch)
-    work = f"{kib} KiB, 12 disks, {per_fetch} blocks a fetch"
-    return Row(f"{kib}k-12x{per_fetch}", work, spread, (Goal(CPU, times=times), Goal(RATE)))
 
 
 def _busy(disks: int) -> Row:
@@ -145,15 +136,12 @@ def _busy(disks: int) -> Row:
 
 
 WORKER_ROWS = (
-    _many_disks(SMALL, per_fetch=8, times=4),
-    _many_disks(SMALL, per_fetch=128, times=6),
-    _many_disks(MEDIUM, per_fetch=8, times=2.5),
-    _size("4k", "4 KiB, 1 disk", SMALL, Goal(CPU, times=5), Goal(RATE, times=3)),
-    Row("memory", "Memory under that load", SMALL, (Goal(MEMORY, under=30),)),
-    _size("16k", "16 KiB, 1 disk", Trial(Blocks(16 * KIB, reducers=64)), Goal(CPU)),
-    _size("64k", "64 KiB, 1 disk", MEDIUM, Goal(CPU, times=2.9), Goal(RATE)),
-    _size("1m", "1 MiB, 1 disk", Trial(Blocks(MIB, reducers=1)), Goal(CPU)),
-    _size("4m", "4 MiB, 1 disk", _LARGE, Goal(CPU, times=1.25), Goal(RATE)),
+    Row(
+        "memory",
+        "4 KiB, 12 disks, 2 loops",
+        replace(on_many_disks(SMALL, per_fetch=128), flag=("--threads", "2")),
+        (Goal(MEMORY, under=32),),
+    ),
     _busy(12),
     _busy(24),
 )

@@ -17,7 +17,7 @@ from . import usage
 from .rig import APART, Place, Rig, Sample, Session, Variant, progress
 from .rows import MEDIUM, SMALL, Blocks, Mode, Row, Trial
 
-STOCK = "stock"
+STOCK, FLOOR = "stock", "floor"
 
 # The code that opens a fetch grows hot only under short fetches.
 _PLAIN_WARMING = (replace(SMALL, per_fetch_max=8), SMALL, replace(SMALL, per_fetch_max=8))
@@ -34,6 +34,8 @@ def baseline_of(label: str) -> str:
 class Plan:
     variants: Sequence[Variant]
     with_stock: bool
+    with_epoll: bool
+    floor_way: str | None
     runs: int
     seconds: float
     warm_seconds: float
@@ -151,9 +153,7 @@ def with_paths(server: Server, work: Callable[[], Sample]) -> Sample:
     """Do the work. If faro served it, add how its bytes travelled."""
     if not isinstance(server, Faro):
         return work()
-    before, copied = server.metrics(), usage.copied_bytes(server.process.pid)
-    sample = work()
-    after, copied = server.metrics(), usage.copied_bytes(server.process.pid) - copied
+    before, sample, after = server.metrics(), work(), server.metrics()
 
     def grown(name: str, **labels: str) -> float:
         return after.sum(name, **labels) - before.sum(name, **labels)
@@ -163,14 +163,6 @@ def with_paths(server: Server, work: Callable[[], Sample]) -> Sample:
         sample[f"{path}_percent"] = 100 * grown("faro_served_bytes_total", path=path) / served
     if "faro_loaded_bytes_total" in after.text:
         sample["loaded_per_byte"] = grown("faro_loaded_bytes_total") / served
-    elif sample["gather_percent"] == 100:
-        # An older faro does not count its loads, but the kernel counts those that are copies.
-        sample["loaded_per_byte"] = copied / served
-    if "faro_ring_bytes_total" in after.text:
-        ring = {op: grown("faro_ring_bytes_total", op=op) for op in ("read", "splice", "send")}
-        for key, moved in (("loaded", ring["read"] + ring["splice"]), ("sent", ring["send"])):
-            # The ring's count includes the frames' headers.
-            sample[f"ring_{key}_percent"] = min(100, round(100 * moved / served))
     return sample
 
 

@@ -15,6 +15,18 @@ def cpu_seconds(pid: int) -> float:
     return time.clock_gettime(~pid << 3 | 2)
 
 
+def busy_seconds(cpu: int) -> float:
+    """A clock that stops while that CPU is idle, in steps of 10 ms.
+
+    Unlike a process's clock, it counts the network's work wherever the kernel does that. The
+    kernel times idleness exactly, but only samples the other states.
+    """
+    line = re.search(rf"^cpu{cpu} (.*)$", Path("/proc/stat").read_text(), re.MULTILINE)
+    assert line
+    idle, waiting_for_disk = map(int, line[1].split()[3:5])
+    return time.monotonic() - (idle + waiting_for_disk) / os.sysconf("SC_CLK_TCK")
+
+
 def resident_mb(pid: int) -> float:
     return int(_field(f"/proc/{pid}/status", "VmRSS").split()[0]) * 1024 / 1e6
 
@@ -27,11 +39,6 @@ def reset_peak_mb(pid: int) -> float:
     """Make the kernel forget the highest resident size so far. Returns the present one."""
     Path(f"/proc/{pid}/clear_refs").write_text("5")
     return resident_mb(pid)
-
-
-def copied_bytes(pid: int) -> int:
-    """What its `read` calls have returned. That leaves out splices, and whatever a ring does."""
-    return int(_field(f"/proc/{pid}/io", "rchar"))
 
 
 def disk_bytes(pid: int) -> int:
