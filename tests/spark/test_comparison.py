@@ -20,7 +20,7 @@ from sparklab.servers import REPOSITORY
 def test_the_floor_serves_the_right_bytes(tmp_path, way):
     chance, files = random.Random(0), MapFiles([tmp_path / "a", tmp_path / "b"])
     # Each way's own sizes, and blocks that overflow the buffer and the pipe.
-    sizes = [0, 1, 4096, 20_000, 65_537, 300_000, 2_500_000]
+    sizes = [0, 1, 4096, 10_000, 65_537, 300_000, 2_500_000]
     maps = [[chance.randbytes(size) for size in sizes] for _ in range(3)]
     for map_id, blocks in enumerate(maps):
         files.write(0, map_id, blocks)

@@ -29,8 +29,8 @@ impl Way {
     /// `tools/compare.py --floor-way` shows whether these bounds suit a machine.
     fn cheapest_for(len: usize) -> Self {
         match len >> 10 {
-            ..24 => Self::Copy,
-            24..192 => Self::Splice,
+            ..12 => Self::Copy,
+            12..512 => Self::Splice,
             _ => Self::Sendfile,
         }
     }
