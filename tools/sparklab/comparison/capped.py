@@ -91,6 +91,13 @@ ROWS = (
         bytes_read=1.5,
     ),
     _row(
+        "sparse-16k",
+        "16 KiB, one reducer in 10 reads",
+        Stage(_shuffle(16, maps=48, reducers=1000), every=10),
+        1,
+        bytes_read=1.5,
+    ),
+    _row(
         "random",
         "8 KiB in random order, a page cache of an eighth of the shuffle",
         Stage(_shuffle(8, maps=32, reducers=1000), wave=10**9, cache_share=1 / 8),

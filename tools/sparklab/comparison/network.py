@@ -87,7 +87,8 @@ def capped(link: Link, mbit: int) -> Iterator[None]:
     if not link.prefix:
         raise ToolError(f"a capped link needs the veth pair, but this is {link.description}")
     qdisc = [*link.prefix, "tc", "qdisc"]
-    bucket = f"tbf rate {mbit}mbit burst 256kb latency 20ms"
+    # A queue so long drops nothing, so the shares come from the senders and not from chance.
+    bucket = f"tbf rate {mbit}mbit burst 256kb latency 500ms"
     run("cap the link", [*qdisc, "add", "dev", "eth0", "root", *bucket.split()])
     try:
         yield
