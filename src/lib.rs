@@ -24,6 +24,7 @@ mod rpc;
 mod server;
 mod shuffle;
 mod state;
+mod sync;
 mod usage;
 mod wire;
 mod yarn;
@@ -46,6 +47,6 @@ pub mod internals {
     }
     open!(
         auth, bench, conf, connection, engine, fetch, lanes, limits, metrics, operator, retention,
-        shuffle, state, usage, wire
+        shuffle, state, sync, usage, wire
     );
 }

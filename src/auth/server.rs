@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use parking_lot::RwLock;
 use rustls::ServerConfig;
 use tracing::warn;
 
@@ -14,6 +13,7 @@ use super::tls::Tls;
 use super::tls_config::{Reloadable, server_config};
 use super::{Cipher, PEER_ID, Secret};
 use crate::conf::{ConfError, SparkConf};
+use crate::sync::RwLock;
 
 pub struct ServerAuth {
     pub(super) settings: Settings,

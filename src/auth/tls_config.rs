@@ -4,7 +4,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::{env, fmt};
 
-use parking_lot::RwLock;
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::server::NoServerSessionStorage;
 use rustls::version::{TLS12, TLS13};
@@ -15,6 +14,7 @@ use super::key_files::{Certificates, Flaw, KeyStore, pem_certificates, pem_key};
 use super::settings::TLS;
 use crate::conf::{ConfError, SparkConf, read_bounded};
 use crate::limits::auth::KEY_FILE_BYTES_MAX;
+use crate::sync::RwLock;
 
 type Load<T> = Box<dyn Fn() -> Result<T, ConfError> + Send + Sync>;
 

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
 use nix::sched::CpuSet;
-use parking_lot::Mutex;
 use tokio::runtime::{self, Handle};
 use tokio::sync::{Semaphore, oneshot};
 use tokio::task::JoinSet;
@@ -17,6 +16,7 @@ use super::data_set::DataSet;
 use super::layout::{Chunk, Layout};
 use super::{Histogram, Result, Workload, new_histogram, pin_thread};
 use crate::client::{Client, Merge, Piece};
+use crate::sync::Mutex;
 
 pub struct Load {
     work: Arc<Work>,

@@ -36,7 +36,6 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::Bytes;
 use futures_util::future::try_join_all;
-use parking_lot::Mutex;
 
 pub use self::builder::Builder;
 use self::connection::Connection;
@@ -45,6 +44,7 @@ pub use self::fetch::{Fetch, Piece};
 pub use self::merge::{MapSet, Merge, MergedPartition};
 use self::router::Request;
 use self::transport::Settings;
+use crate::sync::Mutex;
 pub use crate::wire::{BlockId, CorruptionCause, ParseBlockIdError, PushCode};
 use crate::wire::{DiagnoseCorruption, MergeDir, Message, RegisterExecutor};
 

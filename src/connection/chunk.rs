@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{Failure, Fetch};
 use crate::limits::{Budget, RETRIES_MAX, Reservation};
 use crate::shuffle::{Block, DiskId, Executor, Lookup};
+use crate::sync::Handle;
 use crate::wire::{CHUNK_BODY_BYTES_MAX, Frame};
 
 /// What only the unusual chunk needs.
@@ -14,6 +15,7 @@ struct Detail {
     failure: Option<Failure>,
     sent: u64,
     retries: u16,
+    faults: u8,
     /// The id of a `StreamRequest`, where it is not the one that faro would write.
     spelling: Option<String>,
     /// For the texts of a reply that was known as soon as it was asked for.
@@ -33,8 +35,8 @@ pub struct ChunkRequest {
     pub missed: bool,
     /// Its disk has been asked for its bytes.
     pub prefetched: bool,
-    /// Reads of it that went wrong in a row.
-    pub faults: u8,
+    /// It missed only because its file was not open, or its index not cached.
+    pub unlocated: bool,
     detail: Option<Box<Detail>>,
 }
 
@@ -84,7 +86,11 @@ impl ChunkRequest {
     /// Whose block it is. `None` once it has failed.
     pub fn source(&self) -> Option<(&Arc<Executor>, Block)> {
         let fetch = self.fetch.as_ref().filter(|_| self.failure().is_none())?;
-        Some((fetch.executor.get()?, fetch.blocks.get(self.chunk)?))
+        Some((&**fetch.executor.get()?, fetch.blocks.get(self.chunk)?))
+    }
+
+    pub fn executor(&self) -> Option<&Handle<Executor>> {
+        self.fetch.as_ref()?.executor.get()
     }
 
     /// The disk that its next step needs, if any.
@@ -108,6 +114,17 @@ impl ChunkRequest {
 
     pub fn fail(&mut self, failure: Failure) {
         self.detail().failure = Some(failure);
+    }
+
+    /// Reads of it that went wrong in a row.
+    pub fn faults(&self) -> u8 {
+        self.detail.as_ref().map_or(0, |detail| detail.faults)
+    }
+
+    pub fn set_faults(&mut self, faults: u8) {
+        if faults != self.faults() {
+            self.detail().faults = faults;
+        }
     }
 
     /// Counts a wait for trouble to pass, and says whether it may have that one.

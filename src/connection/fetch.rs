@@ -7,6 +7,7 @@ use super::blocks::Blocks;
 use crate::limits::Reservation;
 use crate::metrics::Metrics;
 use crate::shuffle::Executor;
+use crate::sync::Handle;
 
 /// One stream's request. It lives until its last chunk has been sent.
 pub struct Fetch {
@@ -14,9 +15,9 @@ pub struct Fetch {
     pub(super) app_id: String,
     pub(super) exec_id: String,
     /// Looked up at the first chunk that finds it, since Spark's service too looks no earlier.
-    pub(super) executor: OnceLock<Arc<Executor>>,
+    pub(super) executor: OnceLock<Handle<Executor>>,
     pub(super) blocks: Blocks,
-    pub(super) metrics: Arc<Metrics>,
+    pub(super) metrics: Handle<Metrics>,
     pub(super) opened: Instant,
     pub(super) _memory: Reservation,
     /// Counts it among its connection's early fetches, unless it was opened during a hand-over.

@@ -88,7 +88,7 @@ impl Connection {
         {
             let app = self.node.shuffle.merger.app(&fetch.app_id)?;
             app.check_readable(shuffle_id, merge_id, reduce_id)?;
-            fetch.executor.get_or_init(|| app.executor.clone());
+            fetch.executor.get_or_init(|| app.executor.clone().into());
         }
         Ok(ChunkRequest::chunk(fetch, chunk))
     }

@@ -38,6 +38,8 @@ use crate::limits::{
     Budget, CALL_BYTES, CONNECTION_CALL_BYTES_MAX, CONNECTION_REPLY_BYTES_MAX, FAILURE_BYTES_MAX,
     Reservation,
 };
+use crate::metrics::Metrics;
+use crate::sync::Handle;
 use crate::wire::{Frame, PluginMessage};
 use call::{Held, Request};
 pub use channel::Channel;
@@ -71,6 +73,7 @@ pub enum Action {
 
 pub struct Connection {
     node: Arc<Node>,
+    metrics: Handle<Metrics>,
     pub channel: Channel,
     gate: Gate,
     mode: Mode,
@@ -108,6 +111,7 @@ impl Connection {
     fn with(node: Arc<Node>, gate: Gate, cipher: Option<Cipher>, seed: u32, now: Instant) -> Self {
         let accounts = Accounts::open(&node, gate.app_id());
         Self {
+            metrics: node.metrics.clone().into(),
             node,
             channel: Channel::new(cipher, &accounts),
             gate,
@@ -295,6 +299,18 @@ impl Connection {
         if is_mid_step || self.gate.is_mid_handshake() || self.channel.is_mid_handshake() {
             self.node.metrics.error("handshake_cut");
             tracing::warn!("the peer closed in the middle of its handshake");
+        }
+    }
+
+    /// Counts and logs why faro is closing it.
+    pub fn note_close(&self) {
+        match &self.close_reason {
+            None | Some(CloseReason::Recalled) => {}
+            Some(CloseReason::Idle) => tracing::debug!("closing a silent connection"),
+            Some(reason) => {
+                self.count_error(reason.cause());
+                tracing::warn!(cause = reason.cause(), error = ?reason.to_string(), "closing the connection");
+            }
         }
     }
 

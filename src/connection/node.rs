@@ -5,12 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Instant;
 
-use parking_lot::Mutex;
-
 use crate::auth::ServerAuth;
 use crate::limits::{Budget, Holding};
 use crate::metrics::Metrics;
 use crate::shuffle::Shuffle;
+use crate::sync::Mutex;
 
 /// The budgets are separate so that none waits on another: an open stream is freed only by further
 /// requests, which must have room to be read.

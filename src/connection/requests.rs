@@ -75,7 +75,10 @@ impl Connection {
             return self.take_merged_chunk(fetch, chunk as u32);
         }
         if fetch.executor.get().is_none() {
-            let _ = fetch.executor.set(self.executor(&fetch.app_id, &fetch.exec_id)?);
+            let Fetch { app_id, exec_id, .. } = &*fetch;
+            let executor = self.node.shuffle.registry.recent_executor(app_id, exec_id);
+            let _ =
+                fetch.executor.set(executor.ok_or_else(|| Failure::unregistered(app_id, exec_id))?);
         }
         Ok(ChunkRequest::chunk(fetch, chunk as u32))
     }
@@ -212,7 +215,7 @@ impl Connection {
         let Some(_memory) = self.accounts.streams.try_reserve(bytes) else {
             return Ok(Next::Hold(Wait::StreamRoom(bytes)));
         };
-        let (chunks, metrics) = (blocks.count(), self.node.metrics.clone());
+        let (chunks, metrics) = (blocks.count(), self.metrics.clone());
         metrics.open_streams.inc();
         metrics.open_blocks.inc_by(chunks.into());
         let _early = (self.mode != Mode::HandingOver).then(|| self.early_fetches.clone());

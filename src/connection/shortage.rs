@@ -4,7 +4,6 @@
 //! node is short of something, it holds a round at each [`Node::review_shortages`]. Every connection
 //! then looks at what it holds, and a few of those that make no use of it close. Spark reconnects.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
@@ -15,6 +14,7 @@ use crate::limits::{
     HOARDING_PATIENCE, Holding, ID_BYTES_MAX,
 };
 use crate::shuffle::App;
+use crate::sync::Handle;
 
 /// A round takes back at most one part in this many, so that no more connections close than must.
 const ROUND_FRACTION: usize = 8;
@@ -109,8 +109,8 @@ impl Connection {
 
 impl Connection {
     /// The application whose shares it draws on, if that has an executor here.
-    pub fn app(&self) -> Option<Arc<App>> {
-        self.node.shuffle.registry.app(self.accounts.app_id.as_deref()?)
+    pub fn app(&self) -> Option<Handle<App>> {
+        self.node.shuffle.registry.recent_app(self.accounts.app_id.as_deref()?)
     }
 
     pub fn count_error(&self, cause: &'static str) {

@@ -20,7 +20,6 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
 
 use self::board::Board;
@@ -35,6 +34,7 @@ use crate::metrics::Metrics;
 use crate::retention::Retention;
 use crate::shuffle::Shuffle;
 use crate::state::Store;
+use crate::sync::Mutex;
 
 pub struct Evacuation {
     engine: Engine,

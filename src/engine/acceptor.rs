@@ -3,6 +3,7 @@
 use std::io;
 use std::net::{TcpListener, TcpStream};
 use std::os::fd::AsFd;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use nix::errno::Errno;
@@ -10,7 +11,7 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::io::Interest;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::{Engine, PassedConnection, sys};
+use super::{Admission, Engine, Mail, PassedConnection, sys};
 use crate::connection::Handover;
 use crate::limits::{RETRY_DELAY, SOCKET_UNSENT_BYTES_MAX};
 
@@ -58,8 +59,11 @@ impl Engine {
         if let Err(error) = configure(&socket) {
             return tracing::debug!(%error, "a connection was lost as it arrived");
         }
-        if let Some(core) = self.0.cores.iter().min_by_key(|core| (core.is_stuck(), core.load())) {
-            core.serve(socket, handover, permit);
+        let loops = self.0.loops.handles.iter();
+        if let Some(least) = loops.min_by_key(|it| (it.inbox.is_stuck(), it.load.load(Relaxed))) {
+            let (handover, admission) =
+                (handover.map(Box::new), Admission::new(least.load.clone(), permit));
+            least.inbox.send(Mail::Serve { socket, handover, seed: fastrand::u32(..), admission });
         }
     }
 }

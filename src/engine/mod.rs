@@ -1,29 +1,41 @@
-//! The acceptor, the core loops and their rings: what gives each connection a socket and a thread.
+//! The acceptor, the loops and their rings: what gives each connection a socket and a thread.
 
 mod acceptor;
 mod core;
 mod crash;
-mod driver;
+mod errand;
+mod host;
 mod housekeeping;
-mod lane_wakes;
-mod loop_host;
-mod loop_state;
+mod inbox;
+mod linger;
+mod link;
+mod loops;
+mod mail;
+mod peer;
+mod round;
 mod shortages;
 pub mod sys;
+mod thread;
+mod thread_host;
+mod turns;
 mod wait_timer;
+mod watchdog;
 
 use std::io;
-use std::sync::{Arc, Weak, mpsc as blocking};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use nix::sys::resource::{Resource, getrlimit};
-use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
-use self::core::{Command, CoreHandle};
 pub use self::crash::crash_point;
-pub use self::loop_state::PassedConnection;
-use self::loop_state::Succession;
+use self::housekeeping::Housekeeping;
+pub use self::link::Link;
+use self::loops::Loops;
+pub use self::mail::{Admission, Mail, PassedConnection, Succession};
+#[cfg(feature = "internals")]
+pub use self::{core::Core, errand::*, host::*, watchdog::Watch};
 use crate::auth::ServerAuth;
 use crate::connection::{Mode, Node};
 pub use crate::fetch::Transfer;
@@ -34,6 +46,7 @@ use crate::metrics::{DiskSample, Metrics};
 use crate::rpc::{Mailbox, Shared};
 use crate::shuffle::Shuffle;
 use crate::state::Store;
+use crate::sync::Mutex;
 
 /// What the loops run on.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -41,7 +54,7 @@ pub enum Io {
     /// io_uring where the host allows it, else epoll
     #[default]
     Auto,
-    /// Rings read cached blocks, splice larger ones into pipes, and send
+    /// Each loop waits, receives, reads small blocks and sends through its ring
     Uring,
     /// No ring: the same work, with a system call for each step
     Epoll,
@@ -101,44 +114,27 @@ pub struct Parts {
 
 struct Running {
     shared: Arc<Shared>,
-    cores: Vec<CoreHandle>,
+    loops: Loops,
+    link: Arc<Link>,
     connection_room: Arc<Semaphore>,
     io: Io,
-    /// Disconnects when every loop has stopped.
-    loops_alive: Mutex<blocking::Receiver<()>>,
-    /// Housekeeping goes on until this is dropped.
-    housekeeping: Mutex<Option<blocking::Sender<()>>>,
+    housekeeping: Mutex<Option<Housekeeping>>,
 }
 
-struct Loops {
-    cores: Vec<CoreHandle>,
-    io: Io,
-    alive: blocking::Receiver<()>,
-}
-
-impl Loops {
-    /// The probe's ring does not promise one for every loop: they share the limits on memory.
-    fn start(count: usize, asked: Io, shared: &Arc<Shared>) -> Result<Self, EngineError> {
-        let spawn = |io| Self::spawn(count, io, shared);
-        let with_rings = || probe_uring().and_then(|()| spawn(Io::Uring).map_err(no_uring));
-        let (loops, why) = match (asked != Io::Epoll).then(with_rings) {
-            None => (spawn(Io::Epoll)?, "it was asked for".into()),
-            Some(Ok(loops)) => (loops, "a ring can be created".into()),
-            Some(Err(error)) if asked == Io::Uring => return Err(error),
-            Some(Err(error)) => (spawn(Io::Epoll)?, error.to_string()),
-        };
-        tracing::info!(io = %loops.io.name(), "using {}: {why}", loops.io.name());
-        Ok(loops)
-    }
-
-    /// If one cannot start, returns once the others have stopped and given back what they held.
-    fn spawn(count: usize, io: Io, shared: &Arc<Shared>) -> io::Result<Self> {
-        let (living, alive) = blocking::channel();
-        let spawn =
-            move |index| CoreHandle::spawn(index, shared.clone(), io == Io::Uring, living.clone());
-        let cores = (0..count).map(spawn).collect::<Result<_, _>>();
-        Ok(Self { cores: cores.inspect_err(|_| _ = alive.recv())?, io, alive })
-    }
+/// The probe's ring does not promise one for every loop: they share the limits on memory.
+fn start_loops(
+    asked: Io,
+    start: impl Fn(bool) -> io::Result<Loops>,
+) -> Result<(Loops, Io), EngineError> {
+    let with_rings = || probe_uring().and_then(|()| start(true).map_err(no_uring));
+    let (loops, io, why) = match (asked != Io::Epoll).then(with_rings) {
+        None => (start(false)?, Io::Epoll, "it was asked for".into()),
+        Some(Ok(loops)) => (loops, Io::Uring, "a ring can be created".into()),
+        Some(Err(error)) if asked == Io::Uring => return Err(error),
+        Some(Err(error)) => (start(false)?, Io::Epoll, error.to_string()),
+    };
+    tracing::info!(io = %io.name(), "using {}: {why}", io.name());
+    Ok((loops, io))
 }
 
 #[derive(Clone)]
@@ -159,23 +155,34 @@ impl Engine {
             idle_timeout: options.idle_timeout,
             buffer_bytes: node.shuffle.memory.buffers,
             pipes: descriptors.pipes,
+            pipe_bytes: descriptors.pipe_bytes,
+            loops,
         };
         let resources = Resources::new(node, fetch_options);
         let (lanes, store) = (parts.lanes, parts.store);
         let shared = Arc::new(Shared { resources, lanes, store, mailbox: Mailbox::default() });
 
-        let Loops { cores, io, alive } = Loops::start(loops, options.io, &shared)?;
+        let (housekeeping, link) = (Housekeeping::start()?, Link::new(Instant::now()));
+        let start =
+            |with_ring| Loops::start(&shared, &link, with_ring, housekeeping.runtime.clone());
+        let (loops, io) = start_loops(options.io, start)?;
+        let connection_room = Arc::new(Semaphore::new(descriptors.connections));
         let engine = Arc::new(Running {
-            cores,
-            connection_room: Arc::new(Semaphore::new(descriptors.connections)),
-            io,
-            loops_alive: Mutex::new(alive),
-            housekeeping: Mutex::default(),
             shared,
+            loops,
+            link,
+            connection_room,
+            io,
+            housekeeping: Mutex::default(),
         });
         let weak = Arc::downgrade(&engine);
-        let round = move || weak.upgrade().map(|e| housekeeping::go_round(&e.shared, &e.cores));
-        *engine.housekeeping.lock() = Some(housekeeping::spawn(round)?);
+        housekeeping.repeat(move || {
+            let engine = weak.upgrade()?;
+            housekeeping::go_round(&engine.shared);
+            engine.loops.handles.iter().for_each(|handle| handle.inbox.send_sweep());
+            Some(())
+        });
+        *engine.housekeeping.lock() = Some(housekeeping);
         let (weak, metrics) = (Arc::downgrade(&engine), engine.shared.metrics());
         metrics.set_io(io.name());
         metrics.connections_max.set(descriptors.connections as i64);
@@ -189,27 +196,23 @@ impl Engine {
         self.0.io
     }
 
-    fn tell_all(&self, command: impl Fn() -> Command) {
-        self.0.cores.iter().for_each(|core| core.send(command()));
-    }
-
-    async fn ask_all(&self, command: fn(oneshot::Sender<()>) -> Command) {
-        let ask = |core: &CoreHandle| {
+    async fn ask_all(&self, mail: fn(oneshot::Sender<()>) -> Mail) {
+        let answers = self.0.loops.handles.iter().map(|handle| {
             let (tell, told) = oneshot::channel();
-            core.send(command(tell));
+            handle.inbox.send(mail(tell));
             told
-        };
-        futures_util::future::join_all(self.0.cores.iter().map(ask)).await;
+        });
+        futures_util::future::join_all(answers).await;
     }
 
     /// Holds new fetches unanswered. Open streams and control requests go on.
     pub fn drain(&self) {
-        self.tell_all(|| Command::SetMode(Mode::Draining));
+        self.0.loops.tell_all(|| Mail::SetMode(Mode::Draining));
     }
 
     /// Returns when no connection has an open stream or anything unsent.
     pub async fn quiet(&self) {
-        self.ask_all(Command::TellWhenQuiet).await;
+        self.ask_all(Mail::TellWhenQuiet).await;
     }
 
     /// Yields each connection when its streams end, or closes it once they have stood still for
@@ -217,31 +220,32 @@ impl Engine {
     pub fn hand_over(&self, grace: Duration) -> mpsc::UnboundedReceiver<PassedConnection> {
         let (successor, connections) = mpsc::unbounded_channel();
         let succession = Succession { successor, began: Instant::now(), grace };
-        self.tell_all(|| Command::HandOver(succession.clone()));
+        self.0.loops.tell_all(|| Mail::HandOver(succession.clone()));
         connections
     }
 
     /// Sends what can be sent at once, and closes every connection.
     pub async fn close(&self) {
-        self.ask_all(Command::CloseAll).await;
+        self.ask_all(Mail::CloseAll).await;
     }
 
     /// Blocks. Stops the loops, then the lanes, leaving behind any thread that outlasts `deadline`.
     pub fn stop(&self, deadline: Duration) {
         let deadline = Instant::now() + deadline;
-        self.0.housekeeping.lock().take();
-        self.tell_all(|| Command::Stop);
+        self.0.loops.stop();
         let _ = self
             .0
-            .loops_alive
+            .loops
+            .alive
             .lock()
             .recv_timeout(deadline.saturating_duration_since(Instant::now()));
+        self.0.housekeeping.lock().take();
         self.0.shared.lanes.stop(deadline);
     }
 
     /// Has every connection look again at what it waits for, as after a disk was fenced.
     pub fn wake_all(&self) {
-        self.tell_all(|| Command::WakeAll);
+        self.0.loops.tell_all(|| Mail::WakeAll);
     }
 
     pub fn shared(&self) -> &Arc<Shared> {
@@ -254,11 +258,11 @@ impl Engine {
     }
 
     pub fn connections(&self) -> usize {
-        self.0.cores.iter().map(CoreHandle::load).sum()
+        self.0.loops.handles.iter().map(|handle| handle.load.load(Relaxed)).sum()
     }
 
     pub fn stuck_loops(&self) -> usize {
-        self.0.cores.iter().filter(|core| core.is_stuck()).count()
+        self.0.loops.handles.iter().filter(|handle| handle.inbox.is_stuck()).count()
     }
 
     pub fn disks(&self) -> impl Iterator<Item = DiskSample<'_>> {
@@ -280,9 +284,10 @@ fn sample(engine: &Weak<Running>, metrics: &Metrics) {
     let (resources, shuffle) = (&engine.0.shared.resources, engine.0.shared.shuffle());
     metrics.connections.set(engine.connections() as i64);
     metrics.data_path.stuck_loops.set(engine.stuck_loops() as i64);
+    metrics.data_path.paced_apps.set(engine.0.link.held_apps() as i64);
     metrics.data_path.read_ahead_unused_bytes.set(resources.prefetcher.unused_bytes() as i64);
-    metrics.pipes_in_use.set(resources.pipes.in_use() as i64);
-    metrics.buffer_bytes.set(resources.buffers.bytes_in_use() as i64);
+    metrics.pipes_in_use.set(resources.pipes_in_use() as i64);
+    metrics.buffer_bytes.set(resources.buffer_bytes_in_use() as i64);
     metrics.open_files.set(shuffle.disks.open_files.get() as i64);
     metrics.executors.set(shuffle.registry.executor_count() as i64);
     metrics.index_cache_bytes.set(shuffle.indexes.bytes() as i64);

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
-use super::{Command, Engine};
+use super::{Engine, Mail};
 use crate::connection::Node;
 use crate::limits::SHORTAGE_REVIEW_INTERVAL;
 
@@ -26,7 +26,7 @@ impl Engine {
             tokio::time::sleep(SHORTAGE_REVIEW_INTERVAL).await;
             let is_crowded = self.connections() >= connections_max && has_backlog();
             if self.node().review_shortages(is_crowded, Instant::now()) {
-                self.tell_all(|| Command::WakeAll);
+                self.0.loops.tell_all(|| Mail::WakeAll);
             }
         }
     }

@@ -7,9 +7,8 @@
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
-use super::sys::{self, SendTimes};
 use crate::connection::Node;
-use crate::fetch::{Awaited, Sender};
+use crate::fetch::{Awaited, Kernel, SendTimes, Sender};
 use crate::limits::operations::{CONGESTED_ROUND_TRIP, WAIT_REPORT_INTERVALS};
 use crate::metrics::WaitTimes;
 use crate::shuffle::DiskId;
@@ -92,11 +91,18 @@ impl WaitTimer {
         }
     }
 
-    pub fn after_turn(&mut self, sender: &Sender, node: &Node, socket: BorrowedFd, now: Instant) {
+    pub fn after_turn(
+        &mut self,
+        sender: &Sender,
+        node: &Node,
+        kernel: &dyn Kernel,
+        socket: BorrowedFd,
+        now: Instant,
+    ) {
         match &self.period {
             Some(period) if period.report_at <= now => {
-                self.report(sender, node, socket);
-                let is_sending = || sys::unacknowledged_bytes(socket).is_ok_and(|bytes| bytes > 0);
+                self.report(sender, node, kernel, socket);
+                let is_sending = || kernel.unacknowledged_bytes(socket) > 0;
                 if sender.awaited().is_some() || is_sending() {
                     self.period = Some(Period::new(sender, now));
                 }
@@ -107,7 +113,7 @@ impl WaitTimer {
                     sender.active_at() >= now && sender.connection.has_streams();
                 if has_opened_stream || sender.awaited().is_some() {
                     // A socket that came from a predecessor has a past.
-                    self.send_times = self.send_times.or_else(|| sys::send_times(socket));
+                    self.send_times = self.send_times.or_else(|| kernel.send_times(socket));
                     self.period = Some(Period::new(sender, now));
                 }
             }
@@ -120,9 +126,15 @@ impl WaitTimer {
     }
 
     /// Adds what has been counted to the meters of the node, the disks and the application.
-    pub fn report(&mut self, sender: &Sender, node: &Node, socket: BorrowedFd) {
+    pub fn report(
+        &mut self,
+        sender: &Sender,
+        node: &Node,
+        kernel: &dyn Kernel,
+        socket: BorrowedFd,
+    ) {
         let Some(period) = self.period.take() else { return };
-        let before = std::mem::replace(&mut self.send_times, sys::send_times(socket));
+        let before = std::mem::replace(&mut self.send_times, kernel.send_times(socket));
         let total = period.total(self.send_times.zip(before).map(|(now, then)| now.since(&then)));
         let app = sender.connection.app();
         node.metrics.waits.add(&total);
@@ -146,7 +158,7 @@ mod tests {
         let period = Period { began, counted_until: end, report_at: end, socket_full, turn, disks };
         let sending = kernel.map(|times| {
             let [busy, window_full, round_trip] = times.map(ms);
-            SendTimes { busy, window_full, round_trip }
+            SendTimes { busy, window_full, round_trip, ..SendTimes::default() }
         });
         let total = period.total(sending);
         [total.queue, total.network, total.reader].map(|time| time.as_millis())

@@ -1,37 +1,42 @@
 //! Replies that are loaded and ready for the socket.
 
 use std::collections::VecDeque;
-use std::io;
-use std::sync::Arc;
+use std::ops::Range;
 
-use super::path::{Carrier, Offer, Output};
+use super::path::Carrier;
 use super::plan::Piece;
 use crate::connection::{ChunkRequest, Failure, Node};
 use crate::metrics::{BlockSizes, TransferPath};
-use crate::shuffle::App;
+use crate::shuffle::Executor;
+use crate::sync::Handle;
 
 pub struct Batch {
-    carrier: Box<dyn Carrier>,
+    pub(super) carrier: Carrier,
     /// Those not yet sent to their end.
     pieces: VecDeque<Piece>,
     sent_of_first: u64,
     sent: u64,
     len: u64,
     ends_reply: bool,
-    /// Whose blocks they are. `None` if all of them failed.
-    app: Option<Arc<App>>,
+    /// One of the application whose blocks they are. `None` if all of them failed.
+    executor: Option<Handle<Executor>>,
 }
 
 impl Batch {
-    pub(super) fn new(pieces: VecDeque<Piece>, carrier: Box<dyn Carrier>) -> Option<Self> {
+    pub(super) fn new(pieces: VecDeque<Piece>, carrier: Carrier) -> Option<Self> {
         let ends_reply = pieces.back()?.ends_reply();
         let len = pieces.iter().map(Piece::len).sum();
-        let app = pieces.iter().find_map(|piece| Some(piece.chunk.source()?.0.app.clone()));
-        Some(Self { carrier, pieces, sent_of_first: 0, sent: 0, len, ends_reply, app })
+        let executor =
+            pieces.iter().find_map(|p| p.chunk.source().and(p.chunk.executor())).cloned();
+        Some(Self { carrier, pieces, sent_of_first: 0, sent: 0, len, ends_reply, executor })
     }
 
     pub fn path(&self) -> TransferPath {
-        self.carrier.path()
+        match self.carrier {
+            Carrier::Buffer(_) | Carrier::Nothing => TransferPath::Gather,
+            Carrier::Pipe(_) => TransferPath::Splice,
+            Carrier::File(_) => TransferPath::Sendfile,
+        }
     }
 
     /// What it keeps in a buffer or a pipe.
@@ -54,8 +59,8 @@ impl Batch {
         self.ends_reply
     }
 
-    pub(super) fn offer(&mut self, output: Output) -> io::Result<Offer> {
-        self.carrier.offer(self.sent..self.len, output)
+    pub(super) fn unsent(&self) -> Range<u64> {
+        self.sent..self.len
     }
 
     /// Records that `bytes` more have been sent.
@@ -88,8 +93,11 @@ impl Batch {
                 self.pieces.pop_front();
             }
         }
-        if let Some(app) = &self.app {
-            app.meter.record(sizes.count(), body_bytes);
+        if let (true, Carrier::Pipe(pipe)) = (self.is_sent(), &mut self.carrier) {
+            pipe.mark_sent();
+        }
+        if let Some(executor) = &self.executor {
+            executor.app.meter.record(sizes.count(), body_bytes);
         }
         node.metrics.served(self.path(), &sizes, body_bytes);
     }

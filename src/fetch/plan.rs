@@ -2,11 +2,11 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::sync::Arc;
 
-use super::load::Leftovers;
+use super::leftovers::Leftovers;
 use crate::connection::ChunkRequest;
 use crate::shuffle::{DiskId, FileIdentity, Lookup, OpenFile, Segment};
+use crate::sync::Handle;
 
 /// A stretch of one reply, which is a header followed by a body.
 pub struct Piece {
@@ -14,7 +14,7 @@ pub struct Piece {
     /// The file and the range of the whole body.
     file: Option<(DiskId, FileIdentity)>,
     /// Keeps the bytes within reach if the file is removed in the middle of the reply.
-    open: Option<Arc<OpenFile>>,
+    open: Option<Handle<OpenFile>>,
     body: Range<u64>,
     header_len: u64,
     /// The stretch, counted from the start of the reply.
@@ -61,7 +61,8 @@ impl Piece {
             chunk.resume(sent, lookup);
         }
         if len > 0 {
-            (chunk.faults, chunk.prefetched) = (0, false);
+            chunk.set_faults(0);
+            chunk.prefetched = false;
         }
         chunk
     }
@@ -71,7 +72,7 @@ impl Piece {
 pub struct PieceSource<'a> {
     pub chunk: &'a ChunkRequest,
     pub header: &'a [u8],
-    pub body: Option<(&'a Arc<OpenFile>, Range<u64>)>,
+    pub body: Option<(&'a Handle<OpenFile>, Range<u64>)>,
 }
 
 impl PieceSource<'_> {
@@ -109,6 +110,11 @@ impl BatchPlan {
         }
     }
 
+    /// The next chunk to locate, unless the batch is full.
+    pub fn next_chunk(&mut self, bytes_max: u64) -> Option<ChunkRequest> {
+        (self.bytes < bytes_max).then(|| self.leftovers.rest.pop_front())?
+    }
+
     /// Adds all that is left of a reply. A failure has no segment.
     pub fn push(&mut self, chunk: ChunkRequest, segment: Option<Segment>) {
         let Segment { file, range: body } = segment.unwrap_or(Segment { file: None, range: 0..0 });
@@ -144,6 +150,11 @@ impl BatchPlan {
                 body: piece.open.as_ref().filter(|_| !range.is_empty()).map(|file| (file, range)),
             }
         })
+    }
+
+    /// Each piece's chunk, and the file that its range was looked up for.
+    pub fn files(&self) -> impl Iterator<Item = (&ChunkRequest, Option<&Handle<OpenFile>>)> {
+        self.entries.iter().map(|entry| (&entry.piece.chunk, entry.piece.open.as_ref()))
     }
 
     pub fn chunks_mut(&mut self) -> impl Iterator<Item = &mut ChunkRequest> {

@@ -5,9 +5,9 @@ use std::time::Instant;
 
 use futures_util::future::AbortHandle;
 
-use super::LaneId;
 use super::batch::Batch;
-use super::disk_health::Watchdog;
+use super::disk_health::Trip;
+use super::load::Route;
 use crate::connection::ChunkRequest;
 use crate::limits::BATCH_BLOCKS_MAX;
 use crate::shuffle::DiskId;
@@ -25,10 +25,10 @@ pub enum QueueKey {
 
 impl QueueKey {
     pub fn of(chunk: &ChunkRequest) -> Self {
-        match LaneId::of(chunk) {
+        match Route::of(chunk) {
             _ if chunk.streamed => Self::Streamed,
-            LaneId::Cache => Self::Cached,
-            LaneId::Disk(disk) => Self::Missed(disk),
+            Route::Loop => Self::Cached,
+            Route::Disk(disk) => Self::Missed(disk),
         }
     }
 }
@@ -36,16 +36,15 @@ impl QueueKey {
 /// The load under way. It has copies of the first `chunks` in the queue, so it can be abandoned.
 pub struct PendingLoad {
     pub id: u64,
-    pub lane: LaneId,
     pub chunks: usize,
-    pub watchdog: Watchdog,
-    pub withdrawal: AbortHandle,
+    /// Unless it is the loop's own.
+    pub trip: Option<(Trip, AbortHandle)>,
 }
 
 impl Drop for PendingLoad {
     /// Loads that were given up would otherwise pile up behind a hung disk.
     fn drop(&mut self) {
-        self.withdrawal.abort();
+        self.trip.iter().for_each(|(_, withdrawal)| withdrawal.abort());
     }
 }
 
@@ -69,32 +68,31 @@ impl ChunkQueue {
         self.waiting.is_empty() && self.ready.is_empty()
     }
 
-    /// One batch is loaded while the one before it is sent.
+    /// A lane loads one batch while the one before it is sent.
     pub fn wants_load(&self, now: Instant) -> bool {
-        !self.waiting.is_empty()
+        self.waiting.front().is_some_and(|next| self.ready.len() <= usize::from(next.missed))
             && self.load.is_none()
-            && self.ready.len() < 2
             && self.paused_until.is_none_or(|until| until <= now)
     }
 
-    /// Copies of the chunks at the front that one load can take, with their lane and application.
-    pub fn next_chunks(&self) -> Option<(LaneId, u64, VecDeque<ChunkRequest>)> {
+    /// Copies of the chunks at the front that one load can take, with their route and application.
+    pub fn next_chunks(&self) -> Option<(Route, u64, VecDeque<ChunkRequest>)> {
         let app_of = |chunk: &ChunkRequest| chunk.source().map(|(executor, _)| executor.app.key);
         let first = self.waiting.front()?;
-        let (lane, app) = (LaneId::of(first), app_of(first));
+        let (route, app) = (Route::of(first), app_of(first));
         let belongs = |chunk: &&ChunkRequest| {
             app_of(chunk) == app
-                && match lane {
-                    LaneId::Cache => true,
-                    LaneId::Disk(disk) => chunk.disk() == Some(disk),
+                && match route {
+                    Route::Loop => true,
+                    Route::Disk(disk) => chunk.disk() == Some(disk),
                 }
         };
         let mut chunks = VecDeque::with_capacity(self.waiting.len().min(BATCH_BLOCKS_MAX));
         // Cached chunks follow the rest of a reply to no disk.
-        let is_detour = self.key == QueueKey::Cached && lane != LaneId::Cache;
+        let is_detour = self.key == QueueKey::Cached && route != Route::Loop;
         let count_max = if is_detour { 1 } else { BATCH_BLOCKS_MAX };
         chunks.extend(self.waiting.iter().take(count_max).take_while(belongs).cloned());
-        Some((lane, app.unwrap_or_default(), chunks))
+        Some((route, app.unwrap_or_default(), chunks))
     }
 
     /// Replaces the load's chunks with those that it left.

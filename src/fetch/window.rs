@@ -6,28 +6,42 @@
 use super::SocketRoom;
 use crate::limits::{BATCH_BYTES_MAX, BATCH_BYTES_MIN};
 
+/// A socket that had this window, and has drained, is not asked again for the next.
+const SWIFT_BYTES: u64 = 256 << 10;
+const TRUSTED_BYTES: u64 = 4 << 20;
+
 #[derive(Debug, Default)]
 pub struct Window {
     /// As of the last measurement.
     size: u64,
     sent_since: u64,
+    /// Bytes for which the window holds unmeasured, since the socket keeps draining.
+    trusted: u64,
 }
 
 impl Window {
     /// A socket only gains room between sends, so the last measurement holds until it is used up.
     pub fn needs_measuring(&self) -> bool {
-        2 * self.sent_since >= self.size
+        self.trusted == 0 && 2 * self.sent_since >= self.size
     }
 
     /// A socket that drains as fast as it is filled takes more than it has room for at one moment.
     pub fn measure(&mut self, room: SocketRoom) {
         let pace = if room.is_drained { 2 * self.sent_since.min(self.size) } else { 0 };
         let size = room.free.max(pace).clamp(BATCH_BYTES_MIN as u64, BATCH_BYTES_MAX as u64);
-        *self = Self { size, sent_since: 0 };
+        let is_swift = room.is_drained && self.size >= SWIFT_BYTES;
+        *self = Self { size, sent_since: 0, trusted: if is_swift { TRUSTED_BYTES } else { 0 } };
     }
 
     pub fn record_sent(&mut self, bytes: u64) {
-        self.sent_since += bytes;
+        match self.trusted.checked_sub(bytes) {
+            Some(left @ 1..) => self.trusted = left,
+            _ => (self.trusted, self.sent_since) = (0, self.sent_since + bytes),
+        }
+    }
+
+    pub fn record_full(&mut self) {
+        (self.trusted, self.sent_since) = (0, self.sent_since.max(self.size));
     }
 
     pub fn bytes(&self) -> u64 {
@@ -39,12 +53,15 @@ impl Window {
 mod tests {
     use super::*;
 
-    fn fill(window: &mut Window, free: u64, is_drained: bool) -> u64 {
-        assert!(window.needs_measuring());
+    /// Sends until the window asks to be measured again. Returns its size and what was sent, in KiB.
+    fn fill(window: &mut Window, free: u64, is_drained: bool) -> (u64, u64) {
         window.measure(SocketRoom { free, is_drained });
-        let bytes = window.bytes();
-        window.record_sent(bytes);
-        bytes >> 10
+        let (size, mut sent) = (window.bytes(), 0);
+        while !window.needs_measuring() {
+            sent += window.bytes();
+            window.record_sent(window.bytes());
+        }
+        (size >> 10, sent >> 10)
     }
 
     #[test]
@@ -52,9 +69,9 @@ mod tests {
         let mut window = Window::default();
         assert_eq!(
             [(); 5].map(|()| fill(&mut window, 128 << 10, true)),
-            [128, 256, 512, 1024, 1024]
+            [(128, 128), (256, 256), (512, 4096), (1024, 4096), (1024, 4096)]
         );
-        assert_eq!(fill(&mut window, 300 << 10, false), 300);
-        assert_eq!(fill(&mut window, 0, false), BATCH_BYTES_MIN as u64 >> 10);
+        assert_eq!(fill(&mut window, 300 << 10, false), (300, 300));
+        assert_eq!(fill(&mut window, 0, false).0, BATCH_BYTES_MIN as u64 >> 10);
     }
 }

@@ -21,7 +21,7 @@ struct Share<J> {
     last_job_was_slow: bool,
 }
 
-/// Jobs stay outstanding until their loop has taken the result, so this shares the loops as well.
+/// A job stays outstanding until its loop has taken the result, and has queued the next.
 pub struct FairQueue<J> {
     /// Only the applications that are present, which are few enough to scan.
     shares: Vec<Share<J>>,
@@ -84,13 +84,14 @@ impl<J> FairQueue<J> {
         Some((share.app, share.jobs.pop_front()?))
     }
 
-    pub fn release(&mut self, app: u64, bytes: u64, began: Instant, now: Instant) {
+    /// `took` is its time on the lane alone: a busy loop does not make a disk look slow.
+    pub fn release(&mut self, app: u64, bytes: u64, took: Duration, now: Instant) {
         self.outstanding -= 1;
         if let Some(share) = self.shares.iter_mut().find(|share| share.app == app) {
             share.outstanding -= 1;
             share.served += bytes;
             share.last_seen = now;
-            share.last_job_was_slow = now - began >= SLOW_JOB;
+            share.last_job_was_slow = took >= SLOW_JOB;
         }
         self.shares.retain(|share| {
             let presence = if share.last_job_was_slow { SLOW_PRESENCE } else { PRESENCE };
@@ -130,7 +131,7 @@ mod tests {
         for _ in 0..2000 {
             running.extend(std::iter::from_fn(|| queue.pop()));
             let (app, ()) = running.pop_front().unwrap();
-            queue.release(app, JOB_BYTES, now, now + job_time);
+            queue.release(app, JOB_BYTES, job_time, now + job_time);
             queue.push(app, (), now);
             done[app as usize] += 1;
         }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use parking_lot::{Condvar, MutexGuard};
 use tokio::sync::oneshot;
 
 use super::{Class, Schedule};
-use crate::fetch::LaneId;
-use crate::shuffle::Disks;
+use crate::shuffle::{DiskId, Disks};
+use crate::sync::Mutex;
 
 const THREAD_IDLE_MAX: Duration = Duration::from_secs(60);
 
@@ -59,9 +59,7 @@ impl Job for Tidying {
     }
 
     fn run(self: Box<Self>) -> Option<Delivery> {
-        if let LaneId::Disk(disk) = self.0.id {
-            self.0.disks[disk].files.tidy();
-        }
+        self.0.disks[self.0.disk].files.tidy();
         self.0.is_tidying.store(false, Relaxed);
         None
     }
@@ -78,7 +76,7 @@ pub(super) struct State {
 }
 
 pub(super) struct Lane {
-    pub id: LaneId,
+    pub disk: DiskId,
     disks: Arc<Disks>,
     is_tidying: AtomicBool,
     pub state: Mutex<State>,
@@ -87,13 +85,13 @@ pub(super) struct Lane {
 }
 
 impl Lane {
-    pub fn new(id: LaneId, disks: Arc<Disks>, cores: usize) -> Arc<Self> {
-        let schedule = Schedule::new(id, cores);
+    pub fn new(disk: DiskId, disks: Arc<Disks>, cores: usize) -> Arc<Self> {
+        let schedule = Schedule::new(cores);
         let state =
             State { schedule, threads: 0, asleep: 0, delivering: 0, waking: false, stopped: false };
         let (work, thread_ended) = Default::default();
         Arc::new(Self {
-            id,
+            disk,
             disks,
             is_tidying: false.into(),
             state: state.into(),
@@ -127,10 +125,7 @@ impl Lane {
             self.work.notify_one();
             return;
         }
-        let name = match self.id {
-            LaneId::Cache => "faro-cache".into(),
-            LaneId::Disk(disk) => format!("faro-disk-{}", disk.index()),
-        };
+        let name = format!("faro-disk-{}", self.disk.index());
         let lane = self.clone();
         // If no thread can be had now, the next job or the next tidying tries again.
         state.waking = std::thread::Builder::new().name(name).spawn(move || lane.serve()).is_ok();
@@ -152,14 +147,12 @@ impl Lane {
                 continue;
             };
             self.wake_if_needed(state);
-            if let LaneId::Disk(disk) = self.id {
-                // Files that the cache has no room for would otherwise pile up until the next tidying.
-                self.disks[disk].files.close_unused();
-            }
+            // Files that the cache has no room for would otherwise pile up until the next tidying.
+            self.disks[self.disk].files.close_unused();
             // A panic drops the result's sender, which closes the one connection concerned.
             let delivery = catch_unwind(AssertUnwindSafe(|| job.run()));
             state = self.state.lock();
-            state.schedule.return_thread(slot);
+            state.schedule.return_thread(slot, Instant::now());
             // This thread will look at the queue again, so no other needs to be woken meanwhile.
             state.delivering += 1;
             MutexGuard::unlocked(&mut state, || {

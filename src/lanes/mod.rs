@@ -1,7 +1,6 @@
 //! The threads for calls that may wait, so that no loop does.
 //!
-//! Each disk has a lane, and a hung disk stops only its own. One more, the cache lane, loads cached
-//! blocks from all disks. It is not meant to wait, and a thread of it that does is replaced.
+//! Each disk has a lane, and a hung disk stops only its own.
 
 mod fair;
 mod lane;
@@ -17,7 +16,6 @@ pub use schedule::{Class, Schedule};
 use tokio::sync::oneshot;
 pub use work::{IfFenced, Work};
 
-use crate::fetch::LaneId;
 use crate::limits::DISKS_MAX;
 use crate::shuffle::{DiskId, Disks};
 
@@ -29,7 +27,6 @@ pub struct LaneLoad {
 
 pub struct Lanes {
     disks: Arc<Disks>,
-    cache: Arc<Lane>,
     of_disks: Box<[OnceLock<Arc<Lane>>]>,
     cores: usize,
 }
@@ -37,20 +34,20 @@ pub struct Lanes {
 impl Lanes {
     pub fn new(disks: Arc<Disks>, cores: usize) -> Self {
         let of_disks = (0..DISKS_MAX).map(|_| OnceLock::new()).collect();
-        Self { cache: Lane::new(LaneId::Cache, disks.clone(), cores), disks, of_disks, cores }
+        Self { disks, of_disks, cores }
     }
 
     fn of_disk(&self, disk: DiskId) -> &Arc<Lane> {
-        self.of_disks[disk.index()]
-            .get_or_init(|| Lane::new(LaneId::Disk(disk), self.disks.clone(), self.cores))
+        self.of_disks[disk.index()].get_or_init(|| Lane::new(disk, self.disks.clone(), self.cores))
     }
 
     fn all(&self) -> impl Iterator<Item = &Arc<Lane>> {
-        self.of_disks.iter().filter_map(OnceLock::get).chain([&self.cache])
+        self.of_disks.iter().filter_map(OnceLock::get)
     }
 
-    /// For the data path. Queues `job` at once. Dropping the receiver withdraws it. The queue is bounded by its users:
-    /// a connection has a few jobs on a lane at most, beside its bounded control requests.
+    /// For the data path. Queues `job` at once, and dropping the receiver withdraws it. The queue is
+    /// bounded by its users: a connection has a few jobs on a lane at most, beside its bounded control
+    /// requests.
     pub fn submit<T: Send + 'static>(
         &self,
         disk: DiskId,
@@ -64,28 +61,6 @@ impl Lanes {
         };
         self.of_disk(disk).submit(class, job);
         receiver
-    }
-
-    /// The same, for a load that may be for the cache lane.
-    pub fn submit_load<T: Send + 'static>(
-        &self,
-        lane: LaneId,
-        app: u64,
-        job: impl FnOnce() -> T + Send + 'static,
-    ) -> oneshot::Receiver<(T, Permit)> {
-        if let LaneId::Disk(disk) = lane {
-            return self.submit(disk, Class::Data { app }, job);
-        }
-        let (sender, receiver) = oneshot::channel();
-        self.cache.submit(Class::Data { app }, Box::new((job, sender)));
-        receiver
-    }
-
-    /// Replaces the cache lane's threads that are stuck.
-    pub fn check_cache_lane(&self) {
-        let mut state = self.cache.state.lock();
-        state.schedule.write_off_stuck(Instant::now());
-        self.cache.wake_if_needed(state);
     }
 
     /// Has each disk's lane close the files that nobody uses any more.
@@ -115,11 +90,8 @@ impl Lanes {
         for lane in self.all() {
             let threads = lane.join(deadline);
             if threads > 0 {
-                let disk = match lane.id {
-                    LaneId::Cache => None,
-                    LaneId::Disk(disk) => Some(tracing::field::debug(self.disks[disk].path())),
-                };
-                tracing::warn!(disk, threads, "leaving threads that are stuck on a disk");
+                let disk = self.disks[lane.disk].path();
+                tracing::warn!(?disk, threads, "leaving threads that are stuck on a disk");
             }
         }
     }

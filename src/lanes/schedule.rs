@@ -6,10 +6,8 @@ use std::time::{Duration, Instant};
 use slab::Slab;
 
 use super::fair::FairQueue;
-use crate::fetch::LaneId;
 use crate::limits::{
-    CACHE_LANE_PATIENCE, LANE_CONTROL_THREADS, LANE_THREADS_MAX, LANE_THREADS_MIN,
-    LANE_UPKEEP_THREADS, STUCK_THREADS_MAX,
+    LANE_CONTROL_THREADS, LANE_THREADS_MAX, LANE_THREADS_MIN, LANE_UPKEEP_THREADS,
 };
 
 #[derive(Debug, Clone, Copy)]
@@ -26,9 +24,8 @@ pub enum Class {
 struct Outstanding {
     class: Class,
     began: Instant,
-    has_thread: bool,
-    /// It has taken so long that it no longer counts against any limit.
-    is_written_off: bool,
+    /// For how long it had its thread, once it has given that back.
+    took: Option<Duration>,
 }
 
 /// Jobs that start in their order of arrival.
@@ -55,26 +52,18 @@ pub struct Schedule<J> {
     outstanding: Slab<Outstanding>,
     data_running: usize,
     data_threads: usize,
-    written_off: usize,
-    /// A disk's jobs would only stick behind each other. The cache lane's are for other disks.
-    writes_off: bool,
 }
 
 impl<J> Schedule<J> {
-    pub fn new(lane: LaneId, cores: usize) -> Self {
-        let data_threads = match lane {
-            LaneId::Cache => cores,
-            LaneId::Disk(_) => cores.clamp(LANE_THREADS_MIN, LANE_THREADS_MAX),
-        };
+    pub fn new(cores: usize) -> Self {
+        let data_threads = cores.clamp(LANE_THREADS_MIN, LANE_THREADS_MAX);
         Self {
             control: Line::new(LANE_CONTROL_THREADS),
             upkeep: Line::new(LANE_UPKEEP_THREADS),
-            data: FairQueue::new(2 * data_threads.max(LANE_THREADS_MIN), cores),
+            data: FairQueue::new(2 * data_threads, cores),
             outstanding: Slab::new(),
             data_running: 0,
             data_threads,
-            written_off: 0,
-            writes_off: lane == LaneId::Cache,
         }
     }
 
@@ -105,7 +94,7 @@ impl<J> Schedule<J> {
             (Class::Data { app }, job)
         };
         *self.running(class) += 1;
-        let started = Outstanding { class, began: now, has_thread: true, is_written_off: false };
+        let started = Outstanding { class, began: now, took: None };
         Some((self.outstanding.insert(started), job))
     }
 
@@ -117,38 +106,18 @@ impl<J> Schedule<J> {
         }
     }
 
-    pub fn return_thread(&mut self, slot: usize) {
+    pub fn return_thread(&mut self, slot: usize, now: Instant) {
         let job = &mut self.outstanding[slot];
-        job.has_thread = false;
-        if let Outstanding { class, is_written_off: false, .. } = *job {
-            *self.running(class) -= 1;
-        }
+        job.took = Some(now - job.began);
+        let class = job.class;
+        *self.running(class) -= 1;
     }
 
     /// `cost` is counted against the job's application.
     pub fn release(&mut self, slot: usize, cost: u64, now: Instant) {
-        match self.outstanding.remove(slot) {
-            Outstanding { is_written_off: true, .. } => self.written_off -= 1,
-            Outstanding { class: Class::Data { app }, began, .. } => {
-                self.data.release(app, cost, began, now);
-            }
-            Outstanding { .. } => {}
-        }
-    }
-
-    /// Lets other jobs, on other threads, take the places of those that are stuck.
-    pub fn write_off_stuck(&mut self, now: Instant) {
-        for (_, job) in self.outstanding.iter_mut().filter(|_| self.writes_off) {
-            let is_stuck = !job.is_written_off && now >= job.began + CACHE_LANE_PATIENCE;
-            if let Class::Data { app } = job.class
-                && is_stuck
-                && self.written_off < STUCK_THREADS_MAX
-            {
-                job.is_written_off = true;
-                self.written_off += 1;
-                self.data_running -= usize::from(job.has_thread);
-                self.data.release(app, 0, job.began, now);
-            }
+        if let Outstanding { class: Class::Data { app }, took, .. } = self.outstanding.remove(slot)
+        {
+            self.data.release(app, cost, took.unwrap_or_default(), now);
         }
     }
 
@@ -171,7 +140,7 @@ impl<J> Schedule<J> {
     /// of a slow disk.
     pub fn longest_job(&self, now: Instant) -> Duration {
         let jobs = self.outstanding.iter().map(|(_, job)| job);
-        let running = jobs.filter(|job| job.has_thread && !matches!(job.class, Class::Upkeep));
+        let running = jobs.filter(|job| job.took.is_none() && !matches!(job.class, Class::Upkeep));
         running.map(|job| now - job.began).max().unwrap_or_default()
     }
 }
@@ -183,11 +152,11 @@ mod tests {
     #[test]
     fn a_result_that_waits_for_its_loop_does_not_make_the_disk_look_stuck() {
         let (began, minute) = (Instant::now(), Duration::from_secs(60));
-        let mut schedule = Schedule::new(LaneId::Cache, 1);
+        let mut schedule = Schedule::new(1);
         schedule.push(Class::Control, (), began);
         let (slot, ()) = schedule.start(began).unwrap();
         assert_eq!(schedule.longest_job(began + minute), minute);
-        schedule.return_thread(slot);
+        schedule.return_thread(slot, began + minute);
         assert_eq!(schedule.longest_job(began + minute), Duration::ZERO);
     }
 }

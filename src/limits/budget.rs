@@ -7,9 +7,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicIsize, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
-
 use super::{CONNECTION_ALLOWANCE_BYTES, MEDIUM_HOLDING_BYTES_MAX, SMALL_HOLDING_BYTES_MAX};
+use crate::sync::Mutex;
 
 /// The end of a budget and of a share is kept for those who hold little. So a peer that invents
 /// applications, or uses another's name, still leaves room for requests of the usual size.

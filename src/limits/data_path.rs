@@ -1,4 +1,4 @@
-//! Batches, lanes, rings, indexes and read-ahead.
+//! Batches, loops, lanes, indexes and read-ahead.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use super::{KIB, MIB};
 
 // Batches
 
-/// Blocks in one load, which spreads the cost of its trip to a lane.
+/// Blocks in one load, which spreads the cost of a send, and of a trip to a lane.
 pub const BATCH_BLOCKS_MAX: usize = 128;
 /// Bytes in one batch, and so the size of a pooled buffer, of a pipe and of the largest window.
 pub const BATCH_BYTES_MAX: usize = MIB;
@@ -14,7 +14,7 @@ pub const BATCH_BYTES_MAX: usize = MIB;
 pub const BATCH_BYTES_MIN: usize = 32 * KIB;
 /// A reply up to this size is loaded whole, even if the window is smaller.
 pub const WHOLE_REPLY_BYTES_MAX: u64 = 129 * 1024;
-/// What a load costs its lane beyond its bytes, in bytes' worth of time.
+/// What a load costs its thread beyond its bytes, in bytes' worth of time.
 pub const LOAD_COST_BYTES: u64 = 32 * 1024;
 /// Batches whose blocks average less than this are copied: splicing them costs more.
 pub const GATHER_BELOW_BYTES: u64 = 24 * 1024;
@@ -22,42 +22,65 @@ pub const GATHER_BELOW_BYTES: u64 = 24 * 1024;
 pub const SENDFILE_FROM_BYTES: u64 = 512 * 1024;
 /// Bytes in one `sendfile` job, so that a huge block does not keep a lane's thread.
 pub const SENDFILE_JOB_BYTES_MAX: u64 = 8 << 20;
-/// Buffers in use. Past this, batches shrink to `SCARCE_BUFFER_BYTES` rather than wait.
+/// A loop sends this much of such a block on the word of three tries.
+pub const SENDFILE_STRETCH_BYTES: u64 = 1 << 20;
+/// How long a lane that is sending waits for room in the socket, before it gives that back.
+pub const DRAIN_PATIENCE: Duration = Duration::from_millis(2);
+/// Buffers in use, which the loops divide. Past its part, a loop's batches shrink to
+/// `SCARCE_BUFFER_BYTES` rather than wait.
 pub const BUFFER_BYTES_MAX: usize = 64 * MIB;
 pub const SCARCE_BUFFER_BYTES: usize = 16 * KIB;
 /// Pipes; fewer if descriptors are short. They take three quarters of the 64 MiB that Linux allows
 /// an unprivileged user by default. Without a pipe, a batch is copied.
 pub const PIPES_MAX: usize = 48;
+/// Where that leaves a loop fewer than this, there are more pipes and smaller ones, down to the next.
+pub const LOOP_PIPES_WANTED: usize = 4;
+pub const PIPE_BYTES_MIN: usize = BATCH_BYTES_MAX / 4;
 /// How long a reader that takes nothing keeps its prepared batches.
 pub const STALL_PATIENCE: Duration = Duration::from_secs(1);
 
-// Threads
+// Loops
 
 /// Core loops.
 pub const LOOPS_MAX: usize = 1024;
 /// A loop that leaves a command unanswered for this long gets no new connections.
 pub const LOOP_PATIENCE: Duration = Duration::from_secs(2);
+/// Connections that a loop listens to in one round, and the bytes that it receives from them all.
+pub const ROUND_CONNECTIONS_MAX: usize = 64;
+pub const ROUND_RECEIVE_BYTES: usize = 256 * KIB;
+/// What one round loads for an application that has the node to itself, and for one that has not.
+pub const ROUND_BYTES: (u64, u64) = (1 << 20, 256 << 10);
+/// What a connection's turn costs a loop beyond its bytes.
+pub const TURN_COST_BYTES: u64 = 4 * 1024;
+/// Entries in the loops' tables of blocks together, at about 150 bytes each, and the least for one.
+pub const TABLE_ENTRIES: (usize, usize) = (64 * KIB, 4 * KIB);
+/// Executors and applications that a loop remembers by name.
+pub const RECENT_EXECUTORS_MAX: usize = 512;
+/// How long a loop keeps from read-ahead which blocks it has sent, and leaves a closing socket alone.
+pub const LOOP_TICK: Duration = Duration::from_millis(10);
+/// A loop that has had nothing to do for this long goes to sleep in its runtime.
+pub const LOOP_IDLE_AFTER: Duration = Duration::from_millis(100);
+/// How often the watchdog looks at the loops. A round takes about a millisecond.
+pub const WATCHDOG_INTERVAL: Duration = Duration::from_millis(20);
+/// A thread that it finds blocked in the same errand so many times in a row has met a disk.
+pub const WATCHDOG_LOOKS: u32 = 4;
+/// Threads that have lost their loop and still wait. A disk that stops one is kept from the others.
+pub const STUCK_THREADS_MAX: usize = 1024;
+/// Operations in one submission to a loop's ring, and completions that it holds.
+pub const RING_ENTRIES: (u32, u32) = (256, 2048);
+/// How often the applications' shares of the link are measured, while several are sending.
+pub const LINK_PERIOD: Duration = Duration::from_millis(100);
+
+// Lanes
+
 /// A disk's lane has as many threads as there are loops, within these bounds, and some for control.
 pub const LANE_THREADS_MIN: usize = 4;
 pub const LANE_THREADS_MAX: usize = 32;
 pub const LANE_CONTROL_THREADS: usize = 2;
 /// One that counts, one that deletes, and one for short looks.
 pub const LANE_UPKEEP_THREADS: usize = 3;
-/// A load from the cache takes under a millisecond. One that has run this long has met a disk.
-pub const CACHE_LANE_PATIENCE: Duration = Duration::from_millis(100);
-/// Threads of the cache lane that are replaced. A disk that stops one is kept from the others.
-pub const STUCK_THREADS_MAX: usize = 1024;
 /// How long a fenced disk may leave a read unanswered before its blocks fail.
 pub const FENCE_PATIENCE: Duration = Duration::from_secs(2);
-
-// Rings
-
-/// Splices on one loop's ring. A full queue would cut a linked chain in two, so none are ever added
-/// past it; the lane fills the pipe instead.
-pub const RING_ENTRIES: u32 = 1024;
-const _: () = assert!(2 * BATCH_BLOCKS_MAX < RING_ENTRIES as usize);
-/// Reads in one submission to a thread's own ring.
-pub const INLINE_RING_ENTRIES: u32 = BATCH_BLOCKS_MAX as u32;
 
 // Indexes
 

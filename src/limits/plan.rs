@@ -84,20 +84,23 @@ pub struct Descriptors {
     pub held_files: usize,
     /// Each takes four descriptors, with the pipe for its headers.
     pub pipes: usize,
+    pub pipe_bytes: usize,
 }
 
 impl Descriptors {
     /// The shares leave about a tenth of the limit free. That is for the files that a job opens and
     /// the cache does not keep, for the control socket, and for what a takeover passes.
     pub fn within(limit: usize, loops: usize, memory: &MemoryPlan) -> Self {
-        let spare = limit.saturating_sub(32 + 7 * loops);
+        let spare = limit.saturating_sub(32 + 9 * loops);
         let connections = (spare / 3 * 2).min(memory.connections / CONNECTION_BYTES).max(1);
-        let pipes = (spare / 64).min(memory.pipes / MIB);
+        let wanted_bytes = memory.pipes / (LOOP_PIPES_WANTED * loops);
+        let pipe_bytes = 1 << wanted_bytes.clamp(PIPE_BYTES_MIN, BATCH_BYTES_MAX).ilog2();
+        let pipes = (spare / 64).min(memory.pipes / pipe_bytes);
         let admin = Self::admin_within(limit);
         let cached_files = (spare / 10 * 9).saturating_sub(connections + 4 * pipes + admin);
         let [cached_files, held_files] =
             [cached_files, spare / 20].map(|n| n.min(CACHED_FILES_MAX));
-        Self { connections, cached_files, held_files, pipes }
+        Self { connections, cached_files, held_files, pipes, pipe_bytes }
     }
 
     /// Connections to the admin port, which opens before the rest is known.
@@ -128,7 +131,7 @@ mod tests {
                 Descriptors::within(limit, 2, &memory);
             let shared_out =
                 connections + cached_files + 4 * pipes + Descriptors::admin_within(limit);
-            assert!(shared_out <= (limit - 46) / 10 * 9, "{shared_out} of {limit}");
+            assert!(shared_out <= (limit - 50) / 10 * 9, "{shared_out} of {limit}");
         }
     }
 }

@@ -3,15 +3,15 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 
-use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 
 use super::histogram::{Histogram, Reading, Seconds};
 use super::series::{ByText, SecondsByCause, Served, printable, series, set_micros};
 use super::waits::{CAUSES, WaitMeter, WaitTimes};
 use crate::limits::operations::{APP_LABEL_CHARS_MAX, APP_LABELS_MAX};
+use crate::sync::Mutex;
 
 /// The label of all applications that have none of their own.
 pub(super) const OTHER: &str = "(other)";
@@ -33,8 +33,6 @@ pub struct AppMeter {
     pub waits: WaitMeter,
     /// The part of `waits` that was spent on each disk's lane, by the disk's index.
     disk_waits: Mutex<Vec<(usize, WaitTimes)>>,
-    /// Seconds since the epoch; zero before the first fetch.
-    last_fetch: AtomicU64,
     /// What earlier scrapes have seen.
     scraped: Mutex<Option<Box<Counts>>>,
 }
@@ -42,7 +40,7 @@ pub struct AppMeter {
 impl AppMeter {
     pub fn record(&self, blocks: u64, bytes: u64) {
         self.served.add(blocks, bytes);
-        self.last_fetch.store(UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(), Relaxed);
+        self.served.note_time();
     }
 
     pub fn record_disk_wait(&self, disk: usize, times: &WaitTimes) {
@@ -60,8 +58,7 @@ impl AppMeter {
     }
 
     pub fn last_fetch(&self) -> Option<SystemTime> {
-        let seconds = self.last_fetch.load(Relaxed);
-        (seconds > 0).then(|| UNIX_EPOCH + Duration::from_secs(seconds))
+        self.served.last_time()
     }
 
     /// An application whose first fetch hangs or fails has been sent nothing, and still counts.

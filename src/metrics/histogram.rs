@@ -9,6 +9,8 @@ use std::time::Duration;
 use prometheus_client::encoding::{EncodeMetric, MetricEncoder, NoLabelSet};
 use prometheus_client::metrics::{MetricType, TypedMetric};
 
+use crate::sync::Striped;
+
 /// Each bound is four times the one before, and the last bucket has none.
 const BUCKETS: usize = 12;
 
@@ -63,56 +65,48 @@ impl<S: Scale> Tally<S> {
     }
 }
 
-#[derive(Debug, Default)]
-struct Cells {
-    counts: [AtomicU64; BUCKETS],
-    sum: AtomicU64,
-}
+type Cells = [AtomicU64; BUCKETS + 1];
 
 /// Clones share their counts.
 #[derive(Debug, Clone, Default)]
 pub struct Histogram<S> {
-    cells: Arc<Cells>,
+    cells: Arc<Striped<Cells>>,
     scale: PhantomData<S>,
 }
 
 impl<S: Scale> Histogram<S> {
     pub fn add(&self, tally: &Tally<S>) {
-        for (cell, count) in self.cells.counts.iter().zip(tally.counts) {
-            if count > 0 {
-                cell.fetch_add(count.into(), Relaxed);
-            }
+        let cells = self.cells.own();
+        for (cell, count) in cells.iter().zip(tally.counts).filter(|(_, count)| *count > 0) {
+            cell.fetch_add(count.into(), Relaxed);
         }
-        self.cells.sum.fetch_add(tally.sum, Relaxed);
-    }
-
-    fn cell(&self, at: usize) -> &AtomicU64 {
-        self.cells.counts.get(at).unwrap_or(&self.cells.sum)
+        cells[BUCKETS].fetch_add(tally.sum, Relaxed);
     }
 
     pub(super) fn read(&self) -> Reading {
-        std::array::from_fn(|at| self.cell(at).load(Relaxed))
+        std::array::from_fn(|at| self.cells.sum(|cells| cells[at].load(Relaxed)))
     }
 
+    /// For a histogram that no loop adds to.
     pub(super) fn write(&self, reading: &Reading) {
-        reading.iter().enumerate().for_each(|(at, value)| self.cell(at).store(*value, Relaxed));
+        self.cells.own().iter().zip(reading).for_each(|(cell, value)| cell.store(*value, Relaxed));
     }
 
     pub fn count(&self) -> u64 {
-        self.cells.counts.iter().map(|cell| cell.load(Relaxed)).sum()
+        self.read()[..BUCKETS].iter().sum()
     }
 
     /// In the exported unit.
     pub fn sum(&self) -> f64 {
-        self.cells.sum.load(Relaxed) as f64 / S::PER_UNIT
+        self.read()[BUCKETS] as f64 / S::PER_UNIT
     }
 }
 
 impl Histogram<Seconds> {
     pub fn observe(&self, time: Duration) {
-        let micros = time.as_micros() as u64;
-        self.cells.counts[bucket_of::<Seconds>(micros)].fetch_add(1, Relaxed);
-        self.cells.sum.fetch_add(micros, Relaxed);
+        let (micros, cells) = (time.as_micros() as u64, self.cells.own());
+        cells[bucket_of::<Seconds>(micros)].fetch_add(1, Relaxed);
+        cells[BUCKETS].fetch_add(micros, Relaxed);
     }
 }
 
@@ -122,9 +116,10 @@ impl<S> TypedMetric for Histogram<S> {
 
 impl<S: Scale> EncodeMetric for Histogram<S> {
     fn encode(&self, mut encoder: MetricEncoder) -> fmt::Result {
+        let reading = self.read();
         let mut buckets: [_; BUCKETS] = std::array::from_fn(|at| {
             let bound = (S::FIRST_BOUND << (2 * at)) as f64 / S::PER_UNIT;
-            (bound, self.cells.counts[at].load(Relaxed))
+            (bound, reading[at])
         });
         buckets[BUCKETS - 1].0 = f64::INFINITY;
         let count = buckets.iter().map(|(_, count)| count).sum();

@@ -1,7 +1,7 @@
 //! Counters, gauges and histograms, in Prometheus's text format.
 //!
-//! The data path records once for each batch, with plain atomic additions. Whatever needs a lookup
-//! or a lock waits for the scrape.
+//! The data path records once for each batch, in counters of which each loop has its own. Whatever
+//! needs a lookup or a lock waits for the scrape.
 
 mod apps;
 mod budgets;
@@ -19,7 +19,6 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, SystemTime};
 
-use parking_lot::Mutex;
 use prometheus_client::encoding::prometheus_text;
 pub use prometheus_client::encoding::prometheus_text::CONTENT_TYPE;
 use prometheus_client::metrics::counter::Counter;
@@ -37,10 +36,11 @@ use self::evacuation::EvacuationMetrics;
 use self::histogram::{Bytes, Histogram, Seconds, Tally};
 pub use self::push::{PushMetrics, PushOutcome};
 pub use self::series::printable;
-use self::series::{Labelled, SecondsCounter, series, set_micros, split};
+use self::series::{Labelled, LoopCounter, LoopGauge, SecondsCounter, series, set_micros, split};
 pub use self::space::{DiskSpace, SpaceSeries};
 pub use self::waits::{WaitMeter, WaitTimes};
 use crate::limits::memory_limit_bytes;
+use crate::sync::Mutex;
 
 /// The log belongs to the process, so its counter does too.
 pub static LOG_LINES_DROPPED: LazyLock<Counter> = LazyLock::new(Counter::default);
@@ -74,8 +74,8 @@ series! {
     pub struct Metrics {
         registry: Registry,
         samplers: Mutex<Vec<Sampler>>,
-        served_bytes: [Counter; 3],
-        served_blocks: [Counter; 3],
+        served_bytes: [LoopCounter; 3],
+        served_blocks: [LoopCounter; 3],
         errors: Labelled<Counter> = "errors" "Failure replies and closes, by cause",
         /// The same counts, since a family cannot be listed.
         errors_by_cause: Mutex<BTreeMap<&'static str, u64>>,
@@ -107,8 +107,8 @@ series! {
         pub index_cache_max_bytes: Gauge = "index_cache_max_bytes" "The index cache's budget",
         pub applications: Gauge = "applications" "Applications with a registered executor",
         pub connections: Gauge = "connections" "Open connections",
-        pub open_streams: Gauge = "open_streams" "Streams with chunks not yet sent",
-        pub open_blocks: Gauge = "open_blocks" "Blocks that the open streams name",
+        pub open_streams: LoopGauge = "open_streams" "Streams with chunks not yet sent",
+        pub open_blocks: LoopGauge = "open_blocks" "Blocks that the open streams name",
         pub pipes_in_use: Gauge = "pipes_in_use" "Pipes that hold a batch",
         pub buffer_bytes: Gauge = "buffer_bytes" "Bytes of the buffers that hold a batch",
         pub open_files: Gauge = "open_files" "Open data files",
@@ -158,7 +158,8 @@ impl Metrics {
 
     /// Blocks and bytes sent on all paths.
     pub fn served_totals(&self) -> [u64; 2] {
-        [&self.served_blocks, &self.served_bytes].map(|paths| paths.iter().map(Counter::get).sum())
+        [&self.served_blocks, &self.served_bytes]
+            .map(|paths| paths.iter().map(LoopCounter::get).sum())
     }
 
     /// Only the causes that have occurred.

@@ -5,7 +5,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
 use super::histogram::{Histogram, Seconds};
-use super::series::{series, split};
+use super::series::{LoopCounter, series, split};
 
 /// What became of a pushed block.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -25,9 +25,9 @@ pub enum PushOutcome {
 
 series! {
     pub struct PushMetrics {
-        blocks: [Counter; 6],
-        pub reported_partitions: Counter,
-        pub dropped_partitions: Counter,
+        blocks: [LoopCounter; 6],
+        pub reported_partitions: LoopCounter,
+        pub dropped_partitions: LoopCounter,
         merged_bytes: Counter = "merged_bytes" "Bytes appended to merged files",
         pub finalize_time: Histogram<Seconds> = "finalize_duration_seconds"
             "Time from a request to finalize a shuffle to its reply",

@@ -9,7 +9,7 @@ pub(super) const CAUSES: [&str; 4] = ["queue", "disk", "network", "reader"];
 /// The time that connections spent waiting. Each moment of a connection has one cause at most.
 #[derive(Debug, Default, Clone, Copy, PartialEq)]
 pub struct WaitTimes {
-    /// For a turn: on a disk's lane, on the cache lane, or at a budget of memory.
+    /// For a turn: on a disk's lane, on its loop, or at a budget of memory.
     pub queue: Duration,
     pub disk: Duration,
     /// For the network to deliver what the socket was given.

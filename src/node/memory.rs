@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use tracing::{info, warn};
 
 use crate::auth::{Secret, ServerAuth};
 use crate::retention::Leftovers;
 use crate::shuffle::{RegisterError, Shuffle};
 use crate::state::{Change, FenceRecord, SecretRecord, Store};
+use crate::sync::Mutex;
 use crate::yarn::Yarn;
 
 /// What a change can affect.

@@ -4,7 +4,6 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
@@ -23,6 +22,7 @@ use crate::metrics::{Metrics, process};
 use crate::retention::{Leftovers, Retention};
 use crate::shuffle::{Shuffle, ShuffleOptions};
 use crate::state::{Change, Store};
+use crate::sync::Mutex;
 use crate::usage::Usage;
 use crate::yarn::Yarn;
 use crate::{copies, retention};

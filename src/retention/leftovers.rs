@@ -5,7 +5,6 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Instant;
 
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::verdict::End;
@@ -13,6 +12,7 @@ use crate::limits::Reservation;
 use crate::shuffle::layout::{is_adopted_dir, spark_name};
 use crate::shuffle::{DiskId, Place, RegisterError, Shuffle};
 use crate::state::{Change, record};
+use crate::sync::Mutex;
 
 /// Committed together with the removal of the directory's owner, so that a fence or a crash can
 /// neither lose the directory nor keep the owner's id and secret in use.

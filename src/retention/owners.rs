@@ -7,8 +7,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
-use parking_lot::Mutex;
-
 use super::leftovers::{EndRecord, Leftover, Leftovers, Standing};
 use super::options::RetentionOptions;
 use super::table::{Holding, Judgement, Part, Report, Table, Testimony};
@@ -18,6 +16,7 @@ use crate::rpc::Shared;
 use crate::shuffle::layout::{is_block_dir, is_home};
 use crate::shuffle::{Place, Shuffle};
 use crate::state::{Change, ExecutorRecord};
+use crate::sync::Mutex;
 use crate::wire::RegisterExecutor;
 
 pub struct Retention {

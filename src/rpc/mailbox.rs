@@ -1,10 +1,10 @@
 //! Passes the requests of an evacuation to the service, which alone can store and apply a change.
 
 use bytes::Bytes;
-use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::connection::{CallOutcome, EvacuationCall, Failure};
+use crate::sync::Mutex;
 
 /// A request, and where its answer goes. That closes when the request's connection does.
 pub type Forwarded = (EvacuationCall, oneshot::Sender<Result<Bytes, Failure>>);

@@ -3,11 +3,11 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::limits::evacuation::UNFINISHED_COPY_AGE_MAX;
 use crate::state::{Change, record};
+use crate::sync::Mutex;
 use crate::wire::{Offer, RegisterExecutor};
 
 /// Stored before the copy's directories are made, so that none is ever left behind. It outlasts its

@@ -6,7 +6,6 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::disks::Place;
@@ -15,6 +14,7 @@ use super::registry::{RegisterError, Registry};
 use crate::limits::leases::LEASE_BYTES;
 use crate::limits::{Budget, Reservation};
 use crate::state::{Change, record};
+use crate::sync::Mutex;
 use crate::wire::{MergeDir, Proof, RegisterExecutor};
 
 /// The time that is left is not stored: every start of faro gives each lease its whole length.

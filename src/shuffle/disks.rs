@@ -7,13 +7,12 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::Mutex;
-
 use super::ReadError;
 use super::open_files::{FileCount, OpenFiles};
 use super::placement::DiskId;
 use crate::limits::DISKS_MAX;
 use crate::metrics::DiskMeter;
+use crate::sync::Mutex;
 
 /// A disk, and a path from its root.
 pub type Place = (DiskId, PathBuf);
@@ -158,6 +157,10 @@ impl Disks {
             })
         });
         Some(disk.id)
+    }
+
+    pub fn at(&self, index: usize) -> Option<&Disk> {
+        self.slots.get(index)?.get().map(Arc::as_ref)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Disk> {

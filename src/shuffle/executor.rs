@@ -5,15 +5,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use parking_lot::Mutex;
-
 use super::disks::{Disks, Place};
 use super::error::ReadError;
 use super::layout::is_adopted_dir;
+use super::pace::Pace;
 use super::placement::{DiskId, Placement};
 use crate::limits::{Budget, Reservation};
 use crate::metrics::AppMeter;
 use crate::state::{Change, ExecutorRecord, Marks};
+use crate::sync::Mutex;
 use crate::wire::RegisterExecutor;
 
 #[derive(Debug)]
@@ -22,6 +22,7 @@ pub struct App {
     /// Unique in this process.
     pub key: u64,
     pub meter: AppMeter,
+    pub pace: Pace,
     /// Its share of the memory for registrations, or its tenant's.
     pub(super) memory: Arc<Budget>,
 }

@@ -3,15 +3,16 @@
 //! A small index is cached whole. A wide one is cached in slices, since the reducers that run at one
 //! time need only a few of its offsets.
 
-use std::ops::Range;
+use std::ops::{Deref, Range};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
-use quick_cache::sync::{Cache, DefaultLifecycle};
-use quick_cache::{DefaultHashBuilder, OptionsBuilder, Weighter};
+use quick_cache::sync::Cache;
+use quick_cache::{DefaultHashBuilder, Lifecycle, OptionsBuilder, Weighter};
 
 use super::FileIdentity;
 use crate::limits::{INDEX_SLICE_ENTRIES, WHOLE_INDEX_ENTRIES_MAX};
+use crate::sync::count_lock;
 
 const SHARDS: usize = 16;
 const RESIZE_BYTES_MIN: u64 = 256 << 10;
@@ -36,12 +37,56 @@ pub struct Offsets {
     pub first: u32,
     /// As in the file: big-endian, never decreasing, and within the data file.
     pub entries: Box<[[u8; 8]]>,
+    pins: AtomicU32,
 }
 
 impl Offsets {
     pub fn get(&self, entry: u32) -> Option<u64> {
         let at = entry.checked_sub(self.first)?;
         self.entries.get(at as usize).copied().map(u64::from_be_bytes)
+    }
+
+    /// The bytes of these partitions, if it has both their ends.
+    pub(super) fn range_of(&self, Range { start, end }: Range<i32>) -> Option<Range<u64>> {
+        let offset = |entry: i32| self.get(entry.try_into().ok().filter(|_| start <= end)?);
+        Some(offset(start)?..offset(end)?)
+    }
+
+    fn bytes(&self) -> u64 {
+        ENTRY_OVERHEAD_BYTES + size_of_val(&*self.entries) as u64
+    }
+}
+
+/// Offsets that a loop's table holds. The cache keeps them meanwhile, so they count against it.
+pub(super) struct PinnedOffsets {
+    offsets: Arc<Offsets>,
+    pinned_bytes: Arc<AtomicU64>,
+}
+
+impl Deref for PinnedOffsets {
+    type Target = Offsets;
+
+    fn deref(&self) -> &Offsets {
+        &self.offsets
+    }
+}
+
+impl Drop for PinnedOffsets {
+    fn drop(&mut self) {
+        if self.pins.fetch_sub(1, Relaxed) == 1 {
+            self.pinned_bytes.fetch_sub(self.bytes(), Relaxed);
+        }
+    }
+}
+
+#[derive(Clone)]
+struct KeepPinned;
+
+impl Lifecycle<SliceKey, Arc<Offsets>> for KeepPinned {
+    type RequestState = ();
+
+    fn is_pinned(&self, _: &SliceKey, offsets: &Arc<Offsets>) -> bool {
+        offsets.pins.load(Relaxed) > 0
     }
 }
 
@@ -50,17 +95,18 @@ struct RealBytes;
 
 impl Weighter<SliceKey, Arc<Offsets>> for RealBytes {
     fn weight(&self, _: &SliceKey, offsets: &Arc<Offsets>) -> u64 {
-        ENTRY_OVERHEAD_BYTES + size_of_val(&*offsets.entries) as u64
+        offsets.bytes()
     }
 }
 
 pub struct IndexCache {
-    cache: Cache<SliceKey, Arc<Offsets>, RealBytes>,
+    cache: Cache<SliceKey, Arc<Offsets>, RealBytes, DefaultHashBuilder, KeepPinned>,
     budget: AtomicU64,
+    pinned_bytes: Arc<AtomicU64>,
     loads: AtomicU64,
 }
 
-fn slice_start(entry: u32) -> u32 {
+pub(super) fn slice_start(entry: u32) -> u32 {
     entry - entry % INDEX_SLICE_ENTRIES
 }
 
@@ -74,9 +120,14 @@ impl IndexCache {
             .weight_capacity(budget)
             .build()
             .expect("both capacities are set");
-        let (hasher, lifecycle) = (DefaultHashBuilder::default(), DefaultLifecycle::default());
         Self {
-            cache: Cache::with_options(options, RealBytes, hasher, lifecycle),
+            cache: Cache::with_options(
+                options,
+                RealBytes,
+                DefaultHashBuilder::default(),
+                KeepPinned,
+            ),
+            pinned_bytes: Arc::default(),
             budget: budget.into(),
             loads: 0.into(),
         }
@@ -106,6 +157,7 @@ impl IndexCache {
     }
 
     fn covering(&self, key: IndexKey, entry: u32) -> Option<Arc<Offsets>> {
+        count_lock();
         let covering = |first| self.cache.get(&(key, first)).filter(|o| o.get(entry).is_some());
         covering(0).or_else(|| covering(slice_start(entry)))
     }
@@ -123,6 +175,21 @@ impl IndexCache {
         (range.start <= range.end).then_some((near.data, range))
     }
 
+    /// The slice that holds `entry`, if it describes that data file. Half of the cache may be pinned.
+    pub(super) fn pin(
+        &self,
+        key: IndexKey,
+        entry: u32,
+        data: FileIdentity,
+    ) -> Option<PinnedOffsets> {
+        let offsets = self.covering(key, entry).filter(|offsets| offsets.data == data)?;
+        let has_room = self.pinned_bytes.load(Relaxed) + offsets.bytes() <= self.budget() / 2;
+        let is_first = offsets.pins.fetch_add(1, Relaxed) == 0;
+        self.pinned_bytes.fetch_add(if is_first { offsets.bytes() } else { 0 }, Relaxed);
+        let pinned = PinnedOffsets { offsets, pinned_bytes: self.pinned_bytes.clone() };
+        (has_room || !is_first).then_some(pinned)
+    }
+
     /// Blocks. Of several threads that miss the same slice, one loads it and the others wait.
     pub fn get_or_load<E>(
         &self,
@@ -135,7 +202,7 @@ impl IndexCache {
             let offsets = self.cache.get_or_insert_with(&(key, first), || {
                 let entries = load()?;
                 self.loads.fetch_add(1, Relaxed);
-                Ok(Arc::new(Offsets { data, first, entries }))
+                Ok(Arc::new(Offsets { data, first, entries, pins: 0.into() }))
             })?;
             if offsets.data == data {
                 return Ok(offsets);

@@ -10,6 +10,7 @@ use super::index::IndexFile;
 use super::index_cache::IndexKey;
 use super::placement::{FileName, MergedPart};
 use super::{DiskId, Executor, FileIdentity, OpenFile, ReadError, Shuffle, Stamp};
+use crate::sync::Handle;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Block {
@@ -39,7 +40,7 @@ impl Block {
         }
     }
 
-    fn index_file(self) -> Option<(FileName, Range<i32>)> {
+    pub(super) fn index_file(self) -> Option<(FileName, Range<i32>)> {
         match self {
             Self::Map { shuffle_id, map_id, start, end } => {
                 Some((FileName::Index { shuffle_id, map_id }, start..end))
@@ -53,7 +54,7 @@ impl Block {
         }
     }
 
-    fn index_key(self, executor: &Executor) -> Option<IndexKey> {
+    pub(super) fn index_key(self, executor: &Executor) -> Option<IndexKey> {
         match self {
             Self::Map { shuffle_id, map_id, .. } => {
                 Some(IndexKey { executor: executor.key, shuffle_id, map_id })
@@ -64,6 +65,19 @@ impl Block {
                 Some(IndexKey { executor: executor.key, shuffle_id, map_id })
             }
             Self::Rdd { .. } => None,
+        }
+    }
+
+    /// Its bytes in `file`, unless its index must be read. `indexed` is what the cache says.
+    pub(super) fn range_in(
+        self,
+        file: &OpenFile,
+        indexed: Option<(FileIdentity, Range<u64>)>,
+    ) -> Option<Range<u64>> {
+        match (self, indexed) {
+            (Self::Rdd { .. }, _) => Some(0..file.stamp.identity.len),
+            (_, Some((identity, range))) if identity == file.stamp.identity => Some(range),
+            _ => None,
         }
     }
 }
@@ -102,46 +116,20 @@ impl Lookup {
 /// A block's bytes. Only an empty block can be without a file.
 #[derive(Clone)]
 pub struct Segment {
-    pub file: Option<Arc<OpenFile>>,
+    pub file: Option<Handle<OpenFile>>,
     pub range: Range<u64>,
 }
 
-impl Shuffle {
-    /// Locates a block with only the cached index and the file that is already open. If that is not
-    /// enough, `lookup` says where a [`Locator`] goes on, which also finds out what is wrong.
-    /// Its one call is `fstat`, on a file that `may_stat` allows.
-    pub fn locate_cached(
-        &self,
-        executor: &Executor,
-        block: Block,
-        lookup: &mut Lookup,
-        may_stat: impl FnOnce(&OpenFile) -> bool,
-    ) -> Option<Segment> {
-        let indexed = match lookup {
-            Lookup::Fresh => self.cached_range(executor, block),
-            Lookup::Ranged(identity, range) => Some(((*identity)?, range.clone())),
-            Lookup::Begun(segment) => {
-                let is_usable = |file: &Arc<OpenFile>| may_stat(file) && file.is_unwritten();
-                return segment.file.as_ref().is_none_or(is_usable).then(|| segment.clone());
-            }
-            Lookup::NeedsIndex { .. } | Lookup::NeedsName | Lookup::Mismatched(..) => return None,
-        };
-        let name = block.data_file();
-        let file = self.disks[executor.disk_of(&name)].files.cached(&(executor.key, name));
-        let file = file.filter(|file| may_stat(file) && file.is_current())?;
-        match lookup {
-            Lookup::Fresh => segment_of(block, file, indexed)
-                .map_err(|data| *lookup = Lookup::NeedsIndex { data: Some(data), is_named: false })
-                .ok(),
-            _ => indexed
-                .filter(|(identity, _)| *identity == file.stamp.identity)
-                .map(|(_, range)| Segment { file: Some(file), range }),
-        }
+impl Segment {
+    pub fn bytes(&self) -> u64 {
+        self.range.end - self.range.start
     }
+}
 
+impl Shuffle {
     /// Call it before looking at the data file: one that is still in place after its index was
     /// cached was in place while the index was read.
-    fn cached_range(
+    pub(super) fn cached_range(
         &self,
         executor: &Executor,
         block: Block,
@@ -150,29 +138,21 @@ impl Shuffle {
     }
 }
 
-/// The segment if no index must be read; otherwise what was seen of the data file.
-fn segment_of(
-    block: Block,
-    file: Arc<OpenFile>,
-    indexed: Option<(FileIdentity, Range<u64>)>,
-) -> Result<Segment, Stamp> {
-    let range = match (block, indexed) {
-        (Block::Rdd { .. }, _) => 0..file.stamp.identity.len,
-        (_, Some((identity, range))) if identity == file.stamp.identity => range,
-        _ => return Err(file.stamp),
-    };
-    Ok(Segment { file: Some(file), range })
-}
-
 /// Takes the steps of a lookup that need one disk.
 pub struct Locator<'a> {
     shuffle: &'a Shuffle,
     disk: DiskId,
+    on_open: &'a dyn Fn(&OpenFile),
 }
 
 impl<'a> Locator<'a> {
     pub fn new(shuffle: &'a Shuffle, disk: DiskId) -> Self {
-        Self { shuffle, disk }
+        Self { shuffle, disk, on_open: &|_| () }
+    }
+
+    /// Shows `on_open` each data file that a lookup meets.
+    pub fn showing(self, on_open: &'a dyn Fn(&OpenFile)) -> Self {
+        Self { on_open, ..self }
     }
 
     /// Blocks. Advances `lookup`, whose next step must be on this disk, as far as this disk allows.
@@ -202,7 +182,7 @@ impl<'a> Locator<'a> {
                     self.read_index(executor, block, data.as_ref(), *is_named)?
                 }
                 Lookup::Ranged(identity, range) => {
-                    let file = self.confirm_data(executor, block, *identity)?;
+                    let file = self.confirm_data(executor, block, *identity)?.map(Handle::from);
                     return Ok(Some(Segment { file, range: range.clone() }));
                 }
                 Lookup::Begun(segment) => {
@@ -230,7 +210,10 @@ impl<'a> Locator<'a> {
     ) -> Result<Result<Segment, Option<Stamp>>, ReadError> {
         let indexed = self.shuffle.cached_range(executor, block);
         match (self.open_data(executor, block)?, block) {
-            (Some(file), _) => Ok(segment_of(block, file, indexed).map_err(Some)),
+            (Some(file), _) => Ok(match block.range_in(&file, indexed) {
+                Some(range) => Ok(Segment { file: Some(file.into()), range }),
+                None => Err(Some(file.stamp)),
+            }),
             (None, Block::Rdd { .. }) => Err(self.missing_data(executor, block)),
             (None, _) => Ok(Err(None)),
         }
@@ -244,7 +227,7 @@ impl<'a> Locator<'a> {
         let (name, disks) = (block.data_file(), &self.shuffle.disks);
         let path = || executor.path_of(&name, disks);
         match disks[self.disk].files.open((executor.key, name), path) {
-            Ok(file) => Ok(Some(file)),
+            Ok(file) => Ok(Some(file).inspect(|file| (self.on_open)(file))),
             Err(ReadError::Missing(_)) => Ok(None),
             Err(error) => Err(error),
         }

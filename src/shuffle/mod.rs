@@ -16,11 +16,14 @@ mod locate;
 pub mod merge;
 mod occupancy;
 mod open_files;
+mod pace;
 pub mod placement;
 mod proof;
+mod recent;
 mod registry;
 mod removal;
 mod settling;
+mod table;
 pub mod walk;
 
 use std::path::PathBuf;
@@ -40,6 +43,7 @@ pub use placement::DiskId;
 pub use registry::{RegisterError, Registry};
 use settling::Pairing;
 pub use settling::Settling;
+pub use table::{BlockTable, Found};
 
 use crate::limits::{MemoryPlan, memory_limit_bytes};
 use crate::state::{Change, ExecutorRecord};

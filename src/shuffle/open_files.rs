@@ -9,10 +9,10 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use nix::sys::stat::{fstat, lstat};
-use parking_lot::Mutex;
 
 use super::placement::FileName;
 use super::{DiskId, ReadError, Stamp, beneath};
+use crate::sync::Mutex;
 
 const SHARDS: usize = 32;
 
@@ -62,6 +62,7 @@ pub struct OpenFile {
     /// Where it was opened for reading.
     path: Option<PathBuf>,
     used: AtomicBool,
+    is_cached: AtomicBool,
     unused: Arc<Unused>,
 }
 
@@ -70,13 +71,25 @@ impl OpenFile {
         self.file.as_ref().expect("only drop takes the file")
     }
 
+    pub(super) fn is_cached(&self) -> bool {
+        self.is_cached.load(Relaxed)
+    }
+
+    /// Keeps it in the cache, and says whether it is still there. It writes once for each sweep.
+    pub(super) fn touch(&self) -> bool {
+        if !self.used.load(Relaxed) {
+            self.used.store(true, Relaxed);
+        }
+        self.is_cached()
+    }
+
     /// Whether its name still leads to it, unchanged: a rename or an unlink moves the change time.
-    pub(super) fn is_current(&self) -> bool {
+    pub fn is_current(&self) -> bool {
         fstat(self).is_ok_and(|stat| stat.st_nlink > 0 && Stamp::of(&stat) == self.stamp)
     }
 
     /// Whether its bytes are still those that it was opened with.
-    pub(super) fn is_unwritten(&self) -> bool {
+    pub fn is_unwritten(&self) -> bool {
         fstat(self).is_ok_and(|stat| Stamp::of(&stat).identity == self.stamp.identity)
     }
 }
@@ -94,7 +107,16 @@ impl Drop for OpenFile {
 }
 
 pub(super) type Key = (u64, FileName);
-type Shard = Mutex<HashMap<Key, Arc<OpenFile>>>;
+type Shard = Mutex<HashMap<Key, Cached>>;
+
+/// A file's place in the cache. The loops' tables let go of the file when this has gone.
+struct Cached(Arc<OpenFile>);
+
+impl Drop for Cached {
+    fn drop(&mut self) {
+        self.0.is_cached.store(false, Relaxed);
+    }
+}
 
 pub struct OpenFiles {
     shards: [Shard; SHARDS],
@@ -139,9 +161,11 @@ impl OpenFiles {
 
     /// Whatever has become of its name.
     pub(super) fn cached(&self, key: &Key) -> Option<Arc<OpenFile>> {
-        let file = self.shard(key).lock().get(key).cloned()?;
-        file.used.store(true, Relaxed);
-        Some(file)
+        self.peek(key).filter(|file| file.touch())
+    }
+
+    fn peek(&self, key: &Key) -> Option<Arc<OpenFile>> {
+        self.shard(key).lock().get(key).map(|cached| cached.0.clone())
     }
 
     pub(super) fn keep(&self, key: Key, file: File, stamp: Stamp) -> Arc<OpenFile> {
@@ -150,6 +174,8 @@ impl OpenFiles {
 
     fn insert(&self, key: Key, file: File, stamp: Stamp, path: Option<PathBuf>) -> Arc<OpenFile> {
         let others = self.count.open.fetch_add(1, Relaxed);
+        // A full cache keeps what it has: reducers cycle through the maps, which defeats eviction.
+        let is_cached = others < self.count.cached_max.load(Relaxed);
         let file = Arc::new(OpenFile {
             file: Some(file),
             stamp,
@@ -158,11 +184,11 @@ impl OpenFiles {
             may_be_held: others < self.count.held_max.load(Relaxed),
             path,
             used: AtomicBool::new(true),
+            is_cached: is_cached.into(),
             unused: self.unused.clone(),
         });
-        // A full cache keeps what it has: reducers cycle through the maps, which defeats eviction.
-        if others < self.count.cached_max.load(Relaxed) {
-            self.shard(&key).lock().insert(key, file.clone());
+        if is_cached {
+            self.shard(&key).lock().insert(key, Cached(file.clone()));
         }
         file
     }
@@ -175,7 +201,7 @@ impl OpenFiles {
     pub fn release_idle(&self) {
         for shard in &self.shards {
             let mut shard = shard.lock();
-            shard.retain(|_, file| file.used.swap(false, Relaxed));
+            shard.retain(|_, cached| cached.0.used.swap(false, Relaxed));
             self.names_are_due.fetch_or(!shard.is_empty(), Relaxed);
         }
     }
@@ -207,7 +233,7 @@ impl OpenFiles {
 
     /// Blocks. `fstat` cannot tell that a directory above a file was renamed, so this follows its path.
     pub(super) fn forget_if_moved(&self, key: &Key) {
-        let Some(file) = self.shard(key).lock().get(key).cloned() else { return };
+        let Some(file) = self.peek(key) else { return };
         let leads_to_it = |path| lstat(path).is_ok_and(|stat| Stamp::of(&stat) == file.stamp);
         if !file.path.as_ref().is_none_or(leads_to_it) {
             self.forget(key);

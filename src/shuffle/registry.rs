@@ -3,8 +3,9 @@
 use std::collections::{HashMap, HashSet};
 use std::path::{Component, Path};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use parking_lot::RwLock;
+use parking_lot::RwLockWriteGuard;
 
 use super::disks::{Disks, Place};
 use super::executor::{App, Executor, Parent};
@@ -13,8 +14,8 @@ use super::occupancy::Occupancy;
 use crate::limits::{
     Budget, DISKS_MAX, Holding, ID_BYTES_MAX, PATH_BYTES_MAX, USUAL_REGISTRATION_BYTES_MAX,
 };
-use crate::metrics::AppMeter;
 use crate::state::{Change, ExecutorRecord, Marks};
+use crate::sync::RwLock;
 use crate::wire::{DecodeError, RegisterExecutor};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -105,12 +106,26 @@ impl State {
 pub struct Registry {
     disks: Arc<Disks>,
     state: RwLock<State>,
+    version: AtomicU64,
     memory: Arc<Budget>,
 }
 
 impl Registry {
     pub(super) fn new(disks: Arc<Disks>, bytes_max: usize) -> Self {
-        Self { disks, state: RwLock::default(), memory: Budget::new(bytes_max) }
+        let (state, version) = (RwLock::default(), new_version().into());
+        Self { disks, state, version, memory: Budget::new(bytes_max) }
+    }
+
+    /// It changes whenever an executor comes, goes or turns absent.
+    pub(super) fn version(&self) -> u64 {
+        self.version.load(SeqCst)
+    }
+
+    /// Whoever sees the new version waits for the lock, and so sees the change.
+    fn change(&self) -> RwLockWriteGuard<'_, State> {
+        let state = self.state.write();
+        self.version.store(new_version(), SeqCst);
+        state
     }
 
     pub fn budget(&self) -> &Arc<Budget> {
@@ -162,11 +177,11 @@ impl Registry {
             let executor = same.filter(|_| marks != Marks::default());
             let executor = executor.map_or_else(|| self.register(r), Ok)?;
             *executor.marks.lock() = marks;
-            if let Some(entry) = self.state.write().apps.get_mut(&executor.app.id) {
+            if let Some(entry) = self.change().apps.get_mut(&executor.app.id) {
                 entry.take(&executor.id).into_iter().for_each(|executor| entry.put(executor));
             }
         } else if let Some(id) = change.removes::<ExecutorRecord>() {
-            let (state, app_id) = (&mut *self.state.write(), id.app.as_deref().unwrap_or_default());
+            let (state, app_id) = (&mut *self.change(), id.app.as_deref().unwrap_or_default());
             let Some(entry) = state.apps.get_mut(app_id) else { return Ok(()) };
             let removed = entry.take(&id.key);
             if entry.executors.is_empty() && entry.absent.is_empty() {
@@ -174,7 +189,7 @@ impl Registry {
             }
             removed.inspect(|executor| state.retire(executor));
         } else if let Change::RemoveApp { app } = change {
-            let state = &mut *self.state.write();
+            let state = &mut *self.change();
             state.admitted_apps.remove(app);
             state.shares.remove(app);
             let Some(AppEntry { executors, absent, .. }) = state.apps.remove(app) else {
@@ -188,7 +203,7 @@ impl Registry {
     /// In memory only. Outside tests, a commit leads here.
     pub fn register(&self, registration: RegisterExecutor) -> Result<Arc<Executor>, RegisterError> {
         let executor = Arc::new(self.unlisted(registration)?);
-        let state = &mut *self.state.write();
+        let state = &mut *self.change();
         let entry = state.apps.entry(executor.app.id.clone()).or_insert_with(|| {
             let (executors, absent, newest) = Default::default();
             AppEntry { app: executor.app.clone(), executors, absent, newest }
@@ -211,7 +226,8 @@ impl Registry {
             Some(entry) => (entry.app.clone(), &entry.newest.1[..]),
             None => {
                 let memory = self.share_of(state, &id);
-                (Arc::new(App { id, key, meter: AppMeter::default(), memory }), &[][..])
+                let (meter, pace) = Default::default();
+                (Arc::new(App { id, key, meter, pace, memory }), &[][..])
             }
         };
         Ok(Executor::new(r, &places, app, key))
@@ -349,6 +365,12 @@ impl Registry {
     pub(super) fn take_retired(&self) -> HashSet<u64> {
         std::mem::take(&mut self.state.write().retired)
     }
+}
+
+/// Unique in this process, which can have several registries.
+fn new_version() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, SeqCst)
 }
 
 fn check_bounds(r: &RegisterExecutor) -> Result<(), RegisterError> {

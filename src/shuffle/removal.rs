@@ -20,6 +20,9 @@ impl Shuffle {
             if let FileName::Data { shuffle_id, map_id } | FileName::Index { shuffle_id, map_id } =
                 file
             {
+                // The loops' tables keep an index for as long as its data file is cached.
+                let data = FileName::Data { shuffle_id, map_id };
+                self.disks[executor.disk_of(&data)].files.forget(&(executor.key, data));
                 self.indexes.remove(&IndexKey { executor: executor.key, shuffle_id, map_id });
             }
         }

@@ -19,8 +19,6 @@ mod writing;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
 pub use self::database::StoreError;
 pub use self::database::import;
 use self::queue::{Queue, Ticket};
@@ -28,6 +26,7 @@ pub(crate) use self::record::record;
 pub use self::record::{Change, ExecutorRecord, FenceRecord, Marks, Record, SecretRecord};
 pub use self::records::Snapshot;
 use self::writer::{Mode, Rewrite, Shared, State, Writer};
+use crate::sync::Mutex;
 
 /// The store was closed for a takeover or a stop, and the change was not taken.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]

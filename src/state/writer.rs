@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use parking_lot::{Condvar, MutexGuard};
 use tokio::sync::Notify;
 use tracing::{error, info, warn};
 
@@ -16,6 +16,7 @@ use super::queue::{Queue, Ticket};
 use super::records::Snapshot;
 use super::{Change, reader};
 use crate::limits::service::{STORE_CHECK_INTERVAL, STORE_COMPARE_INTERVAL, STORE_RETRY_INTERVAL};
+use crate::sync::Mutex;
 
 pub(super) type Follower = Box<dyn Fn(&Change) + Send>;
 

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
-use parking_lot::Mutex;
 use tokio::time::timeout;
 
 use super::shuffles::{ShuffleFiles, ShuffleReport, Shuffles, ShufflesReport};
@@ -17,6 +16,7 @@ use crate::rpc::Shared;
 use crate::shuffle::layout::is_block_file;
 use crate::shuffle::walk::Step;
 use crate::shuffle::{App, Disk, DiskId, Executor, Shuffle};
+use crate::sync::Mutex;
 
 #[derive(Default, Clone, Copy)]
 struct Contents {

@@ -7,13 +7,13 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use nix::sys::statvfs::statvfs;
-use parking_lot::Mutex;
 
 use crate::lanes::Work;
 use crate::limits::operations::ROOT_LOOK_DEADLINE;
 use crate::metrics::DiskSpace;
 use crate::rpc::Shared;
 use crate::shuffle::{Disk, DiskId};
+use crate::sync::Mutex;
 
 #[derive(Clone)]
 pub enum RootFault {

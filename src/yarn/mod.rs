@@ -11,7 +11,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
-use parking_lot::Mutex;
 use tracing::{error, info, warn};
 
 use self::ledger::Ledger;
@@ -26,6 +25,7 @@ use crate::retention::{Retention, Scope};
 use crate::rpc::Shared;
 use crate::shuffle::Shuffle;
 use crate::state::{Change, StoreClosed};
+use crate::sync::Mutex;
 
 const AUTHENTICATE: &str = "spark.authenticate";
 

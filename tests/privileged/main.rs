@@ -3,6 +3,7 @@
 
 #[path = "../suite/retention/app.rs"]
 pub mod app;
+mod blocked_loop;
 mod cgroup;
 mod cold_disk;
 mod doctor;

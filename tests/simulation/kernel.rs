@@ -1,13 +1,16 @@
 //! A kernel that does the least that it is allowed to: calls come up short, block or fail.
 
-use std::cell::RefCell;
+use std::cell::{RefCell, RefMut};
 use std::collections::VecDeque;
 use std::io;
+use std::net::Shutdown;
 use std::ops::Range;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{BorrowedFd, RawFd};
+use std::time::Duration;
 
-use faro::internals::fetch::{CachedRead, Kernel, LaneId, SocketRoom};
-use faro::internals::shuffle::Caching;
+use faro::internals::engine::{Directions, Event, Token};
+use faro::internals::fetch::{CachedRead, Incoming, Kernel, Outgoing, SendTimes, SocketRoom};
+use faro::internals::shuffle::{Caching, DiskId};
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
@@ -19,10 +22,29 @@ pub struct Socket {
     pub capacity: usize,
     pub to_peer: VecDeque<u8>,
     pub to_server: VecDeque<u8>,
-    /// Set when the peer makes room, and cleared by the server: readiness is edge-triggered.
-    pub writable: bool,
+    pub acknowledged: u64,
     /// One side has closed or reset it.
     pub is_closed: bool,
+    /// faro has shut it down, and the run has yet to judge whether with cause.
+    pub is_shut: bool,
+    /// A real one, which stands for it.
+    pub descriptor: RawFd,
+    /// Its loop, and its name there.
+    pub owner: Option<(usize, Token)>,
+    pub watched: Directions,
+}
+
+impl Socket {
+    fn is_writable(&self) -> bool {
+        self.is_closed || self.capacity - self.to_peer.len() > self.capacity / 3
+    }
+
+    pub fn event_for(&self, the_loop: usize) -> Option<Event> {
+        let (_, token) = self.owner.filter(|(at, _)| *at == the_loop)?;
+        let read = self.watched.read && (self.is_closed || !self.to_server.is_empty());
+        let ready = Directions { read, write: self.watched.write && self.is_writable() };
+        (ready.read || ready.write).then_some(Event { token, ready, is_hung_up: false })
+    }
 }
 
 #[derive(Default)]
@@ -32,20 +54,28 @@ pub struct Pipe {
     has_held_a_page: bool,
 }
 
-/// The kernel as one connection's loop sees it, or a lane that works for that connection.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Caller {
+    /// A loop, where the watchdog could not help it.
+    Round,
+    /// A loop's errands.
+    Loads,
+    Sendfile,
+    Lane(DiskId),
+}
+
 pub struct Simulated<'a> {
     world: RefCell<&'a mut World>,
-    socket: usize,
-    lane: Option<LaneId>,
+    caller: Caller,
 }
 
 impl<'a> Simulated<'a> {
-    pub fn new(world: &'a mut World, socket: usize, lane: Option<LaneId>) -> Self {
-        Self { world: RefCell::new(world), socket, lane }
+    pub fn new(world: &'a mut World, caller: Caller) -> Self {
+        Self { world: RefCell::new(world), caller }
     }
 
-    pub fn world(&mut self) -> &mut World {
-        self.world.get_mut()
+    pub fn world(&self) -> RefMut<'_, &'a mut World> {
+        self.world.borrow_mut()
     }
 
     /// Some of the start of the range, or nothing at the file's end.
@@ -53,11 +83,8 @@ impl<'a> Simulated<'a> {
         let world = &mut **self.world.borrow_mut();
         let (is_troubled, trouble) = (world.is_unlucky(), world.rng.u8(..8));
         let version = world.files.version_of(file);
-        let may_read = [Some(LaneId::Disk(version.disk)), Some(LaneId::Cache)];
-        assert!(
-            may_read.contains(&self.lane),
-            "a disk was read from a loop, or from another's lane"
-        );
+        let may_read = [Caller::Lane(version.disk), Caller::Loads, Caller::Sendfile];
+        assert!(may_read.contains(&self.caller), "a disk was read outside an errand and its lane");
         let len = version.bytes.len() as u64;
         match trouble {
             _ if range.start >= len => return Ok(&[]),
@@ -76,15 +103,16 @@ impl<'a> Simulated<'a> {
         Ok(world.cut_short(bytes))
     }
 
-    fn transmit(&self, bytes: &[u8]) -> io::Result<usize> {
+    fn transmit(&self, socket: BorrowedFd, bytes: &[u8]) -> io::Result<usize> {
+        assert_ne!(self.caller, Caller::Loads, "what may be thrown away has touched a socket");
         let world = &mut **self.world.borrow_mut();
         if world.is_unlucky() && world.rng.u8(..4) == 0 {
             return Err(Errno::EINTR.into());
         }
         let bytes = world.cut_short(bytes);
-        let socket = &mut world.sockets[self.socket];
+        let socket = world.socket(socket);
         match socket.capacity - socket.to_peer.len() {
-            _ if socket.is_closed => Err(Errno::ECONNRESET.into()),
+            _ if socket.is_closed || socket.is_shut => Err(Errno::ECONNRESET.into()),
             0 => Err(Errno::EAGAIN.into()),
             room => {
                 let sent = bytes.len().min(room);
@@ -121,7 +149,7 @@ impl<'a> Simulated<'a> {
     #[track_caller]
     fn assert_may_wait_for(&self, file: BorrowedFd) {
         let disk = self.world.borrow_mut().files.version_of(file).disk;
-        assert_eq!(self.lane, Some(LaneId::Disk(disk)), "a call waits for a disk outside its lane");
+        assert_eq!(self.caller, Caller::Lane(disk), "a call waits for a disk outside its lane");
     }
 }
 
@@ -175,8 +203,8 @@ impl Kernel for Simulated<'_> {
         0
     }
 
-    fn request_bytes_max(&self, _: BorrowedFd) -> Option<u64> {
-        None
+    fn request_bytes(&self, _: BorrowedFd) -> u64 {
+        128 << 10
     }
 
     fn page_cache_bytes(&self) -> u64 {
@@ -191,45 +219,92 @@ impl Kernel for Simulated<'_> {
         Ok(self.fill_pipe(pipe, bytes, false))
     }
 
-    fn splice_between(&self, from: BorrowedFd, len: usize, to: BorrowedFd) -> io::Result<usize> {
-        self.drain_pipe(from, len, |bytes| {
-            let bytes = self.world.borrow_mut().cut_short(bytes);
-            Ok(self.fill_pipe(to, bytes, false))
-        })
-    }
-
     fn splice_in(
         &self,
         file: BorrowedFd,
         range: Range<u64>,
         pipe: BorrowedFd,
     ) -> io::Result<usize> {
-        Ok(self.fill_pipe(pipe, self.load(file, range)?, true))
+        let bytes = self.load(file, range.clone())?;
+        let is_short = (bytes.len() as u64) < range.end - range.start;
+        self.world().seen.extend(is_short.then_some("a short splice"));
+        Ok(self.fill_pipe(pipe, bytes, true))
     }
 
-    fn splice_out(&self, pipe: BorrowedFd, len: usize, _: BorrowedFd) -> io::Result<usize> {
-        self.drain_pipe(pipe, len, |bytes| self.transmit(bytes))
+    fn splice_out(&self, pipe: BorrowedFd, len: usize, to: BorrowedFd) -> io::Result<usize> {
+        self.drain_pipe(pipe, len, |bytes| match self.caller {
+            Caller::Round => self.transmit(to, bytes),
+            _ => {
+                let bytes = self.world().cut_short(bytes);
+                Ok(self.fill_pipe(to, bytes, false))
+            }
+        })
     }
 
     /// Now and then it is far off, as an estimate may be.
-    fn socket_room(&self, _: BorrowedFd) -> Option<SocketRoom> {
-        let world = &mut **self.world.borrow_mut();
+    fn socket_room(&self, socket: BorrowedFd) -> Option<SocketRoom> {
+        let world = &mut **self.world();
         let error = if world.is_unlucky() { world.rng.u64(..1 << 20) } else { 0 };
-        let socket = &world.sockets[self.socket];
+        let socket = world.socket(socket);
         let free = (socket.capacity - socket.to_peer.len()) as u64;
         let room = SocketRoom { free: free + error, is_drained: socket.to_peer.is_empty() };
-        (socket.is_closed || free > socket.capacity as u64 / 3).then_some(room)
+        socket.is_writable().then_some(room)
     }
 
-    fn send(&self, _: BorrowedFd, bytes: &[u8], _: bool) -> io::Result<usize> {
-        self.transmit(bytes)
+    fn await_room(&self, socket: BorrowedFd, _: Duration) -> bool {
+        assert!(matches!(self.caller, Caller::Lane(_)), "a loop waits for one socket");
+        self.world().socket(socket).is_writable()
     }
 
-    fn sendfile(&self, file: BorrowedFd, range: Range<u64>, _: BorrowedFd) -> io::Result<usize> {
-        self.assert_may_wait_for(file);
+    fn send_times(&self, socket: BorrowedFd) -> Option<SendTimes> {
+        let acknowledged_bytes = self.world().socket(socket).acknowledged;
+        Some(SendTimes { acknowledged_bytes, ..SendTimes::default() })
+    }
+
+    fn unacknowledged_bytes(&self, _: BorrowedFd) -> usize {
+        0
+    }
+
+    fn cork(&self, _: BorrowedFd) -> bool {
+        false
+    }
+
+    fn uncork(&self, _: BorrowedFd) {}
+
+    fn shut_down(&self, socket: BorrowedFd, how: Shutdown) {
+        let mut world = self.world();
+        let socket = world.socket(socket);
+        assert!(how == Shutdown::Write || socket.is_closed, "a sound socket was given up");
+        socket.is_shut = true;
+    }
+
+    fn receive_all(&self, receives: &mut [Incoming]) -> Vec<io::Result<usize>> {
+        let mut world = self.world();
+        let receive = |Incoming { socket, into }: &mut Incoming| match world.socket(*socket) {
+            Socket { is_closed: true, .. } => Err(Errno::ECONNRESET.into()),
+            Socket { to_server, .. } if to_server.is_empty() => Err(Errno::EAGAIN.into()),
+            Socket { to_server, .. } => io::Read::read(to_server, into),
+        };
+        receives.iter_mut().map(receive).collect()
+    }
+
+    fn send_all(&self, sends: &[Outgoing]) -> Vec<io::Result<usize>> {
+        sends.iter().map(|send| self.transmit(send.socket, send.bytes)).collect()
+    }
+
+    fn send(&self, socket: BorrowedFd, bytes: &[u8], _: bool) -> io::Result<usize> {
+        self.transmit(socket, bytes)
+    }
+
+    fn sendfile(
+        &self,
+        file: BorrowedFd,
+        range: Range<u64>,
+        socket: BorrowedFd,
+    ) -> io::Result<usize> {
         match self.load(file, range)? {
             [] => Ok(0),
-            bytes => self.transmit(bytes),
+            bytes => self.transmit(socket, bytes),
         }
     }
 }

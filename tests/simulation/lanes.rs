@@ -1,116 +1,153 @@
-//! The real schedule of each lane, with events in place of its threads and of the ring.
+//! The real schedule of each lane, with events in place of its threads.
 
 use std::collections::BTreeMap;
+use std::net::TcpStream;
+use std::os::fd::AsFd;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use faro::internals::connection::CallOutcome;
-use faro::internals::fetch::path::PipeLoad;
-use faro::internals::fetch::{Done, LaneId, Load, Loaded, Loading, Work};
+use faro::internals::engine::{Claim, Errand, Outcome};
+use faro::internals::fetch::{Done, Loaded, SendfileOutcome, Work};
 use faro::internals::lanes::{Class, Schedule};
-use faro::internals::limits::CACHE_LANE_PATIENCE;
 use faro::internals::shuffle::DiskId;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
 
-use crate::kernel::{Simulated, starve};
+use crate::kernel::{Caller, Simulated, starve};
 use crate::run::Run;
-use crate::server::any_socket;
-use crate::world::{Event, Mishap, Owner, World};
+use crate::world::{Event, Mishap, World};
 
-pub struct Permit {
-    lane: LaneId,
-    slot: usize,
-    cost: u64,
+pub struct Job {
+    pub work: Work,
+    pub disk: DiskId,
+    /// Only a `sendfile` keeps it open.
+    socket: Option<Arc<TcpStream>>,
+    queued_at: Duration,
+    result: oneshot::Sender<Outcome>,
 }
 
+/// The lane, the slot and the cost of each job whose result has been dealt with.
+type Released = Arc<Mutex<Vec<(DiskId, usize, u64)>>>;
+
+struct Permit(Released, (DiskId, usize, u64));
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        self.0.lock().push(self.1);
+    }
+}
+
+#[derive(Default)]
 pub struct Lanes {
-    /// Each job comes with when it was queued.
-    schedules: BTreeMap<LaneId, Schedule<(Owner, Work, Duration)>>,
+    schedules: BTreeMap<DiskId, Schedule<Job>>,
+    released: Released,
     cores: usize,
     outstanding: usize,
-    /// How long a lane takes for each byte of a load's cost.
+    /// All that the loops have handed to other threads.
+    pub jobs: u64,
+    /// How long a thread takes for each byte of a load's cost.
     pub byte_time: Duration,
 }
 
 impl Lanes {
     pub fn new(cores: usize) -> Self {
-        Self { schedules: BTreeMap::new(), cores, outstanding: 0, byte_time: Duration::ZERO }
+        Self { cores, ..Self::default() }
     }
 
     pub fn are_idle(&self) -> bool {
         self.outstanding == 0 && self.schedules.values().all(|schedule| schedule.queued() == 0)
     }
 
-    fn of(&mut self, lane: LaneId) -> &mut Schedule<(Owner, Work, Duration)> {
-        self.schedules.entry(lane).or_insert_with(|| Schedule::new(lane, self.cores))
+    fn of(&mut self, disk: DiskId) -> &mut Schedule<Job> {
+        self.schedules.entry(disk).or_insert_with(|| Schedule::new(self.cores))
     }
 }
 
 impl World {
-    pub fn submit(&mut self, owner: Owner, work: Work) {
-        let (lane, app) = match work {
-            Work::Load(ref load) => (load.lane, load.app),
-            Work::Sendfile(ref sendfile) => (LaneId::Disk(sendfile.disk()), sendfile.app),
+    pub fn submit(&mut self, work: Work, socket: &Arc<TcpStream>) -> BoxFuture<'static, Outcome> {
+        let (result, outcome) = oneshot::channel();
+        let outcome = outcome.map(|outcome| outcome.expect("no job is dropped")).boxed();
+        let (disk, app, socket) = match work {
+            Work::Load { ref load, disk, .. } => (disk, load.app, None),
+            Work::Sendfile(ref sendfile, _) => {
+                (sendfile.file.disk, sendfile.app, Some(socket.clone()))
+            }
             Work::Call(_, pending) => {
-                let done = Done::Call(pending, CallOutcome::Reply(Bytes::new()));
-                self.soon(Event::Done(owner, done, None));
-                return;
+                self.soon(Event::Done(
+                    result,
+                    Done::Call(pending, CallOutcome::Reply(Bytes::new())),
+                    None,
+                ));
+                return outcome;
             }
         };
-        let now = self.instant();
-        self.lanes.of(lane).push(Class::Data { app }, (owner, work, self.now), now);
+        let (job, now) = (Job { work, disk, socket, queued_at: self.now, result }, self.instant());
+        self.lanes.jobs += 1;
+        self.lanes.of(disk).push(Class::Data { app }, job, now);
+        outcome
     }
 
     pub fn start_lane_jobs(&mut self) {
-        let now = self.instant();
-        for lane in Vec::from_iter(self.lanes.schedules.keys().copied()) {
-            while let Some((slot, (owner, work, queued_at))) = self.lanes.of(lane).start(now) {
-                let waited = self.now - queued_at;
-                self.seen.extend((!waited.is_zero()).then_some("a wait for a lane"));
-                let is_awaited = lane == LaneId::Cache && !self.sockets[owner.socket].is_closed;
-                let is_held_up = is_awaited
-                    && self.lanes.byte_time.is_zero()
-                    && waited > 20 * CACHE_LANE_PATIENCE;
-                assert!(!is_held_up, "a hung disk has held up the cache lane");
+        let (now, released) = (self.instant(), std::mem::take(&mut *self.lanes.released.lock()));
+        for (disk, slot, cost) in released {
+            self.lanes.outstanding -= 1;
+            self.lanes.of(disk).release(slot, cost, now);
+        }
+        for disk in Vec::from_iter(self.lanes.schedules.keys().copied()) {
+            while let Some((slot, job)) = self.lanes.of(disk).start(now) {
+                self.seen.extend((job.queued_at < self.now).then_some("a wait for a lane"));
                 self.lanes.outstanding += 1;
-                self.soon(Event::Lane(owner, work, Permit { lane, slot, cost: 0 }));
+                self.soon(Event::Lane(job, slot));
             }
         }
     }
 
-    pub fn release(&mut self, Permit { lane, slot, cost }: Permit) {
+    pub fn deliver(
+        &mut self,
+        result: oneshot::Sender<Outcome>,
+        done: Done,
+        job: Option<(DiskId, usize, u64)>,
+    ) {
         let now = self.instant();
-        self.lanes.outstanding -= 1;
-        self.lanes.of(lane).release(slot, cost, now);
+        job.inspect(|(disk, slot, _)| self.lanes.of(*disk).return_thread(*slot, now));
+        let permit = job.map(|job| Box::new(Permit(self.lanes.released.clone(), job)) as Claim);
+        let _ = result.send(Some((done, permit)));
+        self.busy_at = self.now;
     }
 
-    pub fn write_off_stuck_loads(&mut self) {
-        let now = self.instant();
-        self.lanes.of(LaneId::Cache).write_off_stuck(now);
+    /// Returns its cost, as does the next.
+    pub fn note_load(&mut self, loaded: &Loaded, kind: &'static str) -> u64 {
+        let leftovers = &loaded.leftovers;
+        let seen = [
+            (loaded.batch.is_some(), kind),
+            (!leftovers.moved.is_empty(), "a move to another lane"),
+            (leftovers.must_pause || !leftovers.unsettled.is_empty(), "passing trouble"),
+        ];
+        self.seen.extend(seen.into_iter().filter_map(|(holds, what)| holds.then_some(what)));
+        self.busy_at = self.now;
+        loaded.cost
     }
-}
 
-fn disks_of(load: &Load) -> Vec<DiskId> {
-    let mut disks: Vec<_> = load.chunks.iter().filter_map(|chunk| chunk.disk()).collect();
-    disks.sort();
-    disks.dedup();
-    disks
+    pub fn note_sendfile(&mut self, outcome: &SendfileOutcome, kind: &'static str) -> u64 {
+        self.seen.insert(if outcome.faulted { "a fault in sendfile" } else { kind });
+        self.seen.extend(outcome.missed.then_some("a miss in the middle of a large block"));
+        outcome.bytes
+    }
 }
 
 impl Run {
-    /// Puts off an event that needs a disk which hangs. A try of the cache does so only by bad luck.
+    /// Puts off an event that needs a disk which hangs. A loop's errand does so only by bad luck.
     pub fn hold_if_hung(&mut self, event: Event) -> Option<Event> {
-        let (disks, lane, is_mid_reply) = match &event {
-            Event::Lane(_, Work::Load(load), _) => {
-                let disks = match load.lane {
-                    LaneId::Cache => disks_of(load),
-                    LaneId::Disk(disk) => vec![disk],
-                };
-                (disks, load.lane, load.chunks.front().is_some_and(|chunk| chunk.sent() > 0))
+        let (disks, is_mid_reply) = match &event {
+            Event::Lane(Job { work: Work::Load { load, .. }, disk, .. }, _) => {
+                (vec![*disk], load.chunks.front().is_some_and(|chunk| chunk.sent() > 0))
             }
-            Event::Lane(_, Work::Sendfile(sendfile), permit) => {
-                (vec![sendfile.disk()], permit.lane, true)
-            }
-            Event::Ring(_, _, disks, permit) => (disks.clone(), permit.lane, false),
+            Event::Lane(job, _) => (vec![job.disk], true),
+            Event::Errand(_, errand) => (errand.disks(), matches!(errand, Errand::Sendfile { .. })),
             _ => return Some(event),
         };
         // Chance alone would seldom hang a disk at the worst moment.
@@ -120,84 +157,51 @@ impl Run {
                 self.suffer(Mishap::Hang(*disk));
             }
         }
-        let world = &mut self.world;
-        let until = disks.iter().filter_map(|disk| world.hung_until.get(disk)).max().copied();
-        let wait = until.unwrap_or_default().saturating_sub(world.now);
-        if wait.is_zero() || (lane == LaneId::Cache && world.rng.bool()) {
-            return Some(event);
-        }
+        let until = disks.iter().filter_map(|disk| self.world.hung_until.get(disk)).max().copied();
+        let wait = until.unwrap_or_default().saturating_sub(self.world.now);
         match &event {
-            Event::Lane(_, Work::Load(load), _) => load.signal.raise(),
-            Event::Lane(_, Work::Sendfile(sendfile), _) => sendfile.signal.raise(),
+            _ if wait.is_zero() => return Some(event),
+            Event::Errand(..) if self.world.rng.bool() => return Some(event),
+            Event::Errand(thread, _) => {
+                self.loops[thread.at].is_blocked |= self.is_current(*thread)
+            }
+            Event::Lane(
+                Job { work: Work::Load { signal, .. } | Work::Sendfile(_, signal), .. },
+                _,
+            ) => {
+                signal.raise(self.world.instant());
+                self.world.seen.insert("a job on a hung disk");
+            }
             _ => {}
         }
-        let is_stuck = lane == LaneId::Cache && wait > 2 * CACHE_LANE_PATIENCE;
-        world.seen.insert(if is_stuck {
-            "a stuck load on the cache lane"
-        } else {
-            "a job on a hung disk"
-        });
-        world.schedule(wait, event);
+        self.world.schedule(wait, event);
         None
     }
 
-    pub fn run_on_lane(&mut self, owner: Owner, work: Work, mut permit: Permit) {
-        let (world, lane) = (&mut self.world, permit.lane);
-        world.busy_at = world.now;
-        match work {
-            Work::Call(..) => unreachable!("calls use no lane here"),
-            Work::Sendfile(sendfile) => {
-                let outcome =
-                    sendfile.run(&Simulated::new(world, owner.socket, Some(lane)), any_socket());
-                world.seen.insert(if outcome.faulted { "a fault in sendfile" } else { "sendfile" });
-                permit.cost = outcome.bytes;
-                world.lanes.of(lane).return_thread(permit.slot);
-                world.soon(Event::Done(owner, Done::Sendfile(outcome), Some(permit)));
+    pub fn run_on_lane(&mut self, Job { work, disk, socket, result, .. }: Job, slot: usize) {
+        let (world, caller) = (&mut self.world, Caller::Lane(disk));
+        let (cost, done) = match (work, socket) {
+            (Work::Sendfile(sendfile, _), Some(socket)) => {
+                let outcome = sendfile.run_cold(&Simulated::new(world, caller), socket.as_fd());
+                (world.note_sendfile(&outcome, "sendfile on a lane"), Done::Sendfile(outcome))
             }
-            Work::Load(load) => {
-                let (disks, is_starved) = (disks_of(&load), world.now < world.starved_until);
+            (Work::Load { load, .. }, _) => {
+                let is_starved = world.now < world.starved_until;
                 world.seen.extend(is_starved.then_some("a job without descriptors"));
-                world.seen.extend(
-                    (lane == LaneId::Cache && disks.len() > 1).then_some("a load that spans disks"),
-                );
-                let kernel = Simulated::new(world, owner.socket, Some(lane));
-                let loading = starve(is_starved, || load.run(&self.resources, &kernel));
-                world.lanes.of(lane).return_thread(permit.slot);
-                match loading {
-                    Loading::Done(loaded) => self.deliver(owner, loaded, permit),
-                    Loading::Pipe(load) if self.has_ring => {
-                        world.seen.insert("the ring");
-                        world.soon(Event::Ring(owner, load.into(), disks, permit));
-                    }
-                    Loading::Pipe(load) => self.fill_pipe(owner, load, permit),
-                }
-                if let LaneId::Disk(disk) = lane {
-                    self.resources.node.shuffle.disks[disk].files.close_unused();
-                }
+                let kernel = Simulated::new(world, caller);
+                let loaded = starve(is_starved, || load.run_cold(disk, &self.resources, &kernel));
+                self.resources.node.shuffle.disks[disk].files.close_unused();
+                (world.note_load(&loaded, "a load on a lane"), Done::Load(loaded))
             }
-        }
-    }
-
-    pub fn fill_pipe(&mut self, owner: Owner, load: PipeLoad, permit: Permit) {
-        let filled = load.fill(&Simulated::new(&mut self.world, owner.socket, Some(permit.lane)));
-        let is_short = filled < load.splices().map(|splice| splice.len).sum();
-        self.world.seen.extend(is_short.then_some("a short splice"));
-        self.deliver(owner, load.finish(filled, &self.resources), permit);
-    }
-
-    fn deliver(&mut self, owner: Owner, loaded: Loaded, mut permit: Permit) {
-        let (world, leftovers) = (&mut self.world, &loaded.leftovers);
-        let seen = [
-            (permit.lane == LaneId::Cache && loaded.batch.is_some(), "a load from the cache"),
-            (!leftovers.moved.is_empty(), "a move to another lane"),
-            (leftovers.must_pause || !leftovers.unsettled.is_empty(), "passing trouble"),
-        ];
-        world.seen.extend(seen.into_iter().filter_map(|(holds, what)| holds.then_some(what)));
-        (world.busy_at, permit.cost) = (world.now, loaded.cost);
-        let (time, done) = (world.lanes.byte_time * loaded.cost as u32, Done::Load(loaded));
+            _ => unreachable!("calls use no lane here"),
+        };
+        let (time, done) = (
+            world.lanes.byte_time * cost as u32,
+            Event::Done(result, done, Some((disk, slot, cost))),
+        );
         match time.is_zero() {
-            true => world.soon(Event::Done(owner, done, Some(permit))),
-            false => world.schedule(time, Event::Done(owner, done, Some(permit))),
+            true => world.soon(done),
+            false => world.schedule(time, done),
         };
     }
 }

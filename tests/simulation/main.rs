@@ -1,4 +1,4 @@
-//! A seeded simulation of the real connections, senders and lanes, on a simulated clock and kernel.
+//! A seeded simulation of the real loops, with their watchdog and lanes, on a simulated clock and kernel.
 //!
 //! `FARO_SEEDS=0..100000` runs other seeds, and `FARO_SEEDS=42` replays one and prints its events.
 //! This is a program of its own, whose tests take turns, so that it can count its descriptors.
@@ -7,12 +7,12 @@ mod contest;
 mod files;
 mod kernel;
 mod lanes;
+mod loops;
 mod mishaps;
 mod oracle;
 mod peer;
 mod rig;
 mod run;
-mod server;
 mod trace;
 mod world;
 
@@ -24,7 +24,7 @@ use rig::Rig;
 use run::{Run, Summary};
 
 const USUAL_SEEDS: Range<u64> = 0..1000;
-const MUST_BE_SEEN: [&str; 23] = [
+const MUST_BE_SEEN: [&str; 28] = [
     "a block that outlived its file",
     "a block whose times stay fresh",
     "a broken reply",
@@ -37,17 +37,22 @@ const MUST_BE_SEEN: [&str; 23] = [
     "a hand-over",
     "a job on a hung disk",
     "a job without descriptors",
-    "a load from the cache",
+    "a load on a lane",
+    "a load on the loop",
     "a load that spans disks",
+    "a loop that is short of CPU",
+    "a loop that was taken over",
+    "a miss in the middle of a large block",
     "a move to another lane",
-    "a stuck load on the cache lane",
     "a wait for a lane",
     "a reply that goes on in another job",
     "a reset",
+    "a sendfile that outlived its thread's loop",
     "a short splice",
     "a silent peer",
+    "loads that share a submission",
     "passing trouble",
-    "the ring",
+    "sendfile on the loop",
 ];
 
 fn chosen_seeds() -> Option<Range<u64>> {

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use faro::internals::connection::Mode;
+use faro::internals::engine::{Mail, Succession};
+use tokio::sync::{mpsc, oneshot};
 
 use crate::rig::FRESH_COMMITS;
 use crate::run::Run;
@@ -81,7 +83,7 @@ impl Run {
                         self.suffer(Mishap::Hang(disk));
                     }
                 }
-                self.tell_all(None);
+                self.loops.iter().for_each(|the_loop| the_loop.send(Mail::WakeAll));
             }
             Mishap::Starve => world.starved_until = world.now + world.millis(0..300),
             Mishap::Housekeeping => {
@@ -90,18 +92,33 @@ impl Run {
                     .disks
                     .iter()
                     .for_each(|disk| self.resources.health(disk.id()).review(false));
+                self.loops.iter().for_each(|the_loop| the_loop.send(Mail::Sweep));
             }
             Mishap::Shed => self.resources.shed(),
             Mishap::Evict => shuffle.indexes.retain(|_| false),
-            Mishap::Drain => self.tell_all(Some(Mode::Draining)),
-            Mishap::HandOver => self.tell_all(Some(Mode::HandingOver)),
+            // One change of process at a time.
+            Mishap::Drain | Mishap::HandOver if self.passed.is_some() || self.is_draining => {}
+            Mishap::Drain => self.drain(),
+            Mishap::HandOver => self.hand_over(),
         }
     }
 
-    fn tell_all(&mut self, mode: Option<Mode>) {
-        for server in self.servers.iter_mut().flatten() {
-            server.mode = mode.unwrap_or(server.mode);
-            server.wake(&mut self.world);
+    fn drain(&mut self) {
+        self.is_draining = true;
+        for at in self.serving() {
+            let (tell, told) = oneshot::channel();
+            self.loops[at].send(Mail::SetMode(Mode::Draining));
+            self.loops[at].send(Mail::TellWhenQuiet(tell));
+            self.awaiting_quiet.push((at, told));
         }
+    }
+
+    fn hand_over(&mut self) {
+        let (successor, passed) = mpsc::unbounded_channel();
+        let succession =
+            Succession { successor, began: self.world.instant(), grace: Duration::MAX };
+        self.serving().for_each(|at| self.loops[at].send(Mail::HandOver(succession.clone())));
+        self.passed = Some(passed);
+        self.start_loops();
     }
 }

@@ -133,7 +133,7 @@ impl Peer {
         let own: Vec<_> = files.outputs.iter().filter(|o| o.executor.app.id == self.app).collect();
         let first = rng.choice(own).unwrap();
         let (app_id, exec_id) = (self.app.clone(), first.executor.id.clone());
-        if rng.u8(..5) == 0 {
+        if !self.is_greedy && rng.u8(..5) == 0 {
             let message = match rng.bool() {
                 true => Message::GetLocalDirsForExecutors { app_id, exec_ids: vec![exec_id] },
                 false => Message::RemoveBlocks { app_id, exec_id, block_ids: Names::default() },
@@ -159,7 +159,7 @@ impl Peer {
                 (pick, end) = (alike[rng.usize(..alike.len())], rng.i32(0..PARTITIONS));
             }
             let start = end;
-            end += if rng.u8(..12) == 0 { 2 } else { 1 };
+            end += if !self.is_greedy && rng.u8(..12) == 0 { 2 } else { 1 };
             let (block, id) = match pick.1.data {
                 FileName::Data { shuffle_id, map_id } => (
                     Block::Map { shuffle_id, map_id, start, end },
@@ -213,7 +213,7 @@ impl Peer {
         let len = wire.len();
         arrived.drain(..len);
         let socket = &mut world.sockets[self.socket];
-        (socket.to_peer, socket.writable) = (arrived, socket.writable || len > 0);
+        (socket.to_peer, socket.acknowledged) = (arrived, socket.acknowledged + len as u64);
         loop {
             if let Some(body) = &mut self.body {
                 let taken = body.check(&self.received);

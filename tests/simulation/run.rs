@@ -1,22 +1,31 @@
 //! One seed: a node, a few peers and some mishaps, played until nothing is left to happen.
 
 use std::collections::BTreeSet;
+use std::fs::File;
+use std::net::TcpStream;
+use std::ops::Range;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use faro::internals::auth::ClientAuth;
-use faro::internals::connection::{CloseReason, Connection, Mode, Node};
-use faro::internals::fetch::{FetchOptions, Resources, Sender, Transfer};
-use faro::internals::limits::{BUFFER_BYTES_MAX, Budget, STALL_PATIENCE};
+use faro::internals::connection::{Handover, Node};
+use faro::internals::engine::{Admission, Core, Link, Mail, PassedConnection};
+use faro::internals::fetch::{FetchOptions, Resources, Transfer};
+use faro::internals::limits::{
+    BATCH_BYTES_MAX, BUFFER_BYTES_MAX, Budget, PIPE_BYTES_MIN, STALL_PATIENCE,
+};
 use fastrand::Rng;
+use tokio::sync::{mpsc, oneshot};
 
 use crate::files::Files;
-use crate::kernel::{Simulated, Socket};
+use crate::kernel::Socket;
+use crate::loops::Loop;
 use crate::peer::Peer;
 use crate::rig::{APP, FRESH_COMMITS, NOW, Rig};
-use crate::server::{Server, any_socket};
 use crate::trace::describe;
-use crate::world::{Event, Owner, World};
+use crate::world::{Event, World};
 
 /// Longer than a peer's stalls together, and shorter than some disks hang.
 pub const IDLE_TIMEOUT: Duration = Duration::from_secs(8);
@@ -33,9 +42,16 @@ pub struct Summary {
 pub struct Run {
     pub world: World,
     pub resources: Arc<Resources>,
-    pub servers: Vec<Option<Server>>,
+    link: Arc<Link>,
+    /// A hand-over starts as many again.
+    pub loops: Vec<Loop>,
+    connections: Arc<AtomicUsize>,
     pub peers: Vec<Peer>,
-    pub has_ring: bool,
+    /// During a hand-over.
+    pub passed: Option<mpsc::UnboundedReceiver<PassedConnection>>,
+    pub is_draining: bool,
+    pub awaiting_quiet: Vec<(usize, oneshot::Receiver<()>)>,
+    broken_replies: u64,
 }
 
 impl Run {
@@ -58,6 +74,8 @@ impl Run {
             idle_timeout: IDLE_TIMEOUT,
             buffer_bytes: if rng.u8(..8) == 0 { 0 } else { BUFFER_BYTES_MAX },
             pipes: rng.choice([0, 1, 8, 8]).unwrap(),
+            pipe_bytes: rng.choice([PIPE_BYTES_MIN, BATCH_BYTES_MAX]).unwrap(),
+            loops: rng.choice([1, 1, 2]).unwrap(),
         };
         let executors = &executors[..rng.usize(1..=2)];
         let mut world = World::new(Files::create(shuffle.clone(), executors, &mut rng), rng);
@@ -73,26 +91,50 @@ impl Run {
         run
     }
 
-    pub fn without_peers(mut world: World, resources: Arc<Resources>) -> Self {
-        let has_ring = !world.one_in(3);
-        Self { world, resources, servers: Vec::new(), peers: Vec::new(), has_ring }
+    pub fn without_peers(world: World, resources: Arc<Resources>) -> Self {
+        let mut run = Self {
+            link: Link::new(world.instant()),
+            broken_replies: broken_replies(&resources),
+            world,
+            resources,
+            loops: Vec::new(),
+            connections: Arc::default(),
+            peers: Vec::new(),
+            passed: None,
+            is_draining: false,
+            awaiting_quiet: Vec::new(),
+        };
+        run.start_loops();
+        run
+    }
+
+    pub fn start_loops(&mut self) {
+        let core = |index| Core::new(index, self.resources.clone(), self.link.clone());
+        self.loops.extend((0..self.resources.options.loops).map(core).map(Loop::new));
+    }
+
+    /// The newest process's loops.
+    pub fn serving(&self) -> Range<usize> {
+        self.loops.len() - self.resources.options.loops..self.loops.len()
     }
 
     pub fn connect(&mut self, app: &str, auth: &ClientAuth, capacity: usize) {
-        let (world, socket) = (&mut self.world, self.peers.len());
-        world.sockets.push(Socket { capacity, ..Socket::default() });
-        self.peers.push(Peer::connect(socket, app, auth, world));
-        let node = self.resources.node.clone();
-        let connection = Connection::new(node, world.rng.u32(..), world.instant());
-        let server = self.serve(Owner { socket, sender: 0 }, connection);
-        self.servers.push(Some(server));
+        let (world, at) = (&mut self.world, self.peers.len());
+        let socket = TcpStream::from(OwnedFd::from(File::open("/dev/null").unwrap()));
+        world.sockets.push(Socket {
+            capacity,
+            descriptor: socket.as_raw_fd(),
+            ..Socket::default()
+        });
+        self.peers.push(Peer::connect(at, app, auth, world));
+        self.serve(socket, None);
     }
 
-    fn serve(&mut self, owner: Owner, connection: Connection) -> Server {
-        let sender = Sender::new(connection, self.resources.clone(), self.world.instant());
-        let mut server = Server::new(owner, sender);
-        server.wake(&mut self.world);
-        server
+    fn serve(&mut self, socket: TcpStream, handover: Option<Box<Handover>>) {
+        let at = self.serving().start + self.connections.load(Relaxed) % self.serving().len();
+        let (seed, admission) =
+            (self.world.rng.u32(..), Admission::new(self.connections.clone(), None));
+        self.loops[at].send(Mail::Serve { socket, handover, seed, admission });
     }
 
     /// Plays the next event, if there is one.
@@ -104,8 +146,11 @@ impl Run {
             eprintln!("{at:>14.6?} {}", describe(&event));
         }
         self.handle(event);
+        self.judge_closes();
+        self.go_on_leaving();
         self.world.start_lane_jobs();
-        self.wake_the_ready();
+        self.wake_loops();
+        self.wake_peers();
         self.check_nothing_is_hoarded();
         true
     }
@@ -116,7 +161,8 @@ impl Run {
             events += 1;
             assert!(events < EVENTS_MAX, "the run goes round in circles");
         }
-        assert!(self.servers.iter().all(Option::is_none), "a connection waits for ever");
+        assert_eq!(self.connections.load(Relaxed), 0, "a connection waits for ever");
+        self.loops.clear();
         self.check_all_came_back();
         Summary { events, lasted: self.world.now, seen: self.world.seen }
     }
@@ -124,71 +170,70 @@ impl Run {
     fn handle(&mut self, event: Event) {
         let Some(event) = self.hold_if_hung(event) else { return };
         match event {
-            Event::Turn(socket) | Event::Timer(socket) => self.turn(socket),
-            Event::Lane(owner, work, permit) => self.run_on_lane(owner, work, permit),
-            Event::Ring(owner, load, _, permit) => self.fill_pipe(owner, *load, permit),
-            Event::Done(owner, done, permit) => {
-                self.world.busy_at = self.world.now;
-                match self.servers[owner.socket].as_mut().filter(|server| server.owner == owner) {
-                    Some(server) => server.deliver(done, permit, &mut self.world),
-                    None => permit.into_iter().for_each(|permit| self.world.release(permit)),
-                }
-            }
+            Event::Round(at) => self.begin_round(at),
+            Event::Errand(thread, errand) => self.run_errand(thread, errand),
+            Event::Finish(thread, finished) => self.finish_errand(thread, finished),
+            Event::Look(at) => self.look_at_loop(at),
+            Event::Lane(job, slot) => self.run_on_lane(job, slot),
+            Event::Done(result, done, job) => self.world.deliver(result, done, job),
             Event::Peer(socket) => self.peers[socket].act(&mut self.world),
             Event::Mishap(mishap) => self.suffer(mishap),
         }
     }
 
-    fn turn(&mut self, socket: usize) {
-        let Some(mut server) = self.servers[socket].take() else { return };
-        if server.turn(&mut self.world).is_err() {
-            return assert!(self.world.sockets[socket].is_closed, "a sound socket was given up");
+    /// What the daemon does in a drain and in a hand-over.
+    fn go_on_leaving(&mut self) {
+        let is_quiet = |(_, told): &mut (_, oneshot::Receiver<()>)| {
+            told.try_recv() != Err(oneshot::error::TryRecvError::Empty)
+        };
+        for (at, _) in self.awaiting_quiet.extract_if(.., is_quiet) {
+            self.loops[at].send(Mail::CloseAll(oneshot::channel().0));
         }
-        let (connection, is_quiet) = (&server.sender.connection, server.sender.is_quiet());
-        if connection.close_reason().is_some() || (is_quiet && server.mode == Mode::Draining) {
-            self.close(server);
-        } else if is_quiet && server.mode == Mode::HandingOver && connection.is_portable() {
-            self.world.seen.insert("a hand-over");
-            let (node, seed) = (self.resources.node.clone(), self.world.rng.u32(..));
-            let handover = server.sender.connection.into_handover();
-            let connection = Connection::resume(node, handover, seed, self.world.instant());
-            let owner = Owner { socket, sender: server.owner.sender + 1 };
-            self.servers[socket] = Some(self.serve(owner, connection));
-        } else {
-            self.servers[socket] = Some(server);
+        while let Some(passed) = self.passed.as_mut().map(mpsc::UnboundedReceiver::try_recv) {
+            match passed {
+                Ok(PassedConnection { socket, handover }) => {
+                    self.world.seen.insert("a hand-over");
+                    self.serve(socket, Some(handover.into()));
+                }
+                Err(mpsc::error::TryRecvError::Empty) => break,
+                Err(mpsc::error::TryRecvError::Disconnected) => self.passed = None,
+            }
         }
     }
 
-    /// Lets the peer read what is left, then judges whether the server had cause to close.
-    fn close(&mut self, Server { owner: Owner { socket, .. }, sender, .. }: Server) {
-        let (world, peer) = (&mut self.world, &mut self.peers[socket]);
-        let reason = sender.connection.close_reason();
-        let (cause, text) = (reason.map(CloseReason::cause), format!("{reason:?}"));
-        sender.finish(&Simulated::new(world, socket, None), any_socket());
-        if std::mem::replace(&mut world.sockets[socket].is_closed, true) {
+    /// Lets each peer whose connection was just closed read what is left, and judges the cause.
+    fn judge_closes(&mut self) {
+        let world = &mut self.world;
+        if !world.sockets.iter().any(|socket| socket.is_shut && !socket.is_closed) {
             return;
         }
-        let was_waiting = peer.awaits_anything();
-        peer.read(world, true);
-        let (seen, is_excused) = match cause {
-            None => ("a drain", !peer.has_open_stream()),
-            Some("idle") => ("a silent peer", peer.has_given_up || !was_waiting),
-            Some("block_broken") => {
-                ("a broken reply", peer.awaited().any(|asked| asked.may_break(world)))
+        let broken = broken_replies(&self.resources);
+        let has_broken = std::mem::replace(&mut self.broken_replies, broken) < broken;
+        for (at, peer) in self.peers.iter_mut().enumerate() {
+            if !world.sockets[at].is_shut
+                || std::mem::replace(&mut world.sockets[at].is_closed, true)
+            {
+                continue;
             }
-            Some(other) => (other, false),
-        };
-        assert!(is_excused, "connection {socket} was closed without cause: {text}");
-        world.seen.insert(seen);
+            let was_waiting = peer.awaits_anything();
+            peer.read(world, true);
+            let excuses = [
+                (
+                    has_broken && peer.awaited().any(|asked| asked.may_break(world)),
+                    "a broken reply",
+                ),
+                (self.is_draining && !peer.has_open_stream(), "a drain"),
+                (peer.has_given_up || !was_waiting, "a silent peer"),
+            ];
+            let excuse = excuses.into_iter().find(|(holds, _)| *holds);
+            world.seen.insert(
+                excuse.unwrap_or_else(|| panic!("connection {at} was closed without cause")).1,
+            );
+        }
     }
 
-    fn wake_the_ready(&mut self) {
-        for (socket, (server, peer)) in self.servers.iter_mut().zip(&mut self.peers).enumerate() {
-            if let Some(server) =
-                server.as_mut().filter(|server| server.is_socket_ready(&self.world))
-            {
-                server.wake(&mut self.world);
-            }
+    fn wake_peers(&mut self) {
+        for (socket, peer) in self.peers.iter_mut().enumerate() {
             if peer.is_asleep && !self.world.sockets[socket].to_peer.is_empty() {
                 peer.is_asleep = false;
                 self.world.soon(Event::Peer(socket));
@@ -200,22 +245,20 @@ impl Run {
     fn check_nothing_is_hoarded(&self) {
         let Some(((next, _), _)) = self.world.events.first_key_value() else { return };
         if *next > self.world.busy_at + STALL_PATIENCE * 3 / 2 {
-            let filling =
-                self.world.events.values().filter(|event| matches!(event, Event::Ring(..)));
-            let held = (self.resources.buffers.bytes_in_use(), self.resources.pipes.in_use());
-            assert_eq!(held, (0, filling.count()), "stuck connections hold carriers");
+            let held = (self.resources.buffer_bytes_in_use(), self.resources.pipes_in_use());
+            assert_eq!(held, (0, 0), "stuck connections hold carriers");
         }
     }
 
     fn check_all_came_back(&self) {
-        let Resources { node, buffers, pipes, .. } = &*self.resources;
+        let node = &self.resources.node;
         self.resources.shed();
         node.shuffle.disks.iter().for_each(|disk| disk.files.close_unused());
         node.shuffle.indexes.retain(|_| false);
         assert!(self.world.lanes.are_idle(), "a lane's job was never released");
         let counts = [
-            ("bytes of buffers", buffers.bytes_in_use()),
-            ("pipes", pipes.in_use()),
+            ("bytes of buffers", self.resources.buffer_bytes_in_use()),
+            ("pipes", self.resources.pipes_in_use()),
             ("open files", node.shuffle.disks.open_files.get()),
             ("streams", node.metrics.open_streams.get() as usize),
             ("open blocks", node.metrics.open_blocks.get() as usize),
@@ -224,4 +267,8 @@ impl Run {
         ];
         counts.iter().for_each(|(what, count)| assert!(*count == 0, "{count} {what} leak"));
     }
+}
+
+fn broken_replies(resources: &Resources) -> u64 {
+    resources.node.metrics.errors_by_cause().get("block_broken").copied().unwrap_or(0)
 }

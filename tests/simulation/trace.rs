@@ -1,31 +1,41 @@
 //! One line for each event, for the replay of a single seed.
 
-use faro::internals::fetch::{Done, Work};
+use faro::internals::engine::{Errand, Finished};
+use faro::internals::fetch::{Done, Loaded, Work};
 
-use crate::world::{Event, Owner};
+use crate::lanes::Job;
+use crate::world::Event;
+
+fn describe_load(loaded: &Loaded) -> String {
+    let batch = loaded.batch.as_ref().map(|batch| (batch.path(), batch.held_bytes()));
+    let (rest, moved) = (loaded.leftovers.rest.len(), loaded.leftovers.moved.len());
+    format!("load {} has {batch:?}, leaves {rest}, moves {moved}", loaded.id)
+}
 
 pub fn describe(event: &Event) -> String {
     match event {
-        Event::Turn(socket) => format!("connection {socket}: turn"),
-        Event::Timer(socket) => format!("connection {socket}: timer"),
+        Event::Round(at) => format!("loop {at}: round"),
+        Event::Look(at) => format!("loop {at}: the watchdog looks"),
         Event::Peer(socket) => format!("peer {socket}"),
-        Event::Lane(Owner { socket, .. }, Work::Load(load), _) => {
+        Event::Errand(thread, Errand::Loads(tokens, _)) => {
+            format!("{thread:?}: loads for {tokens:?}")
+        }
+        Event::Errand(thread, Errand::Sendfile { token, .. }) => {
+            format!("{thread:?}: sendfile for {token:?}")
+        }
+        Event::Finish(thread, Finished::Loads(_, loads)) => {
+            format!("{thread:?}: {:?}", Vec::from_iter(loads.iter().map(describe_load)))
+        }
+        Event::Finish(thread, Finished::Sendfile(_, outcome)) => format!("{thread:?}: {outcome:?}"),
+        Event::Finish(thread, Finished::Lost) => format!("{thread:?}: lost"),
+        Event::Lane(Job { work: Work::Load { load, .. }, disk, .. }, _) => {
             let blocks = load.chunks.iter().map(|c| (c.source().map(|(_, block)| block), c.sent()));
-            let blocks: Vec<_> = blocks.collect();
-            format!("connection {socket}: load {} on {:?} for {blocks:?}", load.id, load.lane)
+            format!("{disk:?}: load {} for {:?}", load.id, Vec::from_iter(blocks))
         }
-        Event::Lane(Owner { socket, .. }, ..) => format!("connection {socket}: sendfile"),
-        Event::Ring(Owner { socket, .. }, ..) => format!("connection {socket}: the ring"),
-        Event::Done(Owner { socket, .. }, Done::Load(loaded), _) => {
-            let batch = loaded.batch.as_ref().map(|batch| (batch.path(), batch.held_bytes()));
-            let (rest, moved) = (loaded.leftovers.rest.len(), loaded.leftovers.moved.len());
-            let id = loaded.id;
-            format!("connection {socket}: load {id} has {batch:?}, leaves {rest}, moves {moved}")
-        }
-        Event::Done(Owner { socket, .. }, Done::Sendfile(outcome), _) => {
-            format!("connection {socket}: {outcome:?}")
-        }
-        Event::Done(Owner { socket, .. }, ..) => format!("connection {socket}: a call is done"),
+        Event::Lane(job, _) => format!("{:?}: sendfile", job.disk),
+        Event::Done(_, Done::Load(loaded), _) => describe_load(loaded),
+        Event::Done(_, Done::Sendfile(outcome), _) => format!("{outcome:?}"),
+        Event::Done(..) => "a call is done".into(),
         Event::Mishap(mishap) => format!("{mishap:?}"),
     }
 }

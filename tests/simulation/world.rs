@@ -2,31 +2,36 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
-use faro::internals::fetch::path::PipeLoad;
-use faro::internals::fetch::{Done, Work};
+use faro::internals::engine::{Errand, Finished, Outcome};
+use faro::internals::fetch::Done;
 use faro::internals::shuffle::{Caching, DiskId};
 use fastrand::Rng;
+use tokio::sync::oneshot;
 
 use crate::files::Files;
 use crate::kernel::{Pipe, Socket};
-use crate::lanes::{Lanes, Permit};
+use crate::lanes::{Job, Lanes};
 
-/// A connection, and which of its senders: a hand-over starts another.
+/// A loop, and which of its threads: the watchdog starts another.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Owner {
-    pub socket: usize,
-    pub sender: u32,
+pub struct Thread {
+    pub at: usize,
+    pub number: u32,
 }
 
 pub enum Event {
-    Turn(usize),
-    Timer(usize),
-    Lane(Owner, Work, Permit),
-    /// With the disks that it needs.
-    Ring(Owner, Box<PipeLoad>, Vec<DiskId>, Permit),
-    Done(Owner, Done, Option<Permit>),
+    Round(usize),
+    Errand(Thread, Errand),
+    Finish(Thread, Finished),
+    /// The watchdog's, at this loop.
+    Look(usize),
+    /// With its slot in the lane's schedule.
+    Lane(Job, usize),
+    /// With the lane, the slot and the cost of the job.
+    Done(oneshot::Sender<Outcome>, Done, Option<(DiskId, usize, u64)>),
     Peer(usize),
     Mishap(Mishap),
 }
@@ -79,6 +84,8 @@ pub struct World {
     pub busy_at: Duration,
     /// Of 256 calls, how many go wrong.
     pub bad_luck: u8,
+    /// The locks that loops have taken in their rounds.
+    pub loop_locks: u64,
     /// What this run has been through, which shows that the seeds reach it.
     pub seen: BTreeSet<&'static str>,
 }
@@ -104,8 +111,13 @@ impl World {
             may_hold_files: true,
             stays_fresh: false,
             busy_at: Duration::ZERO,
+            loop_locks: 0,
             seen: BTreeSet::new(),
         }
+    }
+
+    pub fn socket(&mut self, socket: BorrowedFd) -> &mut Socket {
+        self.sockets.iter_mut().rfind(|known| known.descriptor == socket.as_raw_fd()).unwrap()
     }
 
     pub fn instant(&self) -> Instant {

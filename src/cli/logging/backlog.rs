@@ -3,11 +3,12 @@
 
 use std::io::{self, Write};
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Condvar;
 
 use super::repeats::REPEATS;
 use crate::limits::operations::{LOG_BACKLOG_BYTES_MAX, LOG_FLUSH_DEADLINE};
 use crate::metrics::LOG_LINES_DROPPED;
+use crate::sync::Mutex;
 
 pub static BACKLOG: Backlog = Backlog {
     state: Mutex::new(State { lines: Vec::new(), dropped: 0, is_writing: false }),

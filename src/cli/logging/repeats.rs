@@ -5,7 +5,6 @@ use std::fmt::Debug;
 use std::sync::LazyLock;
 use std::time::Instant;
 
-use parking_lot::Mutex;
 use tracing::callsite::Identifier;
 use tracing::field::{Field, Visit};
 use tracing::{Event, Level, Subscriber};
@@ -13,6 +12,7 @@ use tracing_subscriber::Layer;
 use tracing_subscriber::layer::Context;
 
 use crate::limits::operations::{LOG_KINDS_MAX, LOG_REPEATS_MAX, LOG_WINDOW};
+use crate::sync::Mutex;
 
 pub static REPEATS: LazyLock<Repeats> = LazyLock::new(Repeats::default);
 

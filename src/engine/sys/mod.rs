@@ -1,28 +1,21 @@
 //! The door to the kernel, and the only place with `unsafe`.
 #![allow(unsafe_code)]
 
-mod inline_ring;
 mod linux;
 pub mod passing;
+mod reactor;
 pub mod ring;
 
 use std::io;
-use std::net::TcpStream;
 use std::os::fd::{AsRawFd, BorrowedFd};
-use std::sync::Arc;
 use std::time::Duration;
 
 pub use linux::Linux;
-use socket2::SockRef;
+pub use reactor::Reactor;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-use crate::shuffle::Caching;
-
-/// tmpfs refuses `RWF_NOWAIT`, and has no need of it.
-fn read_flags(caching: Caching) -> i32 {
-    if caching == Caching::InMemory { 0 } else { libc::RWF_NOWAIT }
-}
+use crate::fetch::SendTimes;
 
 fn read_with_flags(
     file: BorrowedFd,
@@ -39,19 +32,6 @@ fn read_with_flags(
         libc::syscall(libc::SYS_preadv2, fd, &raw const slice, 1_usize, offset, 0_u64, flags)
     };
     usize::try_from(read).map_err(|_| io::Error::last_os_error())
-}
-
-/// Lets only full segments leave while `send` runs. Left alone, `sendfile` makes a short one for
-/// every 16 pages. Under BBR a cork costs more in pacing timers than it saves.
-pub fn corked<T>(socket: &TcpStream, send: impl FnOnce() -> T) -> T {
-    let socket = SockRef::from(socket);
-    if socket.tcp_congestion().ok().is_none_or(|name| name.starts_with(b"bbr")) {
-        return send();
-    }
-    let _ = socket.set_tcp_cork(true);
-    let sent = send();
-    let _ = socket.set_tcp_cork(false);
-    sent
 }
 
 /// Has glibc give each allocation that is larger than a batch a mapping of its own, which goes back
@@ -76,47 +56,27 @@ pub fn release_free_memory() {
     }
 }
 
-/// Has this thread's runtime watch the socket, which a lane may share meanwhile.
-pub fn watch(socket: TcpStream) -> io::Result<AsyncFd<Arc<TcpStream>>> {
-    // SAFETY: the watcher holds a reference to the stream, which owns its one descriptor.
-    Ok(unsafe { AsyncFd::register(Arc::new(socket)) }?)
-}
-
 pub fn watch_readable(fd: BorrowedFd) -> io::Result<AsyncFd<BorrowedFd>> {
     // SAFETY: the borrow keeps the descriptor open for as long as the watcher lives.
     Ok(unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }?)
 }
 
-/// What the kernel has timed of a socket's sending.
-#[derive(Debug, Default, Clone, Copy)]
-pub struct SendTimes {
-    /// For how long it has had bytes that were unsent or unacknowledged.
-    pub busy: Duration,
-    /// The part of that in which the peer's receive window was full.
-    pub window_full: Duration,
-    /// Its present estimate.
-    pub round_trip: Duration,
-}
-
-impl SendTimes {
-    pub fn since(&self, earlier: &Self) -> Self {
-        Self {
-            busy: self.busy.saturating_sub(earlier.busy),
-            window_full: self.window_full.saturating_sub(earlier.window_full),
-            round_trip: self.round_trip,
-        }
-    }
-}
-
-/// `None` before Linux 4.10, and for a socket that is not TCP.
-pub fn send_times(socket: BorrowedFd) -> Option<SendTimes> {
+fn send_times(socket: BorrowedFd) -> Option<SendTimes> {
     /// The start of the kernel's `tcp_info`, which is longer than that of older C libraries.
     #[derive(Default)]
     #[repr(C)]
     struct TcpInfo {
-        _before_rtt: [u32; 17],
+        _before_snd_mss: [u32; 4],
+        snd_mss: u32,
+        _rcv_mss: u32,
+        unacked: u32,
+        _before_rtt: [u32; 10],
         rtt: u32,
-        _before_busy_time: [u64; 12],
+        _before_bytes_acked: [u64; 6],
+        bytes_acked: u64,
+        _before_notsent_bytes: [u64; 2],
+        notsent_bytes: u32,
+        _before_busy_time: [u32; 5],
         busy_time: u64,
         rwnd_limited: u64,
     }
@@ -129,11 +89,17 @@ pub fn send_times(socket: BorrowedFd) -> Option<SendTimes> {
         busy: Duration::from_micros(info.busy_time),
         window_full: Duration::from_micros(info.rwnd_limited),
         round_trip: Duration::from_micros(info.rtt.into()),
+        acknowledged_bytes: info.bytes_acked,
+        held_up_bytes: match u64::from(info.unacked) {
+            // One may be waiting for a delayed acknowledgement.
+            ..=1 => 0,
+            packets => packets * u64::from(info.snd_mss) + u64::from(info.notsent_bytes),
+        },
     })
 }
 
 /// Bytes written to the socket that the peer has not acknowledged.
-pub fn unacknowledged_bytes(socket: BorrowedFd) -> io::Result<usize> {
+fn unacknowledged_bytes(socket: BorrowedFd) -> io::Result<usize> {
     queued_bytes(socket, false)
 }
 

@@ -9,14 +9,17 @@
 //! largest where they are used, and the account runs dry where they are not.
 
 mod block;
+mod published;
 mod region;
 mod unused;
 
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
+use std::sync::Arc;
 
 use block::Part;
 pub use block::{AccountKey, BlockRead};
+pub use published::Published;
 use region::{GRANULES, Region};
 use unused::Unused;
 
@@ -60,6 +63,7 @@ struct PastRead {
 
 #[derive(Default)]
 pub struct ReadAhead {
+    pub published: Arc<Published>,
     accounts: HashMap<AccountKey, Account>,
     history: VecDeque<PastRead>,
     regions: usize,
@@ -98,25 +102,31 @@ impl ReadAhead {
         self.file(block).is_some_and(|file| file.has_read(block))
     }
 
-    /// Whether its file has been missing, and no recent read covered it. Even a try would then start
-    /// a short read, which would cut the window around it in two.
-    pub fn expects_miss(&self, block: &BlockRead) -> bool {
-        self.file(block).is_some_and(|file| {
+    /// Whether it lies in an unread part of a cold file, or in a new file of a shuffle that has missed.
+    pub fn is_likely_cold(&self, block: &BlockRead) -> bool {
+        let is_unread = |file: &ColdFile| {
             file.surprises < SURPRISES_MAX && (block.is_large() || !file.has_read(block))
-        })
+        };
+        let account = self.accounts.get(&block.account);
+        account.is_some_and(|account| account.files.get(&block.file).is_none_or(is_unread))
     }
 
-    /// The same, or its file is new and others of its shuffle have been missing.
-    pub fn is_likely_cold(&self, block: &BlockRead) -> bool {
-        let account = self.accounts.get(&block.account);
-        account.is_some_and(|account| !account.files.contains_key(&block.file))
-            || self.expects_miss(block)
+    /// Tells the loops what is known of the block's file, and of its place there.
+    pub fn publish(&self, block: &BlockRead) {
+        let file = self.file(block);
+        self.published
+            .set_file(block.file, file.is_some_and(|file| file.surprises < SURPRISES_MAX));
+        for part in block.parts() {
+            if let Some(region) = file.and_then(|file| file.regions.get(&part.index)) {
+                self.published.set_region(block.file, part.index, region.read());
+            }
+        }
     }
 
     /// What a file brings to its account: the smaller its blocks, the sooner a window pays.
     fn opening_balance(block: &BlockRead) -> u64 {
         let window = block.region_bytes();
-        (window * window / block.len() / 8).min(4 * window)
+        (window * window / block.len() / 32).min(window)
     }
 
     /// What to read if the block misses. It is empty if the block is already on its way.
@@ -168,9 +178,13 @@ impl ReadAhead {
                 balance += block.seek_bytes() / 4;
                 continue;
             }
-            // Every miss earns a little, so that a window is tried now and then. One beside a block
-            // that was read lately earns more, since a window would have spared it.
-            balance += block.seek_bytes() / if region.is_recent() { 4 } else { 16 };
+            // Every miss earns a little, so that a window is tried now and then. One right beside a
+            // block that was sent earns much more, since it shows that the reducers leave no gaps.
+            balance += if region.adjoins_served(part.touched) {
+                block.seek_bytes()
+            } else {
+                block.len() / 16
+            };
             cost += block.window_cost(&part, region, window);
             let unused =
                 part.bytes(region.record_read(window, part.touched, part.owned, self.clock));
@@ -300,6 +314,7 @@ impl ReadAhead {
         if let Some(region) = region.filter(|region| region.was_last_read_at(read.clock)) {
             let lost = u64::from(region.forget().count_ones()) * read.granule;
             self.unused.remove(read.account.app, lost);
+            self.published.set_region(read.file, read.region, 0);
         }
     }
 

@@ -42,8 +42,19 @@ impl Region {
         granules & !self.read
     }
 
+    pub fn read(&self) -> u64 {
+        self.read
+    }
+
     pub fn has(&self, granules: u64) -> bool {
         self.unread(granules) == 0
+    }
+
+    /// Whether something was served within half of these granules' length of them.
+    pub fn adjoins_served(&self, granules: u64) -> bool {
+        let Range { start, end } = span(granules);
+        let reach = (end - start) / 2;
+        self.served & mask(start.saturating_sub(reach)..GRANULES.min(end + reach)) != 0
     }
 
     pub fn is_recent(&self) -> bool {

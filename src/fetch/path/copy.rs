@@ -1,89 +1,59 @@
 //! Small blocks, and all that must be encrypted: many reads into one buffer, and one send.
 
 use std::io::{self, ErrorKind};
-use std::ops::Range;
 use std::os::fd::AsFd;
+use std::sync::Arc;
 
-use super::{Carrier, Offer, Output};
-use crate::fetch::load::LoadContext;
+use crate::fetch::kernel::{CachedRead, Kernel};
 use crate::fetch::plan::BatchPlan;
-use crate::fetch::pool::Buffer;
-use crate::fetch::{CachedRead, Kernel, LaneId};
-use crate::limits::SEAL_BYTES_MAX;
-use crate::metrics::TransferPath;
+use crate::fetch::pool::{Buffer, Buffers};
 use crate::shuffle::{Caching, ReadError};
 
-impl Carrier for Buffer {
-    fn path(&self) -> TransferPath {
-        TransferPath::Gather
-    }
-
-    fn offer(&mut self, unsent: Range<u64>, output: Output) -> io::Result<Offer> {
-        let bytes = &self[unsent.start as usize..unsent.end as usize];
-        if !output.channel.is_encrypted() {
-            return output.kernel.send(output.socket, bytes, false).map(Offer::Taken);
-        }
-        let plain = &bytes[..bytes.len().min(SEAL_BYTES_MAX)];
-        output.channel.commit(plain).map_err(io::Error::other)?;
-        Ok(Offer::Taken(plain.len()))
-    }
-}
-
-/// The buffer holds another client's bytes, so only pieces that were read to their end are kept.
-pub fn load(plan: &mut BatchPlan, context: &LoadContext) -> Box<dyn Carrier> {
-    let mut buffer = context.resources.buffers.take(plan.bytes() as usize);
+/// The buffer holds another client's bytes, so only pieces that were read to their end may be kept.
+pub fn fit(plan: &mut BatchPlan, buffers: &Arc<Buffers>) -> Buffer {
+    let buffer = buffers.take(plan.bytes() as usize);
     plan.fit_bytes(buffer.len() as u64);
-    match context.lane {
-        LaneId::Cache => keep_cached(plan, &mut buffer, context.kernel),
-        LaneId::Disk(_) => keep_readable(plan, &mut buffer, context.kernel),
-    }
-    Box::new(buffer)
+    buffer
 }
 
-/// Writes the headers, and returns the read that fills in each body, with its piece's place.
-fn lay_out<'a>(plan: &'a BatchPlan, mut buffer: &'a mut [u8]) -> (Vec<usize>, Vec<CachedRead<'a>>) {
-    let (mut places, mut reads) =
-        (Vec::with_capacity(plan.count()), Vec::with_capacity(plan.count()));
-    for (at, piece) in plan.pieces().enumerate() {
+/// Writes each piece's header, and yields the read that fills in its body, if it has one.
+pub fn lay_out<'a>(
+    plan: &'a BatchPlan,
+    mut buffer: &'a mut [u8],
+) -> impl Iterator<Item = Option<CachedRead<'a>>> {
+    plan.pieces().map(move |piece| {
         let room = buffer.split_off_mut(..piece.len() as usize).expect("the plan fits the buffer");
         let (header, into) = room.split_at_mut(piece.header.len());
         header.copy_from_slice(piece.header);
-        if let Some((file, range)) = piece.body {
-            let caching = file.caching.get().copied().unwrap_or(Caching::Unknown);
-            let (file, offset) = (file.as_fd(), range.start);
-            places.push(at);
-            reads.push(CachedRead { file, caching, offset, into, is_whole: false });
-        }
-    }
-    (places, reads)
+        let (file, range) = piece.body?;
+        let caching = file.caching.get().copied().unwrap_or(Caching::Unknown);
+        Some(CachedRead { file: file.as_fd(), caching, offset: range.start, into, is_whole: false })
+    })
 }
 
-fn keep_cached(plan: &mut BatchPlan, buffer: &mut [u8], kernel: &dyn Kernel) {
-    let (places, mut reads) = lay_out(plan, buffer);
-    kernel.read_cached(&mut reads);
-    if reads.iter().all(|read| read.is_whole) {
-        return;
-    }
-    let mut hits = vec![true; plan.count()];
-    places.iter().zip(&reads).for_each(|(at, read)| hits[*at] = read.is_whole);
+pub fn keep_cached(
+    plan: &mut BatchPlan,
+    buffer: &mut [u8],
+    results: &mut impl Iterator<Item = bool>,
+) {
+    let hits = plan.pieces().map(|piece| piece.body.is_none() || results.next() == Some(true));
+    let hits: Vec<_> = hits.collect();
     // Close the gaps that the misses leave.
     let (mut from, mut to) = (0, 0);
     for (len, hit) in plan.pieces().map(|piece| piece.len() as usize).zip(&hits) {
-        if *hit {
+        if *hit && from != to {
             buffer.copy_within(from..from + len, to);
-            to += len;
         }
-        from += len;
+        (from, to) = (from + len, to + if *hit { len } else { 0 });
     }
     plan.remove_misses(&hits);
 }
 
 /// Blocks.
-fn keep_readable(plan: &mut BatchPlan, buffer: &mut [u8], kernel: &dyn Kernel) {
-    let (places, reads) = lay_out(plan, buffer);
-    let mut reads = places.into_iter().zip(reads);
-    let failed = reads.find_map(|(at, read)| Some((at, read_exact(read, kernel).err()?)));
-    drop(reads);
+pub fn keep_readable(plan: &mut BatchPlan, buffer: &mut [u8], kernel: &dyn Kernel) {
+    let failed = lay_out(plan, buffer)
+        .enumerate()
+        .find_map(|(at, read)| Some((at, read_exact(read?, kernel).err()?)));
     let Some((at, error)) = failed else { return };
     plan.keep(at);
     // Behind whole pieces, the trouble is left for the next load to meet.

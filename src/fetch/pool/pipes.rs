@@ -6,10 +6,9 @@ use std::sync::{Arc, LazyLock};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::unistd::{SysconfVar, pipe2, sysconf};
-use parking_lot::Mutex;
 
-use super::Spares;
-use crate::limits::BATCH_BYTES_MAX;
+use super::spares::Spares;
+use crate::limits::PIPE_BYTES_MIN;
 
 pub static PAGE_BYTES: LazyLock<u64> = LazyLock::new(|| {
     sysconf(SysconfVar::PAGE_SIZE).ok().flatten().map_or(4096, |page| page as u64)
@@ -25,29 +24,29 @@ struct Ends {
 impl Ends {
     /// `None` if the kernel grants no pipe that is worth the trip: an unprivileged user who has
     /// used up `fs.pipe-user-pages-soft` gets two pages.
-    fn open() -> Option<Self> {
+    fn open(bytes: usize) -> Option<Box<Self>> {
         let open = || pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK).ok();
         let resize = |end: &OwnedFd, bytes| fcntl(end, FcntlArg::F_SETPIPE_SZ(bytes as i32)).ok();
         let (batch, headers) = (open()?, open()?);
         resize(&headers.1, *PAGE_BYTES as usize)?;
-        let granted =
-            resize(&batch.1, BATCH_BYTES_MAX).or_else(|| resize(&batch.1, BATCH_BYTES_MAX / 4))?;
-        Some(Self { batch, headers, bytes: granted as u64 })
+        let granted = resize(&batch.1, bytes).or_else(|| resize(&batch.1, PIPE_BYTES_MIN))?;
+        Some(Box::new(Self { batch, headers, bytes: granted as u64 }))
     }
 }
 
 pub struct Pipes {
-    spares: Mutex<Spares<Ends>>,
+    spares: Spares<Ends>,
     in_use: AtomicUsize,
     max: usize,
+    bytes: usize,
     /// The kernel refused one. No more are asked for until idle ones are next released.
     refused: AtomicBool,
 }
 
 impl Pipes {
-    pub fn new(max: usize) -> Arc<Self> {
+    pub fn new(max: usize, bytes: usize) -> Arc<Self> {
         let (in_use, refused) = Default::default();
-        Arc::new(Self { spares: Mutex::default(), in_use, max, refused })
+        Arc::new(Self { spares: Spares::new(max), in_use, max, bytes, refused })
     }
 
     /// An empty pipe, if one can be had without waiting.
@@ -55,17 +54,16 @@ impl Pipes {
         let within_limit = self.in_use.fetch_add(1, Relaxed) < self.max;
         let mut pipe = Pipe { ends: None, is_empty: false, pool: self.clone() };
         if within_limit {
-            let spare = self.spares.lock().take();
-            pipe.ends = spare.or_else(|| self.open());
+            pipe.ends = self.spares.take().or_else(|| self.open());
         }
         pipe.ends.is_some().then_some(pipe)
     }
 
-    fn open(&self) -> Option<Ends> {
+    fn open(&self) -> Option<Box<Ends>> {
         if self.refused.load(Relaxed) {
             return None;
         }
-        let ends = Ends::open();
+        let ends = Ends::open(self.bytes);
         if ends.is_none() && !self.refused.swap(true, Relaxed) {
             tracing::debug!("the kernel refused a pipe; copying blocks meanwhile");
         }
@@ -76,19 +74,23 @@ impl Pipes {
         self.in_use.load(Relaxed)
     }
 
+    pub fn free(&self) -> usize {
+        self.max.saturating_sub(self.in_use())
+    }
+
     pub fn release_idle(&self) {
         self.refused.store(false, Relaxed);
-        let _surplus = self.spares.lock().take_idle();
+        self.spares.release_idle();
     }
 
     pub fn shed(&self) {
-        let _all = std::mem::take(&mut *self.spares.lock());
+        self.spares.clear();
     }
 }
 
 /// Destroyed when dropped, unless it is known to be empty: its bytes would reach another client.
 pub struct Pipe {
-    ends: Option<Ends>,
+    ends: Option<Box<Ends>>,
     is_empty: bool,
     pool: Arc<Pipes>,
 }
@@ -127,8 +129,8 @@ impl Pipe {
 
 impl Drop for Pipe {
     fn drop(&mut self) {
-        if self.is_empty {
-            self.pool.spares.lock().items.extend(self.ends.take());
+        if let Some(ends) = self.ends.take().filter(|_| self.is_empty) {
+            self.pool.spares.put(ends);
         }
         self.pool.in_use.fetch_sub(1, Relaxed);
     }

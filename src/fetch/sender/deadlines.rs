@@ -1,12 +1,12 @@
 //! When a sender stops waiting: for a silent peer, a stalled reader, or a disk that does not answer.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::Sender;
 use crate::connection::CloseReason;
-use crate::fetch::{Host, LaneId};
+use crate::fetch::disk_health::Trip;
 use crate::limits::auth::HANDSHAKE_DEADLINE;
-use crate::limits::{CACHE_LANE_PATIENCE, FENCE_PATIENCE, RETRY_DELAY, STALL_PATIENCE};
+use crate::limits::{FENCE_PATIENCE, RETRY_DELAY, STALL_PATIENCE};
 use crate::shuffle::{DiskId, ReadError};
 
 impl Sender {
@@ -36,7 +36,7 @@ impl Sender {
     }
 
     /// Acts on a deadline that has passed, and says whether there was one.
-    pub(super) fn handle_time(&mut self, host: &mut impl Host, now: Instant) -> bool {
+    pub fn handle_time(&mut self, now: Instant) -> bool {
         let passed = |deadline: Option<Instant>| deadline.is_some_and(|at| at <= now);
         if self.connection.close_reason().is_some() {
             return false;
@@ -51,7 +51,7 @@ impl Sender {
         } else if passed(self.sendfile_deadline()) {
             self.check_sendfile(now);
         } else if let Some(at) = (0..self.queues.len()).find(|at| passed(self.load_deadline(*at))) {
-            self.check_load(at, host, now);
+            self.check_load(at, now);
         } else {
             return false;
         }
@@ -82,23 +82,17 @@ impl Sender {
     }
 
     /// faro waits for a disk for as long as it takes, unless the operator has fenced it.
-    fn patience(&self, lane: LaneId) -> Option<Duration> {
-        match lane {
-            LaneId::Cache => Some(CACHE_LANE_PATIENCE),
-            LaneId::Disk(disk) => {
-                self.resources.node.shuffle.disks[disk].is_fenced().then_some(FENCE_PATIENCE)
-            }
-        }
+    fn trip_deadline(&self, trip: &Trip) -> Option<Instant> {
+        let is_fenced = self.resources.node.shuffle.disks[trip.disk].is_fenced();
+        is_fenced.then(|| trip.checked_at + FENCE_PATIENCE)
     }
 
     fn load_deadline(&self, at: usize) -> Option<Instant> {
-        let load = self.queues[at].load.as_ref()?;
-        Some(load.watchdog.next_check(self.patience(load.lane)?))
+        self.trip_deadline(&self.queues[at].load.as_ref()?.trip.as_ref()?.0)
     }
 
     fn sendfile_deadline(&self) -> Option<Instant> {
-        let (disk, watchdog) = self.lent_to.as_ref()?;
-        Some(watchdog.next_check(self.patience(LaneId::Disk(*disk))?))
+        self.trip_deadline(self.lent_to.as_ref()?)
     }
 
     fn fenced(&self, disk: DiskId) -> ReadError {
@@ -106,43 +100,20 @@ impl Sender {
     }
 
     fn check_sendfile(&mut self, now: Instant) {
-        let Some((disk, watchdog)) = &mut self.lent_to else { return };
-        let disk = *disk;
-        if watchdog.is_stuck(Some(self.resources.health(disk).loads_finished()), now) {
+        let Some(trip) = &mut self.lent_to else { return };
+        let disk = trip.disk;
+        if trip.is_stuck(self.resources.health(disk), now) {
             self.connection.close(CloseReason::Broken(self.fenced(disk).to_string()));
         }
     }
 
-    fn check_load(&mut self, at: usize, host: &mut impl Host, now: Instant) {
-        let Some(load) = &mut self.queues[at].load else { return };
-        match load.lane {
-            LaneId::Cache => {
-                host.check_cache_lane();
-                if load.watchdog.is_stuck(None, now) {
-                    self.divert_to_disks(at);
-                }
-            }
-            LaneId::Disk(disk) => {
-                if load.watchdog.is_stuck(Some(self.resources.health(disk).loads_finished()), now) {
-                    self.fail_on(disk, at);
-                }
-            }
+    fn check_load(&mut self, at: usize, now: Instant) {
+        let trip = self.queues[at].load.as_mut().and_then(|load| load.trip.as_mut());
+        let Some((trip, _)) = trip else { return };
+        let disk = trip.disk;
+        if trip.is_stuck(self.resources.health(disk), now) {
+            self.fail_on(disk, at);
         }
-    }
-
-    /// Some disk has stopped a load that was not meant to wait. On their own lanes, the chunks of the
-    /// other disks go on without it.
-    fn divert_to_disks(&mut self, at: usize) {
-        let queue = &mut self.queues[at];
-        let Some(load) = queue.load.take() else { return };
-        let mut chunks: Vec<_> = queue.waiting.drain(..load.chunks).collect();
-        for chunk in &mut chunks {
-            chunk.missed = true;
-            chunk.disk().inspect(|disk| self.resources.health(*disk).suspect());
-        }
-        let (pinned, free): (Vec<_>, Vec<_>) = chunks.into_iter().partition(|c| c.is_pinned());
-        pinned.into_iter().rev().for_each(|chunk| queue.waiting.push_front(chunk));
-        free.into_iter().for_each(|chunk| self.enqueue(chunk));
     }
 
     /// Fails the chunks at the front of a queue that wait for a fenced disk, which does not answer.

@@ -1,29 +1,34 @@
 //! One connection, from its requests to its socket.
 //!
-//! [`Sender::turn`] is the whole of it. `loading` decides what to load, `sending` what to send, and
-//! `deadlines` when to stop waiting.
+//! It makes no call that moves bytes: its loop does that, for many senders at once. `loading` decides
+//! what to load, `sending` what to send, and `deadlines` when to stop waiting.
 
 mod deadlines;
 mod loading;
 mod sending;
 mod waiting;
 
-use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
+pub use self::sending::Output;
 pub use self::waiting::Awaited;
-use super::disk_health::Watchdog;
+use super::disk_health::Trip;
 use super::queue::{ChunkQueue, QueueKey};
 use super::window::Window;
-use super::{Done, Host, Resources, Work};
+use super::{Done, Resources, Work};
 use crate::connection::{Action, ChunkRequest, Connection};
 use crate::limits::{BATCH_BLOCKS_MAX, QUEUED_CHUNKS_MAX, QUEUED_CHUNKS_WHILE_BLOCKED_MAX};
-use crate::shuffle::DiskId;
 
 pub struct Sender {
     pub connection: Connection,
+    /// What it wants done off the loop, for the loop to take.
+    pub work: Vec<Work>,
+    /// Bytes of blocks that it has sent, for the loop to take and count against the application.
+    pub uncharged_bytes: u64,
     resources: Arc<Resources>,
+    /// The index of its loop.
+    home: usize,
     /// Those that are in use. The first is next to send.
     queues: Vec<ChunkQueue>,
     /// Chunks whose files are being replaced, and when to try them again.
@@ -35,8 +40,10 @@ pub struct Sender {
     loads_started: u64,
     /// The queue that has the socket until it comes to the end of a batch and of a reply.
     sending: Option<QueueKey>,
-    /// The disk whose lane has the socket, for `sendfile`.
-    lent_to: Option<(DiskId, Watchdog)>,
+    /// The `sendfile` that has the socket.
+    lent_to: Option<Trip>,
+    /// The next stretch of its file is for the disk's lane to send.
+    file_has_missed: bool,
     socket_full: bool,
     /// The reply that has the socket has stalled. Until it moves, nothing is loaded behind it.
     stalled: bool,
@@ -47,10 +54,18 @@ pub struct Sender {
 }
 
 impl Sender {
-    pub fn new(connection: Connection, resources: Arc<Resources>, now: Instant) -> Self {
+    pub fn new(
+        connection: Connection,
+        resources: Arc<Resources>,
+        home: usize,
+        now: Instant,
+    ) -> Self {
         Self {
             connection,
+            work: Vec::new(),
+            uncharged_bytes: 0,
             resources,
+            home,
             queues: Vec::new(),
             unsettled: Vec::new(),
             settled_at: now,
@@ -59,6 +74,7 @@ impl Sender {
             loads_started: 0,
             sending: None,
             lent_to: None,
+            file_has_missed: false,
             socket_full: false,
             stalled: false,
             opened_at: now,
@@ -67,33 +83,16 @@ impl Sender {
         }
     }
 
-    /// Takes in what has happened, and acts on it. Says whether another turn is due at once.
-    /// Otherwise one is due when work is done, when the socket is ready for what
-    /// [`Self::wants_bytes`] and [`Self::awaits_writable`] say, or at [`Self::deadline`].
-    pub fn turn(&mut self, host: &mut impl Host, now: Instant) -> io::Result<bool> {
-        while let Some(done) = host.take_done()? {
-            self.handle_done(done, now);
-        }
-        if self.socket_full && host.take_writable()? {
-            self.socket_full = false;
-        }
-        let was_reading = self.wants_bytes();
-        let has_more_input = was_reading && host.receive(&mut self.connection)?;
-        self.connection.expect_more_bytes(has_more_input);
-        // Sending makes room for the replies to further requests.
-        loop {
-            self.take_requests(host, now);
-            if !self.send(host, now)? {
-                break;
-            }
-        }
-        let has_met_deadline = self.handle_time(host, now);
-        self.start_loads(host, now);
-        self.queues.retain(|queue| !queue.is_empty() || queue.key == QueueKey::Cached);
-        Ok(has_more_input || has_met_deadline || (!was_reading && self.wants_bytes()))
+    /// Whether it has something to load, or a large block to send.
+    pub fn wants_turn(&self, now: Instant) -> bool {
+        self.wants_load(now) || self.next_file().is_some()
     }
 
-    fn handle_done(&mut self, done: Done, now: Instant) {
+    pub fn wants_to_send_file(&self) -> bool {
+        self.next_file().is_some()
+    }
+
+    pub fn handle_done(&mut self, done: Done, now: Instant) {
         if !self.socket_full {
             self.progress_at = now;
         }
@@ -104,12 +103,14 @@ impl Sender {
         }
     }
 
-    fn take_requests(&mut self, host: &mut impl Host, now: Instant) {
+    /// Acts on the requests that it has room for. Sending makes room for more.
+    pub fn take_requests(&mut self, now: Instant) {
+        self.queues.retain(|queue| !queue.is_empty() || queue.key == QueueKey::Cached);
         loop {
             self.connection.fit_backlog(self.chunks_waiting);
             match self.has_room().then(|| self.connection.poll_action(now)).flatten() {
                 Some(Action::Serve(chunk)) => self.enqueue(chunk),
-                Some(Action::Call(call, pending)) => host.start(Work::Call(call, pending)),
+                Some(Action::Call(call, pending)) => self.work.push(Work::Call(call, pending)),
                 None => return,
             }
         }
@@ -161,6 +162,7 @@ impl Sender {
     pub fn trim(&mut self) {
         self.connection.channel.trim();
         self.unsettled.shrink_to_fit();
+        self.work.shrink_to_fit();
         self.queues.iter_mut().for_each(|queue| queue.waiting.shrink_to(BATCH_BLOCKS_MAX / 4));
     }
 }

@@ -3,7 +3,6 @@
 use std::time::Instant;
 
 use super::Sender;
-use crate::fetch::LaneId;
 use crate::shuffle::DiskId;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -12,7 +11,7 @@ pub enum Awaited {
     Socket,
     /// This many trips to disks. [`Sender::disk_trips`] lists them.
     Disks(u32),
-    /// The cache lane, memory for a new stream, or the end of a pause.
+    /// Its loop, memory for a new stream, or the end of a pause.
     Turn,
 }
 
@@ -31,12 +30,8 @@ impl Sender {
 
     /// Its work on the disks' lanes, and when a thread took each piece off its queue.
     pub fn disk_trips(&self) -> impl Iterator<Item = (DiskId, Option<Instant>)> {
-        let loads = self.queues.iter().filter_map(|queue| {
-            let load = queue.load.as_ref()?;
-            let LaneId::Disk(disk) = load.lane else { return None };
-            Some((disk, &load.watchdog))
-        });
-        let sendfile = self.lent_to.iter().map(|(disk, watchdog)| (*disk, watchdog));
-        loads.chain(sendfile).map(|(disk, watchdog)| (disk, watchdog.signal.started_at()))
+        let loads =
+            self.queues.iter().filter_map(|queue| Some(&queue.load.as_ref()?.trip.as_ref()?.0));
+        loads.chain(&self.lent_to).map(|trip| (trip.disk, trip.signal.started_at()))
     }
 }

@@ -30,7 +30,7 @@ fn judge_kernel(release: &str) -> Check {
         (Some(Ok(major)), Some(Ok(minor))) if (major, minor) < (5, 7) => Check::warn(
             "kernel",
             format_args!("Linux {release} has no splice in io_uring, so faro uses epoll"),
-            "nothing is needed; Linux 5.7 or later has it",
+            "nothing is needed; Linux 5.6 or later has it",
         ),
         _ => Check::ok("kernel", format_args!("Linux {release}")),
     }

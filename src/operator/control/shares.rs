@@ -3,9 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
 use crate::limits::service::{CONTROL_CONNECTIONS_OF_GUESTS_MAX, CONTROL_CONNECTIONS_PER_PEER_MAX};
+use crate::sync::Mutex;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Peer {

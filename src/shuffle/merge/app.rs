@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 
 use super::{Common, MergeError, OpenMerge};
 use crate::limits::{Budget, Reservation};
 use crate::metrics::PushOutcome;
 use crate::shuffle::Executor;
+use crate::sync::Mutex;
 
 /// What a shuffle costs beside its partitions or its bitmap.
 const SHUFFLE_BYTES: usize = 384;

@@ -4,7 +4,6 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 
 use super::app::{Merge, Phase};
@@ -15,6 +14,7 @@ use crate::limits::push::META_BYTES_MAX;
 use crate::metrics::PushMetrics;
 use crate::shuffle::placement::{FileName, MergedPart};
 use crate::shuffle::{DiskId, Disks, ReadError, beneath};
+use crate::sync::Mutex;
 use crate::wire::{MergeStatus, MergeStatuses, decode_chunk_maps};
 
 /// A merge that takes no more blocks. Put each of its partitions through [`Sealed::write`] for

@@ -20,8 +20,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use parking_lot::{Mutex, RwLock};
-
 pub use self::app::AppMerger;
 use self::common::{CHUNK_SIZE_KEY, Common};
 pub use self::common::{
@@ -35,6 +33,7 @@ use super::DiskId;
 use crate::conf::{ConfError, SparkConf};
 use crate::limits::{Budget, MemoryPlan, Reservation};
 use crate::metrics::PushMetrics;
+use crate::sync::{Mutex, RwLock};
 use crate::wire::MergeRef;
 
 /// Every application's merges. Never touches a disk. With merging off it takes nothing new, and

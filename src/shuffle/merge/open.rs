@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 
 use super::Common;
@@ -16,6 +15,7 @@ use crate::metrics::PushOutcome;
 use crate::shuffle::open_files::Key;
 use crate::shuffle::placement::{FileName, MergedPart};
 use crate::shuffle::{DiskId, Disks, Executor, ReadError};
+use crate::sync::Mutex;
 use crate::wire::Writer;
 
 /// What has been merged into one partition. Only its data file's lane locks it, and for as long as

@@ -1,51 +1,16 @@
 //! A handshake on a sender whose clock the test sets, and which has no lanes.
 
-use std::io;
-use std::net::{TcpListener, TcpStream};
-use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use faro::internals::auth::{ClientStep, sasl};
 use faro::internals::connection::{CloseReason, Connection, Node};
-use faro::internals::engine::sys::Linux;
-use faro::internals::fetch::{Done, FetchOptions, Host, Kernel, Resources, Sender, Transfer, Work};
+use faro::internals::fetch::{FetchOptions, Resources, Sender, Transfer};
 use faro::internals::limits::auth::HANDSHAKE_DEADLINE;
 use faro::internals::metrics::Metrics;
 use faro::internals::shuffle::{Shuffle, ShuffleOptions};
 use faro::internals::wire::Frame;
 
 use super::{APP, Certificate, Settings};
-
-/// A socket to send to, and nothing else.
-struct BareHost(TcpStream);
-
-impl Host for BareHost {
-    fn kernel(&self) -> &dyn Kernel {
-        &Linux::PLAIN
-    }
-
-    fn socket(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
-    }
-
-    fn take_writable(&mut self) -> io::Result<bool> {
-        Ok(false)
-    }
-
-    fn receive(&mut self, _: &mut Connection) -> io::Result<bool> {
-        Ok(false)
-    }
-
-    fn start(&mut self, _: Work) {
-        panic!("a handshake needs no lane");
-    }
-
-    fn take_done(&mut self) -> io::Result<Option<Done>> {
-        Ok(None)
-    }
-
-    fn check_cache_lane(&mut self) {}
-}
 
 fn sender(settings: &Settings, now: Instant) -> Sender {
     let shuffle = Shuffle::new(ShuffleOptions { roots: Vec::new(), index_cache_bytes: 1 << 20 });
@@ -56,16 +21,15 @@ fn sender(settings: &Settings, now: Instant) -> Sender {
         idle_timeout: Duration::from_secs(3600),
         buffer_bytes: 0,
         pipes: 0,
+        pipe_bytes: 0,
+        loops: 1,
     };
-    Sender::new(Connection::new(node.clone(), 0, now), Resources::new(node, options), now)
+    Sender::new(Connection::new(node.clone(), 0, now), Resources::new(node, options), 0, now)
 }
 
-/// Takes one turn, and returns the peer's end of the socket.
-fn turn(sender: &mut Sender, now: Instant) -> TcpStream {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let mut host = BareHost(TcpStream::connect(listener.local_addr().unwrap()).unwrap());
-    sender.turn(&mut host, now).unwrap();
-    listener.accept().unwrap().0
+fn turn(sender: &mut Sender, now: Instant) {
+    sender.take_requests(now);
+    sender.handle_time(now);
 }
 
 /// Delivers one step, which must be answered.
@@ -73,7 +37,8 @@ fn step(sender: &mut Sender, body: Vec<u8>, now: Instant) {
     let mut bytes = Vec::new();
     Frame::RpcRequest { request_id: 1, body: body.into() }.encode(&mut bytes);
     sender.connection.handle_bytes(&bytes);
-    assert_eq!(turn(sender, now).peek(&mut [0]).unwrap(), 1);
+    turn(sender, now);
+    assert!(sender.prepare_output(now).unwrap());
 }
 
 #[test]

@@ -72,6 +72,19 @@ fn windows_that_are_wasted_shut_off() {
 }
 
 #[test]
+fn few_reducers_cost_little_more_than_their_own_bytes() {
+    for mut rng in seeds() {
+        for (block_bytes, step) in [(64 * KIB, 20), (32 * KIB, 10), (16 * KIB, 10)] {
+            let (shuffle, order) =
+                (even(&mut rng, block_bytes), arrivals(&mut rng, 400, one_in(step)));
+            let read = Worker::new(true, AMPLE).run(&shuffle, &order).bytes;
+            let sent = (order.len() * MAPS) as u64 * block_bytes;
+            assert!(2 * read < 3 * sent, "{read} bytes read for {sent}");
+        }
+    }
+}
+
+#[test]
 fn random_order_over_far_more_than_the_cache_loses_nothing() {
     for mut rng in seeds() {
         let (shuffle, mut order) = (even(&mut rng, 16 * KIB), Vec::from_iter(one_in(1)));

@@ -1,45 +1,53 @@
-//! What goes through io_uring, by the ring's own counters.
+//! What goes through io_uring, and that cached blocks stay on their loop.
 
 use super::{APP, EXECUTOR};
 use crate::support::{Faro, LEN_FOR_EACH_PATH, Launcher, Outputs};
 
 const BLOCKS: usize = 24;
 
-/// The share of warm blocks' bytes that each of the ring's operations moved, over several disks.
-fn ring_shares(io: &str, block_bytes: usize) -> [f64; 3] {
+/// Fetches warm blocks from several disks, and returns by how much each metric rose meanwhile.
+fn rises<const N: usize>(io: &str, block_bytes: usize, metrics: [&str; N]) -> [f64; N] {
     let faro = Launcher::default().disks(4).args(["--io", io]).start();
     let outputs = Outputs::write(faro.executor(APP, EXECUTOR), [[block_bytes]; BLOCKS]);
     let mut connection = faro.connect();
     outputs.assert_served(&mut connection);
-    let counters = |faro: &Faro| {
-        ["read", "splice", "send"]
-            .map(|op| faro.metric(&format!("faro_ring_bytes_total{{op={op:?}}}")))
+    let read = |faro: &Faro, blocks: usize| {
+        faro.wait_for_metric("faro_served_blocks_total", blocks as f64);
+        metrics.map(|metric| faro.metric(metric))
     };
-    let before = counters(&faro);
+    let before = read(&faro, BLOCKS);
     let blocks = connection.fetch(&outputs.executor.column(0, 0..BLOCKS as i64, 0)).unwrap();
     assert!(blocks == outputs.maps.concat());
-    let after = counters(&faro);
-    std::array::from_fn(|op| (after[op] - before[op]) / (BLOCKS * block_bytes) as f64)
+    let after = read(&faro, 2 * BLOCKS);
+    std::array::from_fn(|at| after[at] - before[at])
 }
 
-// A busy machine can make a load look stuck, and its blocks then go round the ring. So these ask
-// for most of the bytes, in one of a few tries.
+const RING_BYTES: [&str; 3] = [
+    r#"faro_ring_bytes_total{op="receive"}"#,
+    r#"faro_ring_bytes_total{op="read"}"#,
+    r#"faro_ring_bytes_total{op="send"}"#,
+];
 
 #[test]
-fn small_blocks_are_read_and_sent_by_the_ring() {
-    let mut tries = (0..5).map(|_| ring_shares("uring", LEN_FOR_EACH_PATH[0]));
-    assert!(tries.any(|[read, splice, send]| read > 0.9 && splice == 0.0 && send > 0.9));
-}
-
-#[test]
-fn larger_blocks_are_spliced_by_the_ring() {
-    let mut tries = (0..5).map(|_| ring_shares("uring", LEN_FOR_EACH_PATH[1]));
-    assert!(tries.any(|[read, splice, _]| read < 0.1 && splice > 0.9));
+fn small_blocks_are_asked_for_read_and_sent_through_the_ring() {
+    let bytes = (BLOCKS * LEN_FOR_EACH_PATH[0]) as f64;
+    let [received, read, sent] = rises("uring", LEN_FOR_EACH_PATH[0], RING_BYTES);
+    // A read that has no company takes a plain call.
+    assert!(received > 0.0 && read > bytes / 2.0 && sent > bytes, "{received} {read} {sent}");
 }
 
 #[test]
 fn epoll_uses_no_ring() {
-    for block_bytes in LEN_FOR_EACH_PATH {
-        assert_eq!(ring_shares("epoll", block_bytes), [0.0; 3]);
+    assert_eq!(rises("epoll", LEN_FOR_EACH_PATH[0], RING_BYTES), [0.0; 3]);
+}
+
+#[test]
+fn no_cached_block_makes_a_trip_to_a_lane() {
+    for (io, block_bytes) in
+        ["uring", "epoll"].into_iter().flat_map(|io| LEN_FOR_EACH_PATH.map(|len| (io, len)))
+    {
+        // A file that has lain unused for a sweep is closed, as can happen on a busy machine.
+        let mut tries = (0..3).map(|_| rises(io, block_bytes, ["faro_disk_job_seconds_count"]));
+        assert!(tries.any(|[jobs]| jobs == 0.0), "{block_bytes} bytes on {io}");
     }
 }

@@ -1,0 +1,27 @@
+//! What a sender has others do. Work may finish in any order, at any time.
+
+use futures_util::future::AbortRegistration;
+
+use super::disk_health::StartSignal;
+use super::load::{Load, Loaded};
+use super::path::{Sendfile, SendfileOutcome};
+use crate::connection::{Call, CallOutcome, Pending};
+use crate::shuffle::DiskId;
+
+pub enum Work {
+    Call(Call, Pending),
+    Load {
+        load: Load,
+        disk: DiskId,
+        signal: StartSignal,
+        /// Says that the sender has given the load up.
+        withdrawn: AbortRegistration,
+    },
+    Sendfile(Sendfile, StartSignal),
+}
+
+pub enum Done {
+    Call(Pending, CallOutcome),
+    Load(Loaded),
+    Sendfile(SendfileOutcome),
+}
