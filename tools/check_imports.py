@@ -14,8 +14,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-# The sender and its stages share their state, so circles that stay within this module pass.
-EXEMPT = "fetch"
 
 NOT_CODE = re.compile(
     r"""//[^\n]*|/\*.*?\*/|\bb?r(\#*)".*?"\1|"(?:\\.|[^"\\])*"|'(?:\\.[^']*|[^'\\])'""", re.DOTALL
@@ -135,7 +133,7 @@ def faults(source: Path, layers: list[str]) -> Iterator[str]:
     reach = {module: reachable(graph, module) for module in graph}
     circles = {tuple(sorted(o for o in reach[module] if module in reach[o])) for module in graph}
     for circle in sorted(circles):
-        if any(module[:1] != (EXEMPT,) for module in circle):
+        if circle:
             steps = (describe(m, o) for m in circle for o in graph[m] if o in circle)
             yield "\n  ".join(["circle:", *steps])
 

@@ -33,7 +33,7 @@ def show_counters(metrics: Metrics) -> None:
         say("io_uring moved nothing, so faro ran on epoll. `faro doctor` says why.")
         return
     say("io_uring moved:")
-    for op in ("splice", "read", "send"):
+    for op in ("receive", "read", "send"):
         say(f"  {op:23}{metrics.sum('faro_ring_bytes_total', op=op):12,.0f} bytes")
 
 

@@ -142,7 +142,7 @@ impl Core {
             Mail::Woken(token) => return self.wake(token),
             Mail::Sent(token, outcome) => {
                 if let Some(peer) = self.peer(token) {
-                    peer.sender.handle_done(Done::Sendfile(outcome), now);
+                    peer.guarded(|peer| Ok(peer.sender.handle_done(Done::Sendfile(outcome), now)));
                 }
                 return self.wake(token);
             }
@@ -264,6 +264,11 @@ impl Core {
         self.divert_to_disks();
         self.resources.node.metrics.data_path.loop_rescues.inc();
         suspect(&self.errand_disks, &self.resources)
+    }
+
+    /// The last errand has waited for one of its disks, so their blocks go to their lanes for a while.
+    pub(super) fn suspect_errand(&self) {
+        suspect(&self.errand_disks, &self.resources);
     }
 
     pub(super) fn divert_to_disks(&mut self) {

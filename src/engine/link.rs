@@ -3,8 +3,9 @@
 //! TCP shares a full link by connections, and faro cannot see whether the link is what is full. So
 //! when one application waits beside a much faster one that waits too, the faster is held to what
 //! leaves a tenth of the node's recent total free. If the slower can use that, it is given
-//! more, until the two are level. If it cannot, that tenth is all that is lost.
+//! more, until the two are level. If it cannot, about that tenth is lost.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -19,7 +20,7 @@ const MEMORY: usize = 12;
 const STREAK: u32 = 3;
 /// Percent of the best total that is aimed at: as a rule, while all that is left free gets used, and
 /// in a period that tries for more.
-const AIMS: [u64; 3] = [90, 75, 120];
+const AIMS: [u64; 3] = [90, 75, 130];
 const PERIODS_A_SECOND: u64 = 1000 / LINK_PERIOD.as_millis() as u64;
 const PAUSE_MAX: Duration = Duration::from_secs(1);
 const RATE_MIN: u64 = 1 << 20;
@@ -63,6 +64,8 @@ impl Sharer {
 struct State {
     sharers: Vec<Sharer>,
     totals: [u64; MEMORY],
+    /// What the last period aimed at, if it tried for more.
+    tried: Option<u64>,
 }
 
 pub struct Link {
@@ -130,7 +133,7 @@ impl Link {
         if self.reviewed.fetch_max(period, Relaxed) >= period {
             return;
         }
-        let State { sharers, totals } = &mut *self.state.lock();
+        let State { sharers, totals, tried } = &mut *self.state.lock();
         sharers.iter_mut().for_each(Sharer::measure);
         for gone in sharers.extract_if(.., |sharer| sharer.idle_periods > MEMORY) {
             gone.app.pace.set_limit(None);
@@ -139,12 +142,16 @@ impl Link {
         self.senders.store(sharers.len(), Relaxed);
 
         let total: u64 = sharers.iter().map(|sharer| sharer.rate).sum();
-        let (at, was_best) = (period as usize % MEMORY, totals.iter().copied().max().unwrap_or(0));
-        let tries_for_more = at == 0 || (20 * total > 21 * was_best && was_best > 0);
-        totals[at] = total;
+        let latest = sharers.iter().map(|sharer| sharer.delivered * PERIODS_A_SECOND).sum::<u64>();
+        let has_found_more = tried.is_some_and(|aim| 10 * latest >= 9 * aim);
+        let at = period as usize % MEMORY;
+        totals[at] = if has_found_more { latest } else { total };
         let best = totals.iter().copied().max().unwrap_or(0);
-        let is_all_used = sharers.iter().any(Sharer::is_held) && 100 * total >= 93 * best;
+        let holds_any = sharers.iter().any(Sharer::is_held);
+        let tries_for_more = holds_any && (at == 0 || has_found_more);
+        let is_all_used = holds_any && 100 * total >= 93 * best;
         let aim = best / 100 * AIMS[if tries_for_more { 2 } else { usize::from(is_all_used) }];
+        *tried = tries_for_more.then_some(aim);
         limit(sharers, aim, best, self.clock(now));
         for Sharer { app, rate, held_up, .. } in sharers.iter().filter(|_| sharers.len() > 1) {
             tracing::trace!(app = ?app.id, rate, held_up, limit = app.pace.limit(), "share of the link");
@@ -163,9 +170,18 @@ fn limit(sharers: &[Sharer], aim: u64, best: u64, now: Duration) {
         Some(_) if sharer.is_held() => sharer.slack_periods < STREAK,
         Some(slowest) => sharer.waiting_periods > 0 && 2 * sharer.rate > 3 * slowest,
     };
-    let (ahead, others): (Vec<_>, Vec<_>) = sharers.iter().partition(is_ahead);
+    let (mut ahead, mut others): (Vec<_>, Vec<_>) = sharers.iter().partition(is_ahead);
+    let mut left = aim.saturating_sub(others.iter().map(|sharer| sharer.rate).sum());
+    // One that is far below an equal part would leave most of that unused, so it runs free.
+    ahead.sort_by_key(|sharer| Reverse(sharer.app.pace.limit().unwrap_or(0).max(sharer.rate)));
+    while let parts @ 2.. = ahead.len() as u64
+        && let Some(modest) =
+            ahead.pop_if(|last| !last.is_held() && 10 * last.rate < 7 * left / parts)
+    {
+        left -= modest.rate;
+        others.push(modest);
+    }
     others.iter().for_each(|sharer| sharer.app.pace.set_limit(None));
-    let left = aim.saturating_sub(others.iter().map(|sharer| sharer.rate).sum());
     for sharer in &ahead {
         if !sharer.is_held() {
             // What its sockets hold already must go first.
@@ -185,14 +201,14 @@ mod tests {
 
     const CAPACITY: u64 = 100_000_000;
 
-    /// A link on which the large application takes all that it is allowed, and the small one what is
-    /// left, up to `small_max`. Returns their mean rates in percent of it, once they have settled.
-    fn contest(small_max: u64, small_waits: bool) -> [u64; 2] {
+    /// A link on which each application in turn takes what it wants of what is left, up to its limit.
+    /// `wants` gives that for each period, in percent. Returns the means over the last ten seconds.
+    fn contest<const N: usize>(waits: [bool; N], wants: impl Fn(u32) -> [u64; N]) -> [u64; N] {
         let shuffle =
             Shuffle::new(ShuffleOptions { roots: vec!["/".into()], index_cache_bytes: 0 });
-        let [small, large] = ["small", "large"].map(|id| {
+        let apps: [_; N] = std::array::from_fn(|id| {
             let registration = RegisterExecutor {
-                app_id: id.into(),
+                app_id: id.to_string(),
                 exec_id: "1".into(),
                 local_dirs: vec!["/dir".into()],
                 sub_dirs_per_local_dir: 1,
@@ -200,37 +216,44 @@ mod tests {
             };
             shuffle.registry.register(registration).unwrap().app.clone()
         });
-        let (link, mut sums) = (Link::new(Instant::now()), [0; 2]);
-        for period in 1..=220 {
-            let of_large = large.pace.limit().unwrap_or(u64::MAX).min(CAPACITY / 100 * 99);
-            let rates = [small_max.min(CAPACITY - of_large), of_large];
-            for (at, (app, waits)) in
-                [(&small, small_waits), (&large, true)].into_iter().enumerate()
-            {
+        let (link, mut sums) = (Link::new(Instant::now()), [0; N]);
+        for period in 1..=200 {
+            let mut left = CAPACITY;
+            for (at, app) in apps.iter().enumerate() {
+                let wanted = (CAPACITY / 100 * wants(period)[at]).min(left);
+                let rate = wanted.min(app.pace.limit().unwrap_or(u64::MAX));
                 link.join(app);
-                app.pace.delivered.fetch_add(rates[at] / PERIODS_A_SECOND, Relaxed);
-                app.pace.held_up.fetch_add(waits.into(), Relaxed);
-                sums[at] += if period > 20 { rates[at] } else { 0 };
+                app.pace.delivered.fetch_add(rate / PERIODS_A_SECOND, Relaxed);
+                app.pace.held_up.fetch_add(waits[at].into(), Relaxed);
+                (left, sums[at]) = (left - rate, sums[at] + if period > 100 { rate } else { 0 });
             }
             link.review(link.instant(LINK_PERIOD * period));
         }
-        sums.map(|sum| sum / 200 * 100 / CAPACITY)
+        sums.map(|sum| sum / CAPACITY)
     }
 
     #[test]
     fn an_application_that_can_use_half_of_the_link_gets_nearly_that() {
-        let [small, large] = contest(CAPACITY, true);
+        let [large, small] = contest([true; 2], |_| [99, 100]);
         assert!(small >= 40 && large >= 45, "{small} and {large}");
     }
 
     #[test]
-    fn one_that_is_slow_for_its_own_reasons_costs_the_other_little() {
-        let [_, large] = contest(CAPACITY / 100, true);
+    fn those_that_are_slow_for_their_own_reasons_cost_the_other_little() {
+        let [_, large] = contest([true; 2], |_| [1, 100]);
+        assert!(large >= 80, "{large}");
+        let [_, _, large] = contest([true; 3], |_| [1, 4, 100]);
+        assert!(large >= 76, "{large}");
+    }
+
+    #[test]
+    fn one_that_was_held_while_it_was_slow_soon_gets_its_new_speed() {
+        let [_, large] = contest([true; 2], |period| [1, if period < 70 { 5 } else { 100 }]);
         assert!(large >= 80, "{large}");
     }
 
     #[test]
     fn a_light_one_that_does_not_wait_costs_nothing() {
-        assert_eq!(contest(CAPACITY / 100, false), [1, 99]);
+        assert_eq!(contest([false, true], |_| [1, 100]), [1, 99]);
     }
 }

@@ -67,8 +67,15 @@ impl Loops {
             let (core, (inbox, mail)) =
                 (Core::new(index, resources.clone(), link.clone()), Inbox::new()?);
             let first = Post::with(Loop { core, mail, _alive: living.clone() });
-            let post = thread::spawn(index, &self.crew, &inbox, &first)?.unwrap_or(first);
-            watched.push(Watched { index, inbox: inbox.clone(), post, watch: Watch::default() });
+            let post = thread::spawn(index, self.crew.with_ring, &self.crew, &inbox, &first)?
+                .unwrap_or(first);
+            watched.push(Watched {
+                index,
+                inbox: inbox.clone(),
+                post,
+                watch: Watch::default(),
+                has_failed: false,
+            });
             self.handles.push(LoopHandle { inbox, load: Arc::default() });
         }
         let crew = self.crew.clone();
@@ -100,6 +107,8 @@ struct Watched {
     inbox: Arc<Inbox>,
     post: Arc<Post>,
     watch: Watch,
+    /// A new thread could not be started. The next does without a ring, which takes locked memory.
+    has_failed: bool,
 }
 
 impl Watched {
@@ -110,17 +119,29 @@ impl Watched {
         {
             return;
         }
-        match thread::spawn(self.index, crew, &self.inbox, &self.post) {
+        match thread::spawn(
+            self.index,
+            crew.with_ring && !self.has_failed,
+            crew,
+            &self.inbox,
+            &self.post,
+        ) {
             Ok(None) => {}
             Ok(Some(post)) => {
                 tracing::warn!(
                     index = self.index,
                     "a disk has blocked a loop, which goes on in a new thread"
                 );
-                (self.post, self.watch) = (post, Watch::default());
+                (self.post, self.watch, self.has_failed) = (post, Watch::default(), false);
             }
-            // Descriptors may be short. The next look tries again.
-            Err(_) => crew.shared.shed(),
+            Err(error) => {
+                if !std::mem::replace(&mut self.has_failed, true) {
+                    tracing::warn!(%error, "a disk has blocked a loop, and a new thread cannot start");
+                }
+                if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) {
+                    crew.shared.shed();
+                }
+            }
         }
     }
 }

@@ -3,6 +3,7 @@
 //! Each step is taken for all the round's connections before the next, so that their calls share a
 //! submission. The kernel has finished with every receive and send before an errand begins.
 
+use std::num::NonZero;
 use std::os::fd::AsFd;
 use std::time::Instant;
 
@@ -131,8 +132,10 @@ impl Core {
     fn plan_loads(&mut self, host: &dyn Host, now: Instant) -> Option<Errand> {
         let (bytes_max, mut tokens, mut loads) = (self.round_bytes(), Vec::new(), Vec::new());
         let pools = &self.resources.pools[self.index];
-        let (mut pipes, mut buffer_bytes) =
-            (pools.pipes.free().max(1), pools.buffers.free_bytes().max(2) as u64 / 2);
+        let (mut pipes, mut buffer_bytes) = (
+            NonZero::new(pools.pipes.free()).map_or(usize::MAX, NonZero::get),
+            pools.buffers.free_bytes().max(2) as u64 / 2,
+        );
         self.turns.begin_round(bytes_max);
         while let Some(token) = self.turns.next(self.link.clock(now)) {
             let Some(peer) = self.peer(token) else { continue };

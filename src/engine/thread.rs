@@ -22,6 +22,7 @@ use super::inbox::Inbox;
 use super::mail::Mail;
 use super::sys::{Linux, Reactor};
 use super::thread_host::ThreadHost;
+use super::watchdog::ShortWaits;
 use crate::fetch::StuckThread;
 use crate::limits::LOOP_IDLE_AFTER;
 use crate::rpc::Shared;
@@ -83,6 +84,7 @@ impl Post {
 /// the loop was no longer there.
 pub fn spawn(
     index: usize,
+    with_ring: bool,
     crew: &Arc<Crew>,
     inbox: &Arc<Inbox>,
     before: &Arc<Post>,
@@ -92,7 +94,7 @@ pub fn spawn(
     std::thread::Builder::new().name(format!("faro-loop-{index}")).spawn(move || {
         take_stripe(index);
         let serve = async {
-            let reactor = Reactor::new(crew.with_ring, (BELL, inbox.bell()))?;
+            let reactor = Reactor::new(with_ring, (BELL, inbox.bell()))?;
             let post = Arc::new(Post::default());
             if let Ok(stat) = File::open("/proc/thread-self/stat") {
                 let _ = post.stat.set(stat);
@@ -115,7 +117,7 @@ pub fn spawn(
             tokio::task::coop::unconstrained(run(the_loop, &post, &crew, &host)).await;
             Ok(())
         };
-        if let Err(error) = block_on(crew.with_ring, serve) {
+        if let Err(error) = block_on(with_ring, serve) {
             let _ = started.send(Err(error));
         }
     })?;
@@ -134,14 +136,18 @@ fn block_on(with_ring: bool, serve: impl Future<Output = io::Result<()>>) -> io:
 /// Returns when the loop has stopped, or has been taken from this thread.
 async fn run(mut the_loop: Box<Loop>, post: &Post, crew: &Crew, host: &ThreadHost<'_>) {
     let (mut events, mut now) = (Vec::new(), Instant::now());
-    let mut busy_at = now;
+    let (mut busy_at, mut waits) = (now, ShortWaits::default());
     // It rings for mail that a predecessor has left, too.
     host.reactor.watch(BELL, host.inbox.bell(), Directions { read: true, write: false });
     while !the_loop.core.is_stopped {
         while let Some(errand) = the_loop.core.advance(host, now) {
             let (finished, kept) = run_errand(errand, the_loop, post, crew, host);
             let Some(kept) = kept else { return leave(finished, crew, host.inbox) };
-            (the_loop, now) = (kept, Instant::now());
+            let began = std::mem::replace(&mut now, Instant::now());
+            the_loop = kept;
+            if waits.has_waited(now - began, &host.kernel) {
+                the_loop.core.suspect_errand();
+            }
             the_loop.core.finish(finished, now);
             busy_at = now;
         }

@@ -1,6 +1,9 @@
-//! Noticing that a disk has blocked a loop's thread.
+//! Noticing that a disk has blocked a loop's thread, for long or for a moment.
 
-use crate::limits::WATCHDOG_LOOKS;
+use std::time::Duration;
+
+use crate::fetch::Kernel;
+use crate::limits::{SLOW_ERRAND, WATCHDOG_LOOKS};
 
 /// What has been seen of one thread.
 #[derive(Default)]
@@ -20,6 +23,21 @@ impl Watch {
             self.blocked_looks += 1;
         }
         self.blocked_looks >= WATCHDOG_LOOKS
+    }
+}
+
+/// A slow disk can hold up errand after errand, each too briefly for the watchdog.
+#[derive(Default)]
+pub struct ShortWaits {
+    /// The thread's count at its last slow errand.
+    disk_reads: u64,
+}
+
+impl ShortWaits {
+    /// Whether an errand that took so long has waited for a disk, rather than for a CPU.
+    pub fn has_waited(&mut self, took: Duration, kernel: &dyn Kernel) -> bool {
+        took >= SLOW_ERRAND
+            && std::mem::replace(&mut self.disk_reads, kernel.disk_reads()) != self.disk_reads
     }
 }
 

@@ -64,6 +64,8 @@ pub const LOOP_IDLE_AFTER: Duration = Duration::from_millis(100);
 pub const WATCHDOG_INTERVAL: Duration = Duration::from_millis(20);
 /// A thread that it finds blocked in the same errand so many times in a row has met a disk.
 pub const WATCHDOG_LOOKS: u32 = 4;
+/// An errand that ends after this long, and has asked a disk for something, has waited for it.
+pub const SLOW_ERRAND: Duration = Duration::from_millis(20);
 /// Threads that have lost their loop and still wait. A disk that stops one is kept from the others.
 pub const STUCK_THREADS_MAX: usize = 1024;
 /// Operations in one submission to a loop's ring, and completions that it holds.

@@ -227,6 +227,8 @@ impl AppSeries {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     #[test]

@@ -1,7 +1,5 @@
 """faro on older kernels and real devices. Choose with `-k`: `-k "5.10 and crypt and uring"`."""
 
-from statistics import median
-
 import pytest
 
 from sparklab.kernels.guest.volumes import VOLUMES
@@ -23,8 +21,7 @@ def test_a_takeover_under_load_loses_nothing(guest, io):
 @pytest.mark.parametrize("volume", STACKED)
 def test_warm_fetches_make_no_trip_to_the_disk(guest, volume, io):
     trips = guest.check("count_trips", volume=volume, io=io, rounds=5)
-    # When the host stalls the guest, faro rightly suspects its disk, so a rare round may differ.
-    assert all(trips["cold"]) and median(trips["warm"]) == 0, trips
+    assert all(trips["cold"]) and not any(trips["warm"]), trips
 
 
 @pytest.mark.parametrize("volume", STACKED)

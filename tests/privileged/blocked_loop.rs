@@ -21,6 +21,8 @@ struct Node {
     doomed: Outputs,
     _mount: Mount,
     device: FaultyDisk,
+    /// Last, since it deletes the directories that the others use.
+    launcher: Launcher,
 }
 
 impl Node {
@@ -35,7 +37,7 @@ impl Node {
         make_ext4(&image, &launcher.roots[1]);
         let device = FaultyDisk::uncached_over(&dir);
         let _mount = Mount::ext4(&image, "ro,noload", &launcher.roots[1]);
-        Self { faro: launcher.start(), healthy, doomed, _mount, device }
+        Self { faro: launcher.start(), healthy, doomed, _mount, device, launcher }
     }
 
     /// Caches all but a stretch of each doomed block that no try looks at.
@@ -47,7 +49,6 @@ impl Node {
             posix_fadvise(file.as_fd(), 0, 0, PosixFadviseAdvice::POSIX_FADV_RANDOM).unwrap();
             while file.read(&mut [0; 4096]).unwrap() > 0 {}
         }
-        self.healthy.assert_served(connection);
         self.doomed.assert_served(connection);
         for map in 0..2 {
             let file =
@@ -61,7 +62,7 @@ impl Node {
             .unwrap();
         }
         // Or the loop device would find the hole in its own file's cache.
-        File::open(self.faro.launcher.scratch().join("device/image")).unwrap();
+        File::open(self.launcher.scratch().join("device/image")).unwrap();
     }
 
     fn rescues(&self) -> f64 {
@@ -78,7 +79,10 @@ fn a_loop_that_hangs_with_receives_and_sends_pending_loses_and_repeats_nothing()
         let node = Node::start(io, block_bytes);
         let (mut victim, mut second, mut quiet) =
             (node.faro.connect(), node.faro.connect(), node.faro.connect());
-        node.warm_with_holes(&mut victim);
+        for outputs in [&node.healthy, &node.doomed] {
+            victim.register(&outputs.executor.registration).unwrap();
+        }
+        node.healthy.assert_served(&mut victim);
         // More than their sockets take, on each path, so these are in the middle of a send.
         let ask = |map| {
             let mut reader = node.faro.connect();
@@ -86,7 +90,6 @@ fn a_loop_that_hangs_with_receives_and_sends_pending_loses_and_repeats_nothing()
             (reader, stream)
         };
         let mut stalled = [0, 1, 2].map(ask);
-        // It keeps the files open, however long all that took.
         node.warm_with_holes(&mut victim);
 
         let stall = node.device.stall(&[Call::Read]);

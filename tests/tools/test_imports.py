@@ -11,7 +11,7 @@ SOUND = {
     "low/b.rs": "use super::A; pub struct B;",
     "high.rs": "use crate::low::{self, A}; pub struct H(low::B);",
     "fetch/mod.rs": "mod f; pub struct F(f::G);",
-    "fetch/f.rs": "pub struct G(super::F);",
+    "fetch/f.rs": "pub struct G;",
 }
 
 
@@ -26,7 +26,7 @@ def test_the_source_has_no_fault():
     assert "\n".join(faults(ROOT / "src", documented_layers())) == ""
 
 
-def test_re_exports_comments_and_circles_within_fetch_pass(tmp_path):
+def test_re_exports_and_comments_pass(tmp_path):
     assert faults_with(tmp_path, {}) == ""
 
 
@@ -38,6 +38,7 @@ def test_re_exports_comments_and_circles_within_fetch_pass(tmp_path):
         ("low/a.rs", "use super::b; fn f(_: b::B) {}", "low/b.rs imports A from low/a.rs"),
         ("low/mod.rs", "fn f(_: A) {}", "low/a.rs imports Head from low/mod.rs"),
         ("low/mod.rs", "fn f(_: B) {}", "low/mod.rs imports B from low/b.rs"),
+        ("fetch/f.rs", "fn f(_: super::F) {}", "fetch/f.rs imports F from fetch/mod.rs"),
         ("low/b.rs", "use crate::fetch::F;", "upward: low/b.rs imports F from fetch/mod.rs"),
     ],
 )

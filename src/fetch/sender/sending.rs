@@ -103,7 +103,7 @@ impl Sender {
         }
     }
 
-    /// Says whether it could use the news. While a lane has the socket, that must wait.
+    /// Says whether it could use the news. While the socket is lent, that must wait.
     pub fn handle_writable(&mut self) -> bool {
         self.socket_full &= self.lent_to.is_some();
         self.lent_to.is_none()
@@ -162,7 +162,7 @@ impl Sender {
         }
     }
 
-    /// Gives back every batch that no lane is sending, remembering the exact byte to go on from.
+    /// Gives back every batch that no `sendfile` is sending, remembering the exact byte to go on from.
     pub(super) fn take_back(&mut self) {
         let lent = self.sending.filter(|_| self.lent_to.is_some());
         for queue in &mut self.queues {

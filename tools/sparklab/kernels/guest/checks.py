@@ -102,7 +102,7 @@ def take_over_under_load(folder: Path, volume: str, io: str, takeovers: int) -> 
 def count_trips(folder: Path, volume: str, io: str, rounds: int) -> dict[str, list[int]]:
     """The trips to the disk that a cold round of fetches takes, and then each warm one."""
     disk = mounted(volume)
-    outputs = _small_outputs(disk)
+    outputs = _outputs(disk)
     with _serving(folder, disk, io) as faro, _readers(faro, _LOOPS) as readers:
 
         def trips() -> int:
@@ -118,7 +118,7 @@ def count_trips(folder: Path, volume: str, io: str, rounds: int) -> dict[str, li
 def fetch_while_suspended(folder: Path, volume: str, io: str) -> dict[str, int]:
     """How many warm fetches end while the device is suspended, and how many cold ones."""
     disk = mounted(volume)
-    warm = _small_outputs(disk)
+    warm = _outputs(disk)
     # More than a disk ever has threads, so that none is left for a cached block that strays.
     cold = [output(disk.path, 100 + n, _SHAPES[n % 2][0], 1) for n in range(36)]
     with (
@@ -151,11 +151,6 @@ def fetch_while_suspended(folder: Path, volume: str, io: str) -> dict[str, int]:
 
 def _outputs(disk: Volume) -> list[Output]:
     return [output(disk.path, map_id, *shape) for map_id, shape in enumerate(_SHAPES)]
-
-
-def _small_outputs(disk: Volume) -> list[Output]:
-    """Without the largest blocks, which the disk's lane may send even when they are cached."""
-    return _outputs(disk)[:-1]
 
 
 @contextlib.contextmanager
