@@ -13,6 +13,7 @@ use std::time::Instant;
 
 use crossbeam_utils::CachePadded;
 use crossbeam_utils::atomic::AtomicCell;
+use nix::sys::resource::{UsageWho, getrusage};
 use tokio::runtime::Handle;
 
 use super::core::Core;
@@ -141,11 +142,12 @@ async fn run(mut the_loop: Box<Loop>, post: &Post, crew: &Crew, host: &ThreadHos
     host.reactor.watch(BELL, host.inbox.bell(), Directions { read: true, write: false });
     while !the_loop.core.is_stopped {
         while let Some(errand) = the_loop.core.advance(host, now) {
+            waits.begin_errand(now, sleeps);
             let (finished, kept) = run_errand(errand, the_loop, post, crew, host);
             let Some(kept) = kept else { return leave(finished, crew, host.inbox) };
             let began = std::mem::replace(&mut now, Instant::now());
             the_loop = kept;
-            if waits.has_waited(now - began, &host.kernel) {
+            if waits.has_waited(began, now, sleeps) {
                 the_loop.core.suspect_errand();
             }
             the_loop.core.finish(finished, now);
@@ -166,6 +168,10 @@ async fn run(mut the_loop: Box<Loop>, post: &Post, crew: &Crew, host: &ThreadHos
             }
         }
     }
+}
+
+fn sleeps() -> u64 {
+    getrusage(UsageWho::RUSAGE_THREAD).map_or(0, |usage| usage.voluntary_context_switches() as u64)
 }
 
 /// The loop comes back unless another thread has taken it meanwhile.

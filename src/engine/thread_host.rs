@@ -3,6 +3,7 @@
 use std::future::poll_fn;
 use std::io;
 use std::net::TcpStream;
+use std::ops::ControlFlow;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::task::Waker;
@@ -57,11 +58,15 @@ impl Host for ThreadHost<'_> {
                 });
                 outcome.map(|outcome| Some((Done::Call(pending, outcome), None))).boxed()
             }
-            Work::Load { load, disk, signal, withdrawn } => {
+            Work::Load { mut load, disk, whereabouts, withdrawn } => {
                 let (id, resources) = (load.id, shared.resources.clone());
-                let running = lanes.submit(disk, Class::Data { app: load.app }, move || {
-                    signal.raise(Instant::now());
-                    load.run_cold(disk, &resources, &Linux::PLAIN)
+                let running = lanes.tour(disk, Class::Data { app: load.app }, move |disk| {
+                    whereabouts.start(Instant::now());
+                    let next = load.run_cold(disk, &resources, &Linux::PLAIN);
+                    if let ControlFlow::Continue(disk) = next {
+                        whereabouts.move_to(disk);
+                    }
+                    next
                 });
                 let outcome = Abortable::new(running, withdrawn).map(move |finished| {
                     let Ok(finished) = finished else {
@@ -77,10 +82,10 @@ impl Host for ThreadHost<'_> {
                 });
                 outcome.boxed()
             }
-            Work::Sendfile(sendfile, signal) => {
+            Work::Sendfile(sendfile, whereabouts) => {
                 let (class, socket) = (Class::Data { app: sendfile.app }, socket.clone());
                 let running = lanes.submit(sendfile.file.disk, class, move || {
-                    signal.raise(Instant::now());
+                    whereabouts.start(Instant::now());
                     sendfile.run_cold(&Linux::PLAIN, socket.as_fd())
                 });
                 let outcome = running.map(|finished| {

@@ -1,9 +1,8 @@
 //! Noticing that a disk has blocked a loop's thread, for long or for a moment.
 
-use std::time::Duration;
+use std::time::Instant;
 
-use crate::fetch::Kernel;
-use crate::limits::{SLOW_ERRAND, WATCHDOG_LOOKS};
+use crate::limits::{SLOW_ERRAND, SWEEP_INTERVAL, WATCHDOG_LOOKS};
 
 /// What has been seen of one thread.
 #[derive(Default)]
@@ -26,18 +25,29 @@ impl Watch {
     }
 }
 
-/// A slow disk can hold up errand after errand, each too briefly for the watchdog.
+/// A slow disk can hold up errand after errand, each too briefly for the watchdog. To tell that from
+/// a lack of CPU takes a call before each errand, so it is made only for a while after a slow one.
 #[derive(Default)]
 pub struct ShortWaits {
-    /// The thread's count at its last slow errand.
-    disk_reads: u64,
+    wary_until: Option<Instant>,
+    sleeps_before: Option<u64>,
 }
 
 impl ShortWaits {
-    /// Whether an errand that took so long has waited for a disk, rather than for a CPU.
-    pub fn has_waited(&mut self, took: Duration, kernel: &dyn Kernel) -> bool {
-        took >= SLOW_ERRAND
-            && std::mem::replace(&mut self.disk_reads, kernel.disk_reads()) != self.disk_reads
+    /// `sleeps` counts the times that this thread has had to wait for something.
+    pub fn begin_errand(&mut self, now: Instant, sleeps: impl FnOnce() -> u64) {
+        self.sleeps_before = self.wary_until.is_some_and(|until| now < until).then(sleeps);
+    }
+
+    pub fn has_waited(
+        &mut self,
+        began: Instant,
+        now: Instant,
+        sleeps: impl FnOnce() -> u64,
+    ) -> bool {
+        let is_slow = now >= began + SLOW_ERRAND;
+        self.wary_until = is_slow.then(|| now + SWEEP_INTERVAL).or(self.wary_until);
+        is_slow && self.sleeps_before.is_some_and(|before| sleeps() > before)
     }
 }
 
@@ -55,5 +65,18 @@ mod tests {
         assert_eq!(first_verdict(|_| Some(7), true), None);
         assert_eq!(first_verdict(|look| Some(look / 3), false), None);
         assert_eq!(first_verdict(|_| None, false), None);
+    }
+
+    #[test]
+    fn slow_errands_blame_a_disk_only_if_the_thread_slept_in_them() {
+        for (sleeps_in_each, verdicts) in [(1, [false, true, true]), (0, [false; 3])] {
+            let (mut waits, start) = (ShortWaits::default(), Instant::now());
+            let errand = |number: u32| {
+                let (began, before) = (start + number * SLOW_ERRAND, u64::from(10 * number));
+                waits.begin_errand(began, || before);
+                waits.has_waited(began, began + SLOW_ERRAND, || before + sleeps_in_each)
+            };
+            assert_eq!([0, 1, 2].map(errand), verdicts);
+        }
     }
 }

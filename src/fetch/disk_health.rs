@@ -1,12 +1,13 @@
 //! Whether a disk answers, and whether work that waits for one should be given up.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use crossbeam_utils::CachePadded;
 
 use crate::shuffle::DiskId;
+use crate::sync::Mutex;
 
 /// A disk is a suspect until this many reviews in a row have found its lane moving.
 const CLEAN_REVIEWS: u8 = 2;
@@ -54,41 +55,53 @@ impl DiskHealth {
     }
 }
 
-/// When a thread took a piece of work off its queue.
-#[derive(Clone, Default)]
-pub struct StartSignal(Arc<OnceLock<Instant>>);
+/// The disk that a piece of work is with, and when a thread there took it off the queue.
+#[derive(Clone)]
+pub struct Whereabouts(Arc<Mutex<(DiskId, Option<Instant>)>>);
 
-impl StartSignal {
-    pub fn raise(&self, now: Instant) {
-        let _ = self.0.set(now);
+impl Whereabouts {
+    pub fn start(&self, now: Instant) {
+        self.0.lock().1 = Some(now);
     }
 
-    pub(super) fn started_at(&self) -> Option<Instant> {
-        self.0.get().copied()
+    pub fn move_to(&self, disk: DiskId) {
+        *self.0.lock() = (disk, None);
     }
 }
 
-/// Work that waits for one disk. It tells work that is stuck from work that only waits its turn.
+/// Work that waits for a disk. It tells work that is stuck from work that only waits its turn.
 pub(super) struct Trip {
-    pub disk: DiskId,
-    pub signal: StartSignal,
+    first: (DiskId, Option<Instant>),
+    /// Once a lane has it.
+    whereabouts: Option<Whereabouts>,
     pub checked_at: Instant,
-    had_started: bool,
-    lane_progress: Option<u64>,
+    /// Where it was at the last check, and how many loads that disk had finished.
+    seen: Option<((DiskId, Option<Instant>), u64)>,
 }
 
 impl Trip {
+    /// It has begun, on the loop.
     pub fn new(disk: DiskId, now: Instant) -> Self {
-        let signal = StartSignal::default();
-        Self { disk, signal, checked_at: now, had_started: false, lane_progress: None }
+        Self { first: (disk, Some(now)), whereabouts: None, checked_at: now, seen: None }
+    }
+
+    /// It is queued on its disk's lane instead, which is to keep the result up to date.
+    pub fn for_lane(&mut self) -> Whereabouts {
+        self.whereabouts.insert(Whereabouts(Arc::new((self.first.0, None).into()))).clone()
+    }
+
+    pub fn place(&self) -> (DiskId, Option<Instant>) {
+        self.whereabouts.as_ref().map_or(self.first, |whereabouts| *whereabouts.0.lock())
     }
 
     /// Whether, since the last check, the work has been running, or its lane has finished nothing.
     pub fn is_stuck(&mut self, health: &DiskHealth, now: Instant) -> bool {
-        let lane_progress = Some(health.loads_finished.load(Relaxed));
-        let is_stuck = self.had_started || lane_progress == self.lane_progress;
-        self.had_started = self.signal.started_at().is_some();
-        (self.checked_at, self.lane_progress) = (now, lane_progress);
-        is_stuck
+        let (place @ (disk, _), progress) = (self.place(), health.loads_finished.load(Relaxed));
+        self.checked_at = now;
+        self.seen.replace((place, progress)).is_some_and(
+            |((was_with, started_at), had_finished)| {
+                was_with == disk && (started_at.is_some() || had_finished == progress)
+            },
+        )
     }
 }

@@ -37,6 +37,8 @@ pub struct Load {
     pub must_copy: bool,
     /// The loop whose buffers and pipes it takes.
     pub home: usize,
+    /// Whether a lane may pass it straight on to another.
+    pub may_travel: bool,
 }
 
 impl Load {

@@ -73,7 +73,11 @@ impl Prefetcher {
     /// Whether files may be cached in patches, as reads of their blocks leave them. Files that were
     /// only written leave the cache from their start on.
     pub(super) fn expects_patches(&self) -> bool {
-        !self.reads_ahead || self.is_active.load(Relaxed)
+        !self.reads_ahead || self.has_missed_lately()
+    }
+
+    pub(super) fn has_missed_lately(&self) -> bool {
+        self.is_active.load(Relaxed)
     }
 
     /// Takes no lock, nor does the next.

@@ -19,6 +19,9 @@ pub enum QueueKey {
     Cached,
     /// Chunks that need this disk.
     Missed(DiskId),
+    /// The chunks of the load with this id, which may go from disk to disk as it looks them up.
+    /// Others must not queue behind it, since it may come to a disk that they do not need.
+    Travelling(u64),
     /// Replies to `StreamRequest` are matched by order alone, so they never leave this queue.
     Streamed,
 }
@@ -93,6 +96,14 @@ impl ChunkQueue {
         let count_max = if is_detour { 1 } else { BATCH_BLOCKS_MAX };
         chunks.extend(self.waiting.iter().take(count_max).take_while(belongs).cloned());
         Some((route, app.unwrap_or_default(), chunks))
+    }
+
+    /// Whether all that it has is so many chunks that are yet to be looked up.
+    pub fn is_all_lookups(&self, chunks: usize) -> bool {
+        matches!(self.key, QueueKey::Missed(_))
+            && self.ready.is_empty()
+            && self.waiting.len() == chunks
+            && self.waiting.iter().all(|chunk| chunk.unlocated && !chunk.is_pinned())
     }
 
     /// Replaces the load's chunks with those that it left.

@@ -2,7 +2,7 @@
 
 use futures_util::future::AbortRegistration;
 
-use super::disk_health::StartSignal;
+use super::disk_health::Whereabouts;
 use super::load::{Load, Loaded};
 use super::path::{Sendfile, SendfileOutcome};
 use crate::connection::{Call, CallOutcome, Pending};
@@ -13,11 +13,11 @@ pub enum Work {
     Load {
         load: Load,
         disk: DiskId,
-        signal: StartSignal,
+        whereabouts: Whereabouts,
         /// Says that the sender has given the load up.
         withdrawn: AbortRegistration,
     },
-    Sendfile(Sendfile, StartSignal),
+    Sendfile(Sendfile, Whereabouts),
 }
 
 pub enum Done {

@@ -31,7 +31,7 @@ impl Drop for Permit {
 }
 
 /// Hands a job's result over. It runs once the thread counts as free again.
-type Delivery = Box<dyn FnOnce(Permit)>;
+pub(super) type Delivery = Box<dyn FnOnce(Permit)>;
 
 pub(super) trait Job: Send {
     fn is_withdrawn(&self) -> bool;

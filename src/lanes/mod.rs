@@ -5,6 +5,7 @@
 mod fair;
 mod lane;
 mod schedule;
+mod tour;
 mod work;
 
 use std::sync::{Arc, OnceLock};
@@ -25,9 +26,11 @@ pub struct LaneLoad {
     pub longest_wait: Duration,
 }
 
+/// Clones share their lanes.
+#[derive(Clone)]
 pub struct Lanes {
     disks: Arc<Disks>,
-    of_disks: Box<[OnceLock<Arc<Lane>>]>,
+    of_disks: Arc<[OnceLock<Arc<Lane>>]>,
     cores: usize,
 }
 

@@ -64,7 +64,7 @@ pub const LOOP_IDLE_AFTER: Duration = Duration::from_millis(100);
 pub const WATCHDOG_INTERVAL: Duration = Duration::from_millis(20);
 /// A thread that it finds blocked in the same errand so many times in a row has met a disk.
 pub const WATCHDOG_LOOKS: u32 = 4;
-/// An errand that ends after this long, and has asked a disk for something, has waited for it.
+/// An errand that ends after this long, and in which its thread slept, has waited for a disk.
 pub const SLOW_ERRAND: Duration = Duration::from_millis(20);
 /// Threads that have lost their loop and still wait. A disk that stops one is kept from the others.
 pub const STUCK_THREADS_MAX: usize = 1024;
@@ -81,6 +81,8 @@ pub const LANE_THREADS_MAX: usize = 32;
 pub const LANE_CONTROL_THREADS: usize = 2;
 /// One that counts, one that deletes, and one for short looks.
 pub const LANE_UPKEEP_THREADS: usize = 3;
+/// Loads of one connection that may go from disk to disk at once. Others go by way of its loop.
+pub const TRAVELLING_LOADS_MAX: usize = 16;
 /// How long a fenced disk may leave a read unanswered before its blocks fail.
 pub const FENCE_PATIENCE: Duration = Duration::from_secs(2);
 

@@ -29,13 +29,16 @@ impl DiskMeter {
     /// Wraps a job that is being queued now, to time its wait and its work.
     pub fn timed<T, F: FnOnce() -> T>(self: &Arc<Self>, job: F) -> impl FnOnce() -> T + use<T, F> {
         let (meter, queued) = (self.clone(), Instant::now());
-        move || {
-            let began = Instant::now();
-            meter.queue_wait.observe(began - queued);
-            let result = job();
-            meter.job_time.observe(began.elapsed());
-            result
-        }
+        move || meter.time(queued, job)
+    }
+
+    /// Runs a job that was queued then, and times both.
+    pub fn time<T>(&self, queued: Instant, job: impl FnOnce() -> T) -> T {
+        let began = Instant::now();
+        self.queue_wait.observe(began - queued);
+        let result = job();
+        self.job_time.observe(began.elapsed());
+        result
     }
 }
 

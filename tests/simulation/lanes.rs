@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::TcpStream;
+use std::ops::ControlFlow;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
@@ -166,10 +167,12 @@ impl Run {
                 self.loops[thread.at].is_blocked |= self.is_current(*thread)
             }
             Event::Lane(
-                Job { work: Work::Load { signal, .. } | Work::Sendfile(_, signal), .. },
+                Job {
+                    work: Work::Load { whereabouts, .. } | Work::Sendfile(_, whereabouts), ..
+                },
                 _,
             ) => {
-                signal.raise(self.world.instant());
+                whereabouts.start(self.world.instant());
                 self.world.seen.insert("a job on a hung disk");
             }
             _ => {}
@@ -185,12 +188,26 @@ impl Run {
                 let outcome = sendfile.run_cold(&Simulated::new(world, caller), socket.as_fd());
                 (world.note_sendfile(&outcome, "sendfile on a lane"), Done::Sendfile(outcome))
             }
-            (Work::Load { load, .. }, _) => {
+            (Work::Load { mut load, whereabouts, withdrawn, .. }, _) => {
                 let is_starved = world.now < world.starved_until;
                 world.seen.extend(is_starved.then_some("a job without descriptors"));
                 let kernel = Simulated::new(world, caller);
-                let loaded = starve(is_starved, || load.run_cold(disk, &self.resources, &kernel));
+                let next = starve(is_starved, || load.run_cold(disk, &self.resources, &kernel));
                 self.resources.node.shuffle.disks[disk].files.close_unused();
+                let loaded = match next {
+                    ControlFlow::Break(loaded) => loaded,
+                    ControlFlow::Continue(next) => {
+                        world.seen.insert("a lookup that goes from disk to disk");
+                        whereabouts.move_to(next);
+                        let (now, class) = (world.instant(), Class::Data { app: load.app });
+                        world.lanes.of(disk).return_thread(slot, now);
+                        world.lanes.released.lock().push((disk, slot, 0));
+                        let work = Work::Load { load, disk: next, whereabouts, withdrawn };
+                        let job =
+                            Job { work, disk: next, socket: None, queued_at: world.now, result };
+                        return world.lanes.of(next).push(class, job, now);
+                    }
+                };
                 (world.note_load(&loaded, "a load on a lane"), Done::Load(loaded))
             }
             _ => unreachable!("calls use no lane here"),

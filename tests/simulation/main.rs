@@ -24,7 +24,7 @@ use rig::Rig;
 use run::{Run, Summary};
 
 const USUAL_SEEDS: Range<u64> = 0..1000;
-const MUST_BE_SEEN: [&str; 28] = [
+const MUST_BE_SEEN: [&str; 29] = [
     "a block that outlived its file",
     "a block whose times stay fresh",
     "a broken reply",
@@ -40,6 +40,7 @@ const MUST_BE_SEEN: [&str; 28] = [
     "a load on a lane",
     "a load on the loop",
     "a load that spans disks",
+    "a lookup that goes from disk to disk",
     "a loop that is short of CPU",
     "a loop that was taken over",
     "a miss in the middle of a large block",

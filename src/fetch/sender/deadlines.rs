@@ -83,7 +83,7 @@ impl Sender {
 
     /// faro waits for a disk for as long as it takes, unless the operator has fenced it.
     fn trip_deadline(&self, trip: &Trip) -> Option<Instant> {
-        let is_fenced = self.resources.node.shuffle.disks[trip.disk].is_fenced();
+        let is_fenced = self.resources.node.shuffle.disks[trip.place().0].is_fenced();
         is_fenced.then(|| trip.checked_at + FENCE_PATIENCE)
     }
 
@@ -101,7 +101,7 @@ impl Sender {
 
     fn check_sendfile(&mut self, now: Instant) {
         let Some(trip) = &mut self.lent_to else { return };
-        let disk = trip.disk;
+        let (disk, _) = trip.place();
         if trip.is_stuck(self.resources.health(disk), now) {
             self.connection.close(CloseReason::Broken(self.fenced(disk).to_string()));
         }
@@ -110,7 +110,7 @@ impl Sender {
     fn check_load(&mut self, at: usize, now: Instant) {
         let trip = self.queues[at].load.as_mut().and_then(|load| load.trip.as_mut());
         let Some((trip, _)) = trip else { return };
-        let disk = trip.disk;
+        let (disk, _) = trip.place();
         if trip.is_stuck(self.resources.health(disk), now) {
             self.fail_on(disk, at);
         }

@@ -10,7 +10,7 @@ use crate::connection::{ChunkRequest, CloseReason};
 use crate::fetch::disk_health::Trip;
 use crate::fetch::queue::{ChunkQueue, PendingLoad, QueueKey};
 use crate::fetch::{Kernel, Load, Loaded, Route, Work};
-use crate::limits::{BATCH_BYTES_MIN, RETRY_DELAY};
+use crate::limits::{BATCH_BYTES_MIN, RETRY_DELAY, TRAVELLING_LOADS_MAX};
 use crate::shuffle::{BlockTable, Found, Lookup};
 
 impl Sender {
@@ -65,16 +65,23 @@ impl Sender {
             let (id, home) = (self.loads_started, self.home);
             let mut pending = PendingLoad { id, chunks: chunks.len(), trip: None };
             let must_copy = self.connection.channel.is_encrypted();
-            let load = Load { id, app, chunks, bytes_max, must_copy, home };
+            let travelling =
+                self.queues.iter().filter(|q| matches!(q.key, QueueKey::Travelling(_)));
+            let may_travel = self.queues[at].is_all_lookups(chunks.len())
+                && travelling.count() < TRAVELLING_LOADS_MAX;
+            if may_travel {
+                self.queues[at].key = QueueKey::Travelling(id);
+            }
+            let load = Load { id, app, chunks, bytes_max, must_copy, home, may_travel };
             match route {
                 Route::Loop => own.push(load),
                 Route::Disk(disk) => {
-                    let (trip, (withdrawal, withdrawn)) =
+                    let (mut trip, (withdrawal, withdrawn)) =
                         (Trip::new(disk, now), AbortHandle::new_pair());
                     self.work.push(Work::Load {
                         load,
                         disk,
-                        signal: trip.signal.clone(),
+                        whereabouts: trip.for_lane(),
                         withdrawn,
                     });
                     pending.trip = Some((trip, withdrawal));

@@ -126,10 +126,9 @@ impl Sender {
         let trip = self.lent_to.insert(Trip::new(sendfile.file.disk, now));
         self.sending = Some(key);
         if !std::mem::take(&mut self.file_has_missed) && self.resources.may_try(&sendfile.file) {
-            trip.signal.raise(now);
             return Some(sendfile);
         }
-        self.work.push(Work::Sendfile(sendfile, trip.signal.clone()));
+        self.work.push(Work::Sendfile(sendfile, trip.for_lane()));
         None
     }
 

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use super::Sender;
+use crate::fetch::disk_health::Trip;
 use crate::shuffle::DiskId;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -32,6 +33,6 @@ impl Sender {
     pub fn disk_trips(&self) -> impl Iterator<Item = (DiskId, Option<Instant>)> {
         let loads =
             self.queues.iter().filter_map(|queue| Some(&queue.load.as_ref()?.trip.as_ref()?.0));
-        loads.chain(&self.lent_to).map(|trip| (trip.disk, trip.signal.started_at()))
+        loads.chain(&self.lent_to).map(Trip::place)
     }
 }
