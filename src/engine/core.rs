@@ -142,7 +142,7 @@ impl Core {
             Mail::Woken(token) => return self.wake(token),
             Mail::Sent(token, outcome) => {
                 if let Some(peer) = self.peer(token) {
-                    peer.guarded(|peer| Ok(peer.sender.handle_done(Done::Sendfile(outcome), now)));
+                    peer.act(|peer| peer.sender.handle_done(Done::Sendfile(outcome), now));
                 }
                 return self.wake(token);
             }

@@ -108,6 +108,14 @@ impl Peer {
         result.map_err(|error| self.loss = Some(error)).ok()
     }
 
+    /// The same, for what cannot fail.
+    pub fn act(&mut self, act: impl FnOnce(&mut Self)) {
+        self.guarded(|peer| {
+            act(peer);
+            Ok(())
+        });
+    }
+
     pub fn handle_event(&mut self, Event { ready, is_hung_up, .. }: Event) {
         self.is_hung_up |= is_hung_up;
         self.ready.read |= ready.read;

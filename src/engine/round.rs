@@ -63,7 +63,7 @@ impl Core {
     }
 
     fn hand(&mut self, token: Token, done: Done, now: Instant) {
-        self.peers[token.slot()].guarded(|peer| Ok(peer.sender.handle_done(done, now)));
+        self.peers[token.slot()].act(|peer| peer.sender.handle_done(done, now));
     }
 
     fn round_bytes(&self) -> u64 {
@@ -96,7 +96,7 @@ impl Core {
         }
         self.receive(kernel);
         for at in 0..self.in_round.len() {
-            self.peers[self.in_round[at]].guarded(|peer| Ok(peer.think(now)));
+            self.peers[self.in_round[at]].act(|peer| peer.think(now));
             self.line_up(self.in_round[at], now);
         }
     }
@@ -143,13 +143,11 @@ impl Core {
             self.join_round(token.slot(), now);
             self.had_turn.push(token.slot());
             let (first, peer) = (loads.len(), &mut self.peers[token.slot()]);
-            peer.guarded(|peer| {
+            peer.act(|peer| {
                 let own =
                     peer.sender.start_loads(host.kernel(), peer.socket.as_fd(), bytes_max, now);
-                Ok(loads.extend(
-                    own.into_iter()
-                        .map(|load| CachedLoad::plan(load, &mut self.table, &self.resources)),
-                ))
+                let plan = |load| CachedLoad::plan(load, &mut self.table, &self.resources);
+                loads.extend(own.into_iter().map(plan));
             });
             tokens.resize(loads.len(), token);
             let planned: u64 = loads[first..].iter().map(CachedLoad::bytes).sum();
@@ -176,7 +174,7 @@ impl Core {
             if !self.peers[self.in_round[at]].sender.work.is_empty() {
                 // A lane must know what was sent before it decides what to read ahead.
                 self.report_uses();
-                self.peers[self.in_round[at]].guarded(|peer| Ok(peer.start_work(host)));
+                self.peers[self.in_round[at]].act(|peer| peer.start_work(host));
             }
         }
     }

@@ -106,7 +106,8 @@ pub fn spawn(
             let (shared, timers) = (&crew.shared, &crew.timers);
             let host = ThreadHost { reactor: &reactor, kernel, shared, inbox: &inbox, timers };
             let Some(mut the_loop) = before.parked.take() else {
-                return Ok(drop(started.send(Ok(None))));
+                let _ = started.send(Ok(None));
+                return Ok(());
             };
             if before.errands() > 0 {
                 crew.stuck_threads.fetch_add(1, SeqCst);

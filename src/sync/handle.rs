@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 /// A loop makes one for itself, and clones it for each block or fetch.
 #[derive(Debug)]
+#[expect(clippy::redundant_allocation, reason = "the outer count is the point")]
 pub struct Handle<T>(Arc<Arc<T>>);
 
 impl<T> From<Arc<T>> for Handle<T> {
