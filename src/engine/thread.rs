@@ -23,7 +23,7 @@ use super::inbox::Inbox;
 use super::mail::Mail;
 use super::sys::{Linux, Reactor};
 use super::thread_host::ThreadHost;
-use super::watchdog::ShortWaits;
+use super::watchdog::{ShortWaits, Waits};
 use crate::fetch::StuckThread;
 use crate::limits::LOOP_IDLE_AFTER;
 use crate::rpc::Shared;
@@ -143,12 +143,12 @@ async fn run(mut the_loop: Box<Loop>, post: &Post, crew: &Crew, host: &ThreadHos
     host.reactor.watch(BELL, host.inbox.bell(), Directions { read: true, write: false });
     while !the_loop.core.is_stopped {
         while let Some(errand) = the_loop.core.advance(host, now) {
-            waits.begin_errand(now, sleeps);
+            waits.begin_errand(now, own_waits);
             let (finished, kept) = run_errand(errand, the_loop, post, crew, host);
             let Some(kept) = kept else { return leave(finished, crew, host.inbox) };
             let began = std::mem::replace(&mut now, Instant::now());
             the_loop = kept;
-            if waits.has_waited(began, now, sleeps) {
+            if waits.has_waited(began, now, own_waits) {
                 the_loop.core.suspect_errand();
             }
             the_loop.core.finish(finished, now);
@@ -171,8 +171,14 @@ async fn run(mut the_loop: Box<Loop>, post: &Post, crew: &Crew, host: &ThreadHos
     }
 }
 
-fn sleeps() -> u64 {
-    getrusage(UsageWho::RUSAGE_THREAD).map_or(0, |usage| usage.voluntary_context_switches() as u64)
+fn own_waits() -> Waits {
+    getrusage(UsageWho::RUSAGE_THREAD).map_or_else(
+        |_| Waits::default(),
+        |usage| Waits {
+            sleeps: usage.voluntary_context_switches() as u64,
+            disk_reads: usage.block_reads() as u64,
+        },
+    )
 }
 
 /// The loop comes back unless another thread has taken it meanwhile.

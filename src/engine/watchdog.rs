@@ -30,24 +30,34 @@ impl Watch {
 #[derive(Default)]
 pub struct ShortWaits {
     wary_until: Option<Instant>,
-    sleeps_before: Option<u64>,
+    before: Option<Waits>,
+}
+
+/// A thread's counts. A signal that stops it is a sleep too, and a try that misses is a read.
+#[derive(Clone, Copy, Default)]
+pub struct Waits {
+    pub sleeps: u64,
+    pub disk_reads: u64,
 }
 
 impl ShortWaits {
-    /// `sleeps` counts the times that this thread has had to wait for something.
-    pub fn begin_errand(&mut self, now: Instant, sleeps: impl FnOnce() -> u64) {
-        self.sleeps_before = self.wary_until.is_some_and(|until| now < until).then(sleeps);
+    pub fn begin_errand(&mut self, now: Instant, waits: impl FnOnce() -> Waits) {
+        self.before = self.wary_until.is_some_and(|until| now < until).then(waits);
     }
 
     pub fn has_waited(
         &mut self,
         began: Instant,
         now: Instant,
-        sleeps: impl FnOnce() -> u64,
+        waits: impl FnOnce() -> Waits,
     ) -> bool {
         let is_slow = now >= began + SLOW_ERRAND;
         self.wary_until = is_slow.then(|| now + SWEEP_INTERVAL).or(self.wary_until);
-        is_slow && self.sleeps_before.is_some_and(|before| sleeps() > before)
+        is_slow
+            && self.before.is_some_and(|before| {
+                let after = waits();
+                after.sleeps > before.sleeps && after.disk_reads > before.disk_reads
+            })
     }
 }
 
@@ -68,15 +78,15 @@ mod tests {
     }
 
     #[test]
-    fn slow_errands_blame_a_disk_only_if_the_thread_slept_in_them() {
-        for (sleeps_in_each, verdicts) in [(1, [false, true, true]), (0, [false; 3])] {
+    fn slow_errands_blame_a_disk_only_if_the_thread_both_read_and_slept_in_them() {
+        for (sleeps, disk_reads, is_blamed) in [(1, 1, true), (0, 1, false), (1, 0, false)] {
             let (mut waits, start) = (ShortWaits::default(), Instant::now());
             let errand = |number: u32| {
-                let (began, before) = (start + number * SLOW_ERRAND, u64::from(10 * number));
-                waits.begin_errand(began, || before);
-                waits.has_waited(began, began + SLOW_ERRAND, || before + sleeps_in_each)
+                let began = start + number * SLOW_ERRAND;
+                waits.begin_errand(began, Waits::default);
+                waits.has_waited(began, began + SLOW_ERRAND, || Waits { sleeps, disk_reads })
             };
-            assert_eq!([0, 1, 2].map(errand), verdicts);
+            assert_eq!([0, 1, 2].map(errand), [false, is_blamed, is_blamed]);
         }
     }
 }

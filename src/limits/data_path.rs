@@ -64,7 +64,7 @@ pub const LOOP_IDLE_AFTER: Duration = Duration::from_millis(100);
 pub const WATCHDOG_INTERVAL: Duration = Duration::from_millis(20);
 /// A thread that it finds blocked in the same errand so many times in a row has met a disk.
 pub const WATCHDOG_LOOKS: u32 = 4;
-/// An errand that ends after this long, and in which its thread slept, has waited for a disk.
+/// An errand that ends after this long, and whose thread read and slept, has waited for a disk.
 pub const SLOW_ERRAND: Duration = Duration::from_millis(20);
 /// Threads that have lost their loop and still wait. A disk that stops one is kept from the others.
 pub const STUCK_THREADS_MAX: usize = 1024;
