@@ -126,7 +126,7 @@ impl ReadAhead {
     /// What a file brings to its account: the smaller its blocks, the sooner a window pays.
     fn opening_balance(block: &BlockRead) -> u64 {
         let window = block.region_bytes();
-        (window * window / block.len() / 32).min(window)
+        (window * window / block.len() * window / block.len() / 512).min(4 * window)
     }
 
     /// What to read if the block misses. It is empty if the block is already on its way.
