@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import pytest
 
 from sparklab import SPARK_3, SPARK_4, Application, Faro, faro_binary, wait_until
+from sparklab.layout import files_under
 from sparklab.servers import REPOSITORY
 
 KIB = 1024
@@ -45,7 +46,7 @@ class Orphans:
         return tally
 
     def files(self, pattern):
-        return list(self.faro.local_dir.rglob(pattern))
+        return files_under(self.faro.local_dir, pattern)
 
 
 def write_shuffles(application):

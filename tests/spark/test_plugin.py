@@ -18,6 +18,7 @@ from sparklab import (
     wait_until,
     wire,
 )
+from sparklab.layout import files_under
 
 NODE = "127.0.0.2"
 LEASE_S = 10
@@ -40,7 +41,7 @@ def start(spark, folder, server, conf, patches=()):
 
 
 def block_files(faro):
-    return list(faro.local_dir.rglob("shuffle_*.data"))
+    return files_under(faro.local_dir, "shuffle_*.data")
 
 
 def test_an_application_brings_its_secret_outlasts_an_outage_and_takes_its_files_along(tmp_path):
@@ -50,7 +51,7 @@ def test_an_application_brings_its_secret_outlasts_an_outage_and_takes_its_files
             wait_until("a retry", lambda: "Will try again" in app.executor_output(), every=0.2)
             faro.start()
             written = app.write("a", maps=4, reducers=2, block_bytes=50_000).shuffle_bytes_written
-            assert not list(faro.local_dir.rglob("faro-proof"))
+            assert not files_under(faro.local_dir, "faro-proof")
 
             faro.process.kill()
             outage_ends = time.monotonic() + LEASE_S + 1

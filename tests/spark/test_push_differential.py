@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 from sparklab import Faro, Stock, wait_until, wire
+from sparklab.layout import files_under
 from sparklab.push import CHUNK_SIZE, MERGING
 from sparklab.wire import Frame, array, blob, frame, i32, i64, text
 
@@ -98,7 +99,7 @@ class Pusher:
         wait_until("the removal", lambda: not self.paths(shuffle, "*"), 60)
 
     def paths(self, shuffle, merge):
-        return list(self.home.rglob(f"shuffleMerged_{self.app}_{shuffle}_{merge}_*"))
+        return files_under(self.home, f"shuffleMerged_{self.app}_{shuffle}_{merge}_*")
 
     def files(self, shuffle, merge):
         paths = self.paths(shuffle, merge)

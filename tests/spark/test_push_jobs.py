@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import pytest
 
 from sparklab import SPARK_3, SPARK_4, Application, Faro, wait_until
+from sparklab.layout import files_under
 from sparklab.push import CHUNK_SIZE, MERGING, PUSHING, WITHOUT_YARN
 
 SHUFFLE = {"maps": 8, "reducers": 4, "block_bytes": 27_000}
@@ -43,7 +44,7 @@ class Pushing:
         wait_until("the merged files to go", lambda: not self.merged_files(), 60)
 
     def merged_files(self):
-        return list(self.faro.local_dir.rglob("shuffleMerged_*"))
+        return files_under(self.faro.local_dir, "shuffleMerged_*")
 
 
 @pytest.fixture(

@@ -1,5 +1,6 @@
 """Map output in Spark's layout, for fetching without running a job."""
 
+import glob
 import itertools
 import struct
 from collections.abc import Sequence
@@ -7,6 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 SUB_DIRS = 64
+
+
+def files_under(folder: Path, pattern: str) -> list[Path]:
+    """Unlike `Path.rglob`, this bears directories that are deleted meanwhile."""
+    return [folder / name for name in glob.glob(f"**/{pattern}", root_dir=folder, recursive=True)]
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..application import Application
+from ..layout import files_under
 from ..process import Process
 from ..servers import Faro, faro_binary
 from ..toolchain import QUICK_START, Spark, plugin_jar
@@ -64,7 +65,7 @@ class Node:
         shutil.rmtree(self.faro.local_dir)
 
     def data_files(self) -> list[Path]:
-        return list(self.faro.local_dir.rglob("shuffle_*.data"))
+        return files_under(self.faro.local_dir, "shuffle_*.data")
 
     def executor_output(self) -> str:
         logs = sorted(self.faro.folder.glob("work/*/*/stderr"))
