@@ -1,6 +1,5 @@
 """A real Master, and Workers that each have a loopback address and a faro of their own."""
 
-import fnmatch
 import json
 import os
 import shlex
@@ -13,6 +12,7 @@ from pathlib import Path
 from yarn_cluster import free_port
 
 from sparklab import SPARK_4, Application, Faro, Process, manual
+from sparklab.layout import files_under
 from sparklab.toolchain import QUICK_START
 
 DAEMON = ["-Xmx256m", *QUICK_START]
@@ -31,11 +31,7 @@ class Node:
         return subprocess.run(["sh", "-ec", faro + script], capture_output=True, text=True)
 
     def files(self, pattern="shuffle_*.data"):
-        """Unlike `rglob`, this walk bears directories that go meanwhile."""
-        walk = os.walk(self.faro.local_dir)
-        return [
-            Path(top, name) for top, _, names in walk for name in fnmatch.filter(names, pattern)
-        ]
+        return files_under(self.faro.local_dir, pattern)
 
     def apps(self):
         return {app["id"]: app for app in json.loads(self.faro.get("/apps"))["apps"]}

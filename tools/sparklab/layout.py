@@ -1,7 +1,8 @@
 """Map output in Spark's layout, for fetching without running a job."""
 
-import glob
+import fnmatch
 import itertools
+import os
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +13,8 @@ SUB_DIRS = 64
 
 def files_under(folder: Path, pattern: str) -> list[Path]:
     """Unlike `Path.rglob`, this bears directories that are deleted meanwhile."""
-    return [folder / name for name in glob.glob(f"**/{pattern}", root_dir=folder, recursive=True)]
+    walk = os.walk(folder)
+    return [Path(top, name) for top, _, names in walk for name in fnmatch.filter(names, pattern)]
 
 
 @dataclass(frozen=True)
