@@ -57,7 +57,7 @@ fn only_a_list_that_can_be_trusted_removes_anything() {
     assert!(has_dirs(&ended));
 
     refresh_until(&faro, |status| status["applications"] == 1);
-    assert!(!has_dirs(&ended));
+    wait_until("its files to go", || !has_dirs(&ended));
     fetch(&faro, &live);
     faro.wait_for_metric("faro_removed_applications_total", 1.0);
     assert_eq!(faro.metric("faro_sweeper_blocked"), 0.0);
