@@ -136,7 +136,7 @@ fn one_sign_of_life_outweighs_all_the_other_sources_together() {
     master.wait_until_read();
     outlast_a_lease(&faro, || write_list(&faro.launcher, listed.id, SystemTime::now()));
     wait_until("the one without a sign to go", || entry(&faro, dead.id).is_null());
-    assert!(!has_dirs(&outputs[6].executor));
+    wait_until("its files to go", || !has_dirs(&outputs[6].executor));
     for ((app, sign), outputs) in apps.iter().zip(signs).zip(&outputs).take(6) {
         let entry = entry(&faro, app.id);
         assert_eq!([&entry["verdict"], &entry["alive_by"]], ["alive", sign], "{entry}");
